@@ -1,0 +1,131 @@
+//! Device memory, by what it holds, and how it changes over a timeline.
+
+use std::ops::{Add, Sub};
+
+use crate::{Bytes, Nanos, Timeline, WorkerId};
+
+/// An amount of device memory, split by what it holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Memory {
+    /// Parameters.
+    pub weights: Bytes,
+    /// Gradients of parameters.
+    pub gradients: Bytes,
+    /// The optimizer's state.
+    pub optimizer: Bytes,
+    /// What forward passes keep for backward passes.
+    pub activations: Bytes,
+    /// Messages that have begun to arrive and are not yet used up.
+    pub receive_buffers: Bytes,
+}
+
+impl Memory {
+    /// So much activation memory, and nothing else.
+    pub fn activations(activations: Bytes) -> Self {
+        Self { activations, ..Self::default() }
+    }
+
+    /// The sum of the parts.
+    #[inline]
+    pub fn total(&self) -> Bytes {
+        self.weights + self.gradients + self.optimizer + self.activations + self.receive_buffers
+    }
+
+    /// Each part with its name in JSON.
+    pub fn parts(&self) -> [(&'static str, Bytes); 5] {
+        [
+            ("weights", self.weights),
+            ("gradients", self.gradients),
+            ("optimizer", self.optimizer),
+            ("activations", self.activations),
+            ("receive_buffers", self.receive_buffers),
+        ]
+    }
+
+    #[inline]
+    fn zip(self, other: Self, combine: impl Fn(Bytes, Bytes) -> Bytes) -> Self {
+        Self {
+            weights: combine(self.weights, other.weights),
+            gradients: combine(self.gradients, other.gradients),
+            optimizer: combine(self.optimizer, other.optimizer),
+            activations: combine(self.activations, other.activations),
+            receive_buffers: combine(self.receive_buffers, other.receive_buffers),
+        }
+    }
+}
+
+impl Add for Memory {
+    type Output = Self;
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        self.zip(other, Add::add)
+    }
+}
+
+impl Sub for Memory {
+    type Output = Self;
+    #[inline]
+    fn sub(self, other: Self) -> Self {
+        self.zip(other, Sub::sub)
+    }
+}
+
+/// A worker's memory from one time until the next sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MemorySample {
+    /// When it changed.
+    pub time: Nanos,
+    /// What is held from then on.
+    pub held: Memory,
+}
+
+/// The order of changes at one instant. Ops that took time give their memory back first; the rest
+/// follows issue order, so that an op which takes no time still counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Turn {
+    Ending,
+    Starting,
+}
+
+enum Change<'a> {
+    Take(&'a Memory),
+    Free(&'a Memory),
+}
+
+impl Timeline<'_> {
+    /// A worker's memory over time, starting with what is resident at time zero.
+    pub fn memory(&self, worker: WorkerId) -> impl Iterator<Item = MemorySample> {
+        let program = self.program();
+        let mut changes = Vec::new();
+        if program.tracks_memory() {
+            for op in program.ops_of(worker) {
+                let Some((allocates, frees)) = op.memory() else { continue };
+                let Some(span) = self.span(op.id()) else { continue };
+                if allocates.total() > Bytes(0) {
+                    changes.push((span.start, Turn::Starting, Change::Take(allocates)));
+                }
+                if frees.total() > Bytes(0) {
+                    let turn = if span.end > span.start { Turn::Ending } else { Turn::Starting };
+                    changes.push((span.end, turn, Change::Free(frees)));
+                }
+            }
+            changes.sort_by_key(|(time, turn, _)| (*time, *turn));
+        }
+        let resident = program.resident(worker);
+        let later = changes.into_iter().scan(resident, |held, (time, _, change)| {
+            *held = match change {
+                Change::Take(amount) => *held + *amount,
+                Change::Free(amount) => *held - *amount,
+            };
+            Some(MemorySample { time, held: *held })
+        });
+        std::iter::once(MemorySample { time: Nanos::ZERO, held: resident }).chain(later)
+    }
+
+    /// The first moment at which a worker holds the most.
+    pub fn peak_memory(&self, worker: WorkerId) -> MemorySample {
+        self.memory(worker)
+            .reduce(|peak, next| if next.held.total() > peak.held.total() { next } else { peak })
+            .expect("there is always the sample at time zero")
+    }
+}

@@ -1,0 +1,218 @@
+//! The program: for each worker, the ops in the order that its host thread issues them.
+//!
+//! A schedule repeats a few ops many times, with only the microbatch changing. So an op is stored
+//! in eight bytes, as a shared spec and a number, and its name is spelt out only when it is shown.
+
+mod builder;
+mod json;
+mod op;
+mod view;
+
+use std::ops::Range;
+
+use indexmap::{IndexMap, IndexSet};
+
+pub use builder::{ProgramBuilder, ProgramError, Template, WorkerBuilder};
+pub use json::{JsonError, ProgramFile};
+pub use op::{Collective, Op, OpKind};
+pub use view::{Label, OpRef};
+
+use crate::{Action, BufferId, Bytes, CommId, EventId, Memory, Nanos, OpId, StreamId, WorkerId, limits};
+
+/// What every worker does in one step. Make one with a [`ProgramBuilder`], or read a [`ProgramFile`].
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    slots: Vec<Slot>,
+    specs: Vec<Spec>,
+    /// Where each worker's ops start, and at last their count.
+    firsts: Vec<u32>,
+    resident: Vec<Memory>,
+    /// Members are sorted.
+    comms: IndexMap<String, Vec<WorkerId>>,
+    streams: IndexSet<String>,
+    events: IndexSet<String>,
+    buffers: IndexSet<String>,
+    /// Names and `data`.
+    texts: IndexSet<String>,
+    tracks_memory: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Slot {
+    spec: u32,
+    /// The event of an op that has one, the size of a group, or what [`WorkerBuilder::repeat`] got.
+    number: u32,
+}
+
+/// Marks a slot whose name and `data` stand as they are.
+const UNNUMBERED: u32 = u32::MAX;
+
+/// What the ops made from one template share. A spec belongs to one worker.
+#[derive(Clone, Debug)]
+struct Spec {
+    kind: OpKind,
+    worker: WorkerId,
+    stream: StreamId,
+    comm: CommId,
+    root: Option<WorkerId>,
+    time: Nanos,
+    time_is_given: bool,
+    bytes: Bytes,
+    name: Option<u32>,
+    data: Option<u32>,
+    extra: Option<Box<Extra>>,
+}
+
+/// The fields that most ops leave empty.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Extra {
+    actions: Vec<Action>,
+    allocates: Memory,
+    frees: Memory,
+    reads: Vec<BufferId>,
+    writes: Vec<BufferId>,
+}
+
+/// A send or a collective whose time a link table is asked for.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Transfer<'a> {
+    /// `None` for a send.
+    pub collective: Option<Collective>,
+    /// The message, or the whole unsharded buffer.
+    pub bytes: Bytes,
+    /// The sender and the receiver, or the communicator's members.
+    pub workers: &'a [WorkerId],
+}
+
+impl Program {
+    /// How many workers there are.
+    pub fn worker_count(&self) -> usize {
+        self.firsts.len().saturating_sub(1)
+    }
+
+    /// Every worker.
+    pub fn workers(&self) -> impl DoubleEndedIterator<Item = WorkerId> + ExactSizeIterator + use<> {
+        (0..self.worker_count() as u32).map(WorkerId)
+    }
+
+    /// How many ops there are, counting groups and their members.
+    pub fn op_count(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// One op.
+    #[inline]
+    pub fn op(&self, id: OpId) -> OpRef<'_> {
+        OpRef::new(self, id)
+    }
+
+    /// Every op, worker by worker.
+    pub fn ops(&self) -> impl DoubleEndedIterator<Item = OpRef<'_>> + ExactSizeIterator {
+        (0..self.slots.len() as u32).map(|id| self.op(OpId(id)))
+    }
+
+    /// A worker's ops in issue order. A group's members follow it.
+    pub fn ops_of(&self, worker: WorkerId) -> impl DoubleEndedIterator<Item = OpRef<'_>> + ExactSizeIterator {
+        self.range_of(worker).map(|id| self.op(OpId(id)))
+    }
+
+    /// What a worker's host thread calls: its ops without the members of groups.
+    pub fn calls_of(&self, worker: WorkerId) -> impl Iterator<Item = OpRef<'_>> {
+        let mut ids = self.range_of(worker);
+        std::iter::from_fn(move || {
+            let call = self.op(OpId(ids.next()?));
+            ids.start += call.members().len() as u32;
+            Some(call)
+        })
+    }
+
+    pub(crate) fn range_of(&self, worker: WorkerId) -> Range<u32> {
+        self.firsts[worker.index()]..self.firsts[worker.index() + 1]
+    }
+
+    /// The memory that a worker holds throughout.
+    pub fn resident(&self, worker: WorkerId) -> Memory {
+        self.resident[worker.index()]
+    }
+
+    /// Whether any op takes or frees memory.
+    pub fn tracks_memory(&self) -> bool {
+        self.tracks_memory
+    }
+
+    /// How many communicators there are, `world` included.
+    pub fn comm_count(&self) -> usize {
+        self.comms.len()
+    }
+
+    /// A communicator's name.
+    pub fn comm_name(&self, comm: CommId) -> &str {
+        self.comms.get_index(comm.index()).expect("a communicator of this program").0
+    }
+
+    /// A communicator's members, in rising order.
+    pub fn comm_members(&self, comm: CommId) -> &[WorkerId] {
+        &self.comms[comm.index()]
+    }
+
+    /// How many stream names there are.
+    pub fn stream_count(&self) -> usize {
+        self.streams.len()
+    }
+
+    /// A stream's name.
+    pub fn stream_name(&self, stream: StreamId) -> &str {
+        &self.streams[stream.index()]
+    }
+
+    /// How many event names there are.
+    pub fn event_count(&self) -> usize {
+        self.events.len()
+    }
+
+    /// An event's name.
+    pub fn event_name(&self, event: EventId) -> &str {
+        &self.events[event.index()]
+    }
+
+    /// How many buffer names there are.
+    pub fn buffer_count(&self) -> usize {
+        self.buffers.len()
+    }
+
+    /// A buffer's name.
+    pub fn buffer_name(&self, buffer: BufferId) -> &str {
+        &self.buffers[buffer.index()]
+    }
+
+    pub(crate) fn spec_count(&self) -> usize {
+        self.specs.len()
+    }
+
+    /// Asks `link_time` for the time of every send and collective that was given none.
+    pub fn fill_transfer_times(
+        &mut self,
+        mut link_time: impl FnMut(Transfer<'_>) -> Option<Nanos>,
+    ) -> Result<(), ProgramError> {
+        for spec in self.specs.iter_mut().filter(|spec| !spec.time_is_given) {
+            let (collective, workers) = match spec.kind {
+                OpKind::Send(peer) => (None, &[spec.worker, peer][..]),
+                OpKind::Collective(collective) => (Some(collective), &self.comms[spec.comm.index()][..]),
+                _ => continue,
+            };
+            spec.time = link_time(Transfer { collective, bytes: spec.bytes, workers }).unwrap_or(spec.time);
+        }
+        self.check_total_time()
+    }
+
+    fn check_total_time(&self) -> Result<(), ProgramError> {
+        let longest = self.specs.iter().map(|spec| spec.time).max().unwrap_or_default();
+        let surely_fits = longest * self.slots.len() as u64 <= limits::TOTAL_TIME;
+        if surely_fits || self.ops().map(|op| op.time()).sum::<Nanos>() <= limits::TOTAL_TIME {
+            Ok(())
+        } else {
+            Err(ProgramError::TooLong)
+        }
+    }
+}
