@@ -1,0 +1,89 @@
+//! The results that pass between neighbouring stages.
+
+use debubble_sim::{Action, ActionKind, WorkerId};
+
+use super::Pipeline;
+
+/// Which way a message goes along the stages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Direction {
+    /// An activation, to the next stage.
+    Forward,
+    /// A gradient, to the stage before.
+    Backward,
+}
+
+impl Direction {
+    pub(crate) fn letter(self) -> char {
+        match self {
+            Self::Forward => 'F',
+            Self::Backward => 'B',
+        }
+    }
+}
+
+/// One result on its way from a stage to its neighbour.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Message {
+    /// Which way it goes.
+    pub direction: Direction,
+    /// The lower of the two stages.
+    pub boundary: u32,
+    /// Whose result it is.
+    pub microbatch: u32,
+}
+
+impl Message {
+    /// The stage that makes it.
+    #[inline]
+    pub fn producer(self) -> u32 {
+        self.boundary + u32::from(self.direction == Direction::Backward)
+    }
+
+    /// The stage that uses it.
+    #[inline]
+    pub fn consumer(self) -> u32 {
+        self.boundary + u32::from(self.direction == Direction::Forward)
+    }
+}
+
+#[inline]
+fn direction_of(action: Action) -> Option<Direction> {
+    match action.kind {
+        ActionKind::Forward => Some(Direction::Forward),
+        ActionKind::Backward | ActionKind::BackwardInput => Some(Direction::Backward),
+        _ => None,
+    }
+}
+
+impl Pipeline {
+    /// What `action` needs from another worker than `worker`, and from which.
+    #[inline]
+    pub(crate) fn input(&self, worker: WorkerId, action: Action) -> Option<(Message, WorkerId)> {
+        let direction = direction_of(action)?;
+        let boundary = action.stage.checked_sub(u32::from(direction == Direction::Forward))?;
+        let message = Message { direction, boundary, microbatch: action.microbatch };
+        self.home(message.producer(), action.microbatch).filter(|peer| *peer != worker).map(|peer| (message, peer))
+    }
+
+    /// What `action` makes for another worker than `worker`, and for which.
+    #[inline]
+    pub(crate) fn output(&self, worker: WorkerId, action: Action) -> Option<(Message, WorkerId)> {
+        let direction = direction_of(action)?;
+        let boundary = action.stage.checked_sub(u32::from(direction == Direction::Backward))?;
+        let message = Message { direction, boundary, microbatch: action.microbatch };
+        self.home(message.consumer(), action.microbatch).filter(|peer| *peer != worker).map(|peer| (message, peer))
+    }
+
+    /// A bound on [`Self::message_index`].
+    pub(crate) fn message_count(&self) -> usize {
+        2 * self.stages as usize * self.microbatches as usize
+    }
+
+    /// A place for each message in a flat vector.
+    #[inline]
+    pub(crate) fn message_index(&self, message: Message) -> usize {
+        (2 * message.boundary as usize + message.direction as usize) * self.microbatches as usize
+            + message.microbatch as usize
+    }
+}

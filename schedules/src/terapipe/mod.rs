@@ -1,0 +1,1 @@
+//! Pipelining within a sequence.

@@ -1,0 +1,44 @@
+//! How a command ends.
+
+use std::fmt::Display;
+
+/// The exit status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Fine = 0,
+    /// The schedule is unsafe, nothing fits the limit, or a replay disagrees.
+    Unsafe = 1,
+    BadInput = 2,
+    NoGpu = 3,
+    Inconclusive = 4,
+}
+
+/// Why a command could not give its answer.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    status: Status,
+    message: String,
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    pub fn new(status: Status, message: impl Display) -> Self {
+        Self { status, message: message.to_string() }
+    }
+
+    /// Bad input or usage.
+    pub fn input(message: impl Display) -> Self {
+        Self::new(Status::BadInput, message)
+    }
+
+    /// Bad input in a file, or at some other named place.
+    pub fn at(place: impl Display, message: impl Display) -> Self {
+        Self::input(format_args!("{place}: {message}"))
+    }
+
+    pub fn status(&self) -> Status {
+        self.status
+    }
+}

@@ -1,0 +1,29 @@
+//! The command line: reads files, calls the crates and prints. It holds no algorithms.
+
+mod commands;
+mod costs;
+mod draw;
+mod error;
+mod files;
+mod judge;
+mod schedule;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Simulate, check, draw and replay pipeline and overlap schedules before they reach the cluster.
+#[derive(Parser)]
+#[command(name = "debubble", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+fn main() -> ExitCode {
+    let status = Cli::parse().command.run().unwrap_or_else(|error| {
+        files::print_note(format_args!("error: {error}"));
+        error.status()
+    });
+    ExitCode::from(status as u8)
+}

@@ -1,0 +1,92 @@
+//! A schedule as every command sees it, wherever it came from.
+
+use std::ops::Range;
+use std::path::Path;
+
+use debubble_sim::{CostNote, Finding, Graph, Program, Timeline, Warning};
+use serde_json::{Map, Value};
+
+use super::pipeline::LoadedPipeline;
+use crate::error::Result;
+
+/// A program, and what is known about it besides.
+pub struct Schedule {
+    /// Its name and shape, for headings.
+    pub title: String,
+    pub program: Program,
+    /// What is wrong with it that the program cannot show.
+    pub findings: Vec<Finding>,
+    pub warnings: Vec<Warning>,
+    /// Where each cost came from.
+    pub costs: Vec<CostNote>,
+    /// Whether a memory limit can be checked.
+    pub knows_activations: bool,
+    /// `None` for a built-in.
+    pub source: Option<SourceFile>,
+    pub pipeline: Option<LoadedPipeline>,
+    /// What this kind of schedule adds to a summary. Only a summary pays for working it out.
+    pub reporters: Vec<Reporter>,
+}
+
+pub type Reporter = Box<dyn Fn(&Schedule, &Timeline<'_>) -> Result<Vec<Fact>>>;
+
+/// A line of a summary, and the same as fields of its JSON.
+pub struct Fact {
+    pub label: &'static str,
+    pub text: String,
+    pub fields: Map<String, Value>,
+}
+
+/// The file that a schedule was read from.
+pub struct SourceFile {
+    pub path: String,
+    pub text: String,
+    /// The bytes of `text` that each op came from, by its id. Ops past the end came from none.
+    pub places: Vec<Option<Range<usize>>>,
+}
+
+impl Schedule {
+    pub fn new(title: String, program: Program) -> Self {
+        Self {
+            title,
+            knows_activations: program.tracks_memory(),
+            program,
+            findings: Vec::new(),
+            warnings: Vec::new(),
+            costs: Vec::new(),
+            source: None,
+            pipeline: None,
+            reporters: Vec::new(),
+        }
+    }
+
+    /// Times a graph of this schedule's program on the cluster that the options describe.
+    pub fn simulate<'g>(&self, graph: &'g Graph<'g>) -> Timeline<'g> {
+        graph.simulate()
+    }
+
+    pub fn facts(&self, timeline: &Timeline<'_>) -> Result<Vec<Fact>> {
+        let mut facts = Vec::new();
+        for reporter in &self.reporters {
+            facts.extend(reporter(self, timeline)?);
+        }
+        Ok(facts)
+    }
+}
+
+impl Fact {
+    pub fn new(label: &'static str, text: impl Into<String>) -> Self {
+        Self { label, text: text.into(), fields: Map::new() }
+    }
+
+    pub fn field(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.fields.insert(name.into(), value.into());
+        self
+    }
+}
+
+impl SourceFile {
+    pub fn new(path: &Path, text: String) -> Self {
+        Self { path: path.display().to_string(), text, places: Vec::new() }
+    }
+}
