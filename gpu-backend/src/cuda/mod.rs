@@ -1,1 +1,14 @@
 //! Finding and opening the GPU.
+//!
+//! The driver comes through cudarc, which panics on a missing library, so [`Gpu::open`] probes
+//! first. Every other library is found by [`Library`] and bound with [`bindings!`], because cudarc
+//! looks for the names of one CUDA version only, and never inside a pip-installed PyTorch.
+
+mod device;
+mod error;
+mod library;
+mod nvrtc;
+
+pub(crate) use device::Gpu;
+pub use error::GpuError;
+pub(crate) use library::{Library, bindings};

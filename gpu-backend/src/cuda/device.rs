@@ -1,0 +1,59 @@
+//! The open device.
+
+use std::sync::Arc;
+
+use cudarc::driver::{CudaContext, CudaModule, sys};
+use cudarc::nvrtc::Ptx;
+
+use super::error::describe;
+use super::{GpuError, nvrtc};
+
+/// Device 0, in its primary context. `CUDA_VISIBLE_DEVICES` chooses which card that is.
+pub(crate) struct Gpu {
+    /// Event tracking is off, so cudarc adds no waits of its own: ordering streams is up to the caller.
+    pub context: Arc<CudaContext>,
+    /// Such as `NVIDIA H100 80GB HBM3`.
+    pub name: String,
+    /// The newest CUDA that the driver supports, as major and minor version.
+    pub cuda_version: (u32, u32),
+}
+
+impl Gpu {
+    /// Starts CUDA. Variables that the driver reads, such as `CUDA_DEVICE_MAX_CONNECTIONS`, must be set by now.
+    pub fn open() -> Result<Self, GpuError> {
+        // SAFETY: loading the driver runs only its own initialisers.
+        if !unsafe { sys::is_culib_present() } {
+            return Err(GpuError::NoDriver);
+        }
+        let mut version = 0;
+        // SAFETY: every driver has this function, and it needs no `cuInit`.
+        if unsafe { sys::cuDriverGetVersion(&mut version) }.result().is_err() {
+            // The toolkit's stub, which exists only to be linked against, fails every call.
+            return Err(GpuError::NoDriver);
+        }
+        let (major, minor) = (version as u32 / 1000, version as u32 % 1000 / 10);
+        // cudarc panics on a missing function, and an older driver lacks some.
+        if major < 12 {
+            return Err(GpuError::OldDriver { major, minor });
+        }
+        let context = CudaContext::new(0).map_err(|error| match error.0 {
+            sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => GpuError::OutOfMemory,
+            _ => GpuError::NoDevice { cause: describe(error) },
+        })?;
+        // SAFETY: nothing has been allocated yet, and this crate orders its streams itself.
+        unsafe { context.disable_event_tracking() };
+        Ok(Self { name: context.name()?, context, cuda_version: (major, minor) })
+    }
+
+    /// Compiles CUDA C for this card and loads it. The source can include no header.
+    pub fn compile(&self, source: &str) -> Result<Arc<CudaModule>, GpuError> {
+        Ok(self.context.load_module(Ptx::from_binary(self.machine_code(source)?))?)
+    }
+
+    /// Compiles CUDA C for this card, to be loaded into any of its contexts.
+    ///
+    /// It is machine code rather than PTX, which a driver older than the compiler would refuse.
+    pub fn machine_code(&self, source: &str) -> Result<Vec<u8>, GpuError> {
+        nvrtc::compile(source, self.context.compute_capability()?, self.cuda_version.0)
+    }
+}
