@@ -1,14 +1,16 @@
 //! `debubble simulate`.
 
-use debubble_reports::{Panel, Picture};
-use debubble_sim::Graph;
-use serde_json::json;
+use std::io::{self, Write};
+
+use debubble_reports::{Panel, Picture, StepReport, printable};
+use debubble_sim::{Graph, Timeline};
+use serde_json::{Map, Value, json};
 
 use crate::draw::DrawArgs;
 use crate::error::{Result, Status};
 use crate::files;
-use crate::judge::JudgeArgs;
-use crate::schedule::ScheduleArgs;
+use crate::judge::{JudgeArgs, Judgement};
+use crate::schedule::{Fact, Schedule, ScheduleArgs};
 
 /// Check a schedule, time it, and draw its timeline
 #[derive(clap::Args)]
@@ -25,40 +27,62 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Status> {
+    args.draw.validate()?;
     let schedule = args.schedule.load()?;
     let graph = Graph::new(&schedule.program, args.judge.assumptions());
     let timeline = schedule.simulate(&graph);
     let judgement = args.judge.judge(&schedule, &timeline)?;
-    let summary = timeline.summary();
+    let results = Results::new(&schedule, &timeline, &judgement)?;
+
     let mut panel = Panel::new("", &timeline);
     panel.cycle = judgement.cycle();
-    args.draw.draw(&Picture::new(&schedule.title, vec![panel]))?;
+    let mut picture = Picture::new(&schedule.title, vec![panel]);
+    picture.memory_limit = args.judge.memory_limit;
+    args.draw.draw(&picture)?;
+
     judgement.print_warnings();
     if args.json {
-        let mut result = judgement.json();
-        if timeline.is_complete() {
-            let workers: Vec<_> = summary
-                .workers
-                .iter()
-                .map(|worker| json!({"busy_ns": worker.busy, "peak_memory_bytes": worker.peak_memory.total()}))
-                .collect();
-            result.insert("step_time_ns".into(), json!(summary.step_time));
-            result.insert("longest_span_ns".into(), json!(summary.longest_span));
-            result.insert("bubble".into(), json!(summary.bubble));
-            result.insert("workers".into(), json!(workers));
-        }
-        result.insert("costs".into(), json!(schedule.costs));
-        for fact in schedule.facts(&timeline)? {
-            result.extend(fact.fields);
-        }
-        files::print_json(&result)?;
+        files::print_json(&results.json())?;
     } else {
-        let facts = schedule.facts(&timeline)?;
-        files::print(|out| {
-            writeln!(out, "step time {}", summary.step_time)?;
-            facts.iter().try_for_each(|fact| writeln!(out, "{} {}", fact.label, fact.text))?;
-            judgement.write_text(out)
-        })?;
+        files::print(|out| results.write_text(out))?;
     }
     Ok(judgement.status())
+}
+
+/// All that is printed about one simulated schedule.
+pub struct Results<'a> {
+    schedule: &'a Schedule,
+    timeline: &'a Timeline<'a>,
+    judgement: &'a Judgement,
+    /// A caller may add its own.
+    pub facts: Vec<Fact>,
+}
+
+impl<'a> Results<'a> {
+    pub fn new(schedule: &'a Schedule, timeline: &'a Timeline<'a>, judgement: &'a Judgement) -> Result<Self> {
+        Ok(Self { schedule, timeline, judgement, facts: schedule.facts(timeline)? })
+    }
+
+    /// A step that never ends has no figures.
+    fn report(&self) -> Option<StepReport<'_>> {
+        self.timeline.is_complete().then(|| StepReport::new(self.timeline))
+    }
+
+    pub fn json(&self) -> Map<String, Value> {
+        let mut result = self.judgement.json();
+        result.extend(self.report().iter().flat_map(StepReport::json));
+        result.insert("costs".into(), json!(self.schedule.costs));
+        result.extend(self.facts.iter().flat_map(|fact| fact.fields.clone()));
+        result
+    }
+
+    pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "{}\n", printable(&self.schedule.title))?;
+        if let Some(report) = self.report() {
+            let facts = self.facts.iter().map(|fact| (fact.label, fact.text.as_str()));
+            report.write_text(facts, &self.schedule.costs, out)?;
+            writeln!(out)?;
+        }
+        self.judgement.write_text(out)
+    }
 }

@@ -1,6 +1,12 @@
 //! Views of timelines.
 
+mod summary;
+mod text;
+
 use debubble_sim::{Bytes, OpId, Timeline};
+
+pub use summary::StepReport;
+pub use text::printable;
 
 /// One or more timelines, one above the other on one time axis.
 #[derive(Clone, Debug)]

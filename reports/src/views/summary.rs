@@ -1,0 +1,144 @@
+//! The figures of a step, as a few lines of text and as JSON.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+use debubble_sim::{Bytes, CostNote, Memory, Origin, Summary, Timeline, WorkerSummary};
+use serde_json::{Map, Value, json};
+
+use super::text::{percent, printable};
+
+/// Up to so many workers each get a line.
+const LISTED_WORKERS: usize = 16;
+
+const LINE_WIDTH: usize = 100;
+
+/// What there is to say about a timeline in which every op ended.
+#[derive(Clone, Debug)]
+pub struct StepReport<'a> {
+    timeline: &'a Timeline<'a>,
+    summary: Summary,
+}
+
+impl<'a> StepReport<'a> {
+    /// Sums up a timeline.
+    pub fn new(timeline: &'a Timeline<'a>) -> Self {
+        Self { timeline, summary: timeline.summary() }
+    }
+
+    /// The fields of a result object.
+    pub fn json(&self) -> Map<String, Value> {
+        let summary = &self.summary;
+        let workers = summary.workers.iter().map(|worker| {
+            let parts = worker.peak_memory.parts().map(|(part, bytes)| (format!("{part}_bytes"), json!(bytes)));
+            json!({
+                "busy_ns": worker.busy,
+                "peak_memory_bytes": worker.peak_memory.total(),
+                "peak_memory": Map::from_iter(parts),
+            })
+        });
+        Map::from_iter([
+            ("step_time_ns".into(), json!(summary.step_time)),
+            ("longest_span_ns".into(), json!(summary.longest_span)),
+            ("bubble".into(), json!(summary.bubble)),
+            ("workers".into(), workers.collect()),
+        ])
+    }
+
+    /// Writes the figures, further `facts` as a label and a text each, where the costs came from,
+    /// and a table of workers. It stays short however many there are.
+    pub fn write_text<'f>(
+        &self,
+        facts: impl IntoIterator<Item = (&'f str, &'f str)>,
+        costs: &[CostNote],
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let mut lines = vec![
+            ("step time", self.summary.step_time.to_string()),
+            ("bubble", format!("{:.1}%", 100.0 * self.summary.bubble)),
+        ];
+        lines.extend(facts.into_iter().map(|(label, text)| (label, text.to_owned())));
+        lines.extend(cost_lines(costs));
+        let width = lines.iter().map(|(label, _)| label.chars().count()).max().unwrap_or(0) + 2;
+        for (mut label, text) in lines {
+            for line in text.lines().flat_map(|line| wrapped(&printable(line), LINE_WIDTH.saturating_sub(width))) {
+                writeln!(out, "{:width$}{line}", std::mem::take(&mut label))?;
+            }
+        }
+        writeln!(out)?;
+        self.write_workers(out)
+    }
+
+    fn write_workers(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Summary { workers, step_time, .. } = &self.summary;
+        let knows_memory = workers.iter().any(|worker| worker.peak_memory.total() > Bytes(0));
+        writeln!(out, "worker        busy    idle{}", if knows_memory { "  peak memory" } else { "" })?;
+        let mut next = 0;
+        for index in listed(workers) {
+            if index > next {
+                writeln!(out, "{:>6}  {} more", "...", index - next)?;
+            }
+            next = index + 1;
+            let worker = &workers[index];
+            write!(out, "{index:>6}  {:>10}  {:>6}", worker.busy, percent((*step_time - worker.busy).0, step_time.0))?;
+            if knows_memory {
+                write!(out, "  {:>11}{}", worker.peak_memory.total(), parts(&worker.peak_memory))?;
+            }
+            writeln!(out)?;
+        }
+        Ok(())
+    }
+}
+
+/// A line for each origin. Costs that share a detail are named together.
+fn cost_lines(costs: &[CostNote]) -> [(&'static str, String); 3] {
+    let origins = [(Origin::Measured, "measured"), (Origin::Given, "given"), (Origin::Assumed, "assumed")];
+    origins.map(|(origin, label)| {
+        let notes: Vec<&CostNote> = costs.iter().filter(|note| note.origin == origin).collect();
+        let groups = notes.chunk_by(|one, next| one.detail == next.detail).map(|group| {
+            let names = group.iter().map(|note| note.cost.as_str()).collect::<Vec<_>>().join(", ");
+            if group[0].detail.is_empty() { names } else { format!("{names}: {}", group[0].detail) }
+        });
+        (label, groups.collect::<Vec<_>>().join("; "))
+    })
+}
+
+/// All workers, or of many the ends of the pipeline, the most and least busy, and the fullest.
+fn listed(workers: &[WorkerSummary]) -> BTreeSet<usize> {
+    let all = 0..workers.len();
+    if all.len() <= LISTED_WORKERS {
+        return all.collect();
+    }
+    let extremes = [
+        all.clone().rev().max_by_key(|index| workers[*index].busy),
+        all.clone().min_by_key(|index| workers[*index].busy),
+        all.clone().rev().max_by_key(|index| workers[*index].peak_memory.total()),
+    ];
+    [0, 1, all.end - 2, all.end - 1].into_iter().chain(extremes.into_iter().flatten()).collect()
+}
+
+/// What a peak is made of, if that is more than one thing.
+fn parts(memory: &Memory) -> String {
+    let state = memory.weights + memory.gradients + memory.optimizer;
+    let parts = [("model state", state), ("activations", memory.activations), ("buffers", memory.receive_buffers)];
+    let known: Vec<String> =
+        parts.iter().filter(|(_, bytes)| bytes.0 > 0).map(|(part, bytes)| format!("{part} {bytes}")).collect();
+    if known.len() > 1 { format!("  ({})", known.join(", ")) } else { String::new() }
+}
+
+/// Breaks text at spaces, but never between a number and its unit.
+fn wrapped(text: &str, width: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split(' ') {
+        match lines.last_mut() {
+            Some(line)
+                if line.chars().count() + word.chars().count() < width
+                    || line.ends_with(|last: char| last.is_ascii_digit()) =>
+            {
+                line.extend([" ", word]);
+            }
+            _ => lines.push(word.to_owned()),
+        }
+    }
+    lines
+}
