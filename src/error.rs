@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use debubble_gpu::{GpuError, ReplayError};
+
 /// The exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
@@ -40,5 +42,18 @@ impl Error {
 
     pub fn status(&self) -> Status {
         self.status
+    }
+}
+
+impl From<GpuError> for Error {
+    fn from(error: GpuError) -> Self {
+        Self::new(Status::NoGpu, error)
+    }
+}
+
+impl From<ReplayError> for Error {
+    fn from(error: ReplayError) -> Self {
+        let status = if matches!(error, ReplayError::TooLarge { .. }) { Status::BadInput } else { Status::NoGpu };
+        Self::new(status, error)
     }
 }

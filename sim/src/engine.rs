@@ -16,6 +16,9 @@ pub struct Overhead {
     /// From a kernel getting its turn until it runs.
     #[serde(rename = "launch_ns")]
     pub launch: Nanos,
+    /// What a record or a wait takes of its own stream.
+    #[serde(rename = "marker_ns")]
+    pub marker: Nanos,
     /// From a record until a wait on it lets its stream go on.
     #[serde(rename = "event_ns")]
     pub event: Nanos,
@@ -39,6 +42,7 @@ impl Overhead {
     pub(crate) fn before(&self, graph: &Graph<'_>, op: OpRef<'_>, phase: Phase) -> Nanos {
         match (phase, op.kind()) {
             (Phase::Ready, OpKind::Compute) => self.launch,
+            (Phase::Ready, OpKind::Record | OpKind::Wait) => self.marker,
             (Phase::Ready, kind) if kind.communicates() && graph.group_of(op.id()).is_none() => self.launch,
             (Phase::End, OpKind::Send(_) | OpKind::Collective(_)) if graph.leader(op.id()) == op.id() => self.handshake,
             (Phase::End, OpKind::SyncStream | OpKind::SyncEvent | OpKind::SyncDevice) => self.sync,

@@ -24,6 +24,7 @@
 //! ```
 
 mod action;
+mod agreement;
 mod check;
 mod cluster;
 mod engine;
@@ -41,6 +42,7 @@ mod units;
 mod why;
 
 pub use action::{Action, ActionKind};
+pub use agreement::Agreement;
 pub use check::*;
 pub use cluster::*;
 pub use engine::Overhead;

@@ -191,17 +191,23 @@ impl Program {
     }
 
     /// Asks `link_time` for the time of every send and collective that was given none.
-    pub fn fill_transfer_times(
-        &mut self,
-        mut link_time: impl FnMut(Transfer<'_>) -> Option<Nanos>,
-    ) -> Result<(), ProgramError> {
-        for spec in self.specs.iter_mut().filter(|spec| !spec.time_is_given) {
+    pub fn fill_transfer_times(&mut self, mut link_time: impl FnMut(Transfer<'_>) -> Option<Nanos>) -> Result<(), ProgramError> {
+        self.retime(|spec, transfer| if spec.time_is_given { spec.time } else { link_time(transfer).unwrap_or(spec.time) })
+    }
+
+    /// Lengthens every send and collective that takes less than `least_time`.
+    pub fn stretch_transfers(&mut self, least_time: impl Fn(Transfer<'_>) -> Nanos) -> Result<(), ProgramError> {
+        self.retime(|spec, transfer| spec.time.max(least_time(transfer)))
+    }
+
+    fn retime(&mut self, mut time: impl FnMut(&Spec, Transfer<'_>) -> Nanos) -> Result<(), ProgramError> {
+        for spec in &mut self.specs {
             let (collective, workers) = match spec.kind {
                 OpKind::Send(peer) => (None, &[spec.worker, peer][..]),
                 OpKind::Collective(collective) => (Some(collective), &self.comms[spec.comm.index()][..]),
                 _ => continue,
             };
-            spec.time = link_time(Transfer { collective, bytes: spec.bytes, workers }).unwrap_or(spec.time);
+            spec.time = time(spec, Transfer { collective, bytes: spec.bytes, workers });
         }
         self.check_total_time()
     }

@@ -1,0 +1,172 @@
+//! The host threads of one run: one for each worker, and the calling thread as the watchdog.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Barrier, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use cudarc::driver::CudaEvent;
+use debubble_sim::Nanos;
+
+use super::backlog::{Backlog, Issue};
+use super::device::{Device, Run};
+use super::observe::{HostLog, observe};
+use super::plan::{Call, Item, Plan, WorkerPlan};
+use super::watchdog::Watchdog;
+use super::{Observation, ReplayError, Settings};
+use crate::GpuError;
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(5);
+
+/// Long enough for the GPU to have fetched what was issued, and for every host thread to be awake.
+const SETTLING_TIME: Duration = Duration::from_millis(2);
+
+/// What the threads of a run share.
+struct Shared<'a> {
+    run: &'a Run<'a>,
+    issue: Issue,
+    /// Passed when every host has issued what comes before its first blocking op.
+    primed: Barrier,
+    /// The host's time when the GPU's was zero.
+    zero: OnceLock<Instant>,
+    steps_done: AtomicUsize,
+    stop: AtomicBool,
+    /// Hosts spin, since a sleep would show in the times. With too few cores they must take turns.
+    must_yield: bool,
+}
+
+pub(super) fn run(device: &Device, plan: &Plan, settings: Settings) -> Result<Observation, ReplayError> {
+    let new_events = |worker: &WorkerPlan| (0..worker.event_count).map(|_| device.new_event()).collect();
+    let events: Vec<Vec<CudaEvent>> = plan.workers.iter().map(new_events).collect::<Result<_, _>>()?;
+    let run = device.prepare(plan, settings.copy_blocks)?;
+    run.close_gate(if settings.issue == Issue::Ahead { plan.stream_count() } else { 0 })?;
+    let shared = Shared {
+        run: &run,
+        issue: settings.issue,
+        primed: Barrier::new(plan.workers.len() + 1),
+        zero: OnceLock::new(),
+        steps_done: AtomicUsize::new(0),
+        stop: AtomicBool::new(false),
+        must_yield: thread::available_parallelism().is_ok_and(|cores| cores.get() <= plan.workers.len()),
+    };
+    let logs = thread::scope(|scope| {
+        let mut first_stream = 0;
+        let mut hosts = Vec::new();
+        for (worker, events) in plan.workers.iter().zip(&events) {
+            let host = Host { shared: &shared, plan: worker, first_stream, events, backlog: Backlog::new(worker, shared.issue) };
+            hosts.push(scope.spawn(move || host.run()));
+            first_stream += worker.streams.len();
+        }
+        shared.start();
+        shared.watch(plan.longest_op, || hosts.iter().all(|host| host.is_finished()));
+        hosts.into_iter().map(|host| host.join().expect("a host thread does not panic")).collect::<Result<Vec<_>, _>>()
+    })?;
+    if logs.iter().all(|log| log.stuck.is_empty()) {
+        run.drain()?;
+    }
+    // Stamps are read before the abort, which lets queued kernels through.
+    let (stamps, zero): (Vec<_>, _) = (run.board.stamps().take(plan.op_count).collect(), run.board.zero());
+    run.board.abort();
+    run.drain()?;
+    observe(plan, &stamps, zero.ok_or_else(|| GpuError::failed("CUDA", "the first kernel never ran"))?, &logs)
+}
+
+impl Shared<'_> {
+    fn start(&self) {
+        self.primed.wait();
+        thread::sleep(SETTLING_TIME);
+        self.run.board.open_gate();
+        let opened = Instant::now();
+        while self.run.board.zero().is_none() && opened.elapsed() < Duration::from_secs(10) {
+            std::hint::spin_loop();
+        }
+        self.zero.get_or_init(Instant::now);
+    }
+
+    fn watch(&self, longest_op: Nanos, all_finished: impl Fn() -> bool) {
+        let mut watchdog = Watchdog::new(longest_op, Instant::now());
+        while !all_finished() {
+            thread::sleep(WATCH_INTERVAL);
+            let ended = self.run.board.stamps().filter(|stamp| stamp.end != 0).count() + self.steps_done.load(Relaxed);
+            if watchdog.is_stalled(ended, Instant::now()) {
+                self.stop.store(true, Relaxed);
+            }
+        }
+    }
+
+    fn pause(&self) {
+        if self.must_yield { thread::yield_now() } else { std::hint::spin_loop() }
+    }
+}
+
+struct Host<'a> {
+    shared: &'a Shared<'a>,
+    plan: &'a WorkerPlan,
+    /// Where this worker's streams start among the device's.
+    first_stream: usize,
+    events: &'a [CudaEvent],
+    backlog: Backlog<'a>,
+}
+
+impl Host<'_> {
+    fn run(mut self) -> Result<HostLog, GpuError> {
+        let primed = self.prime();
+        self.shared.primed.wait();
+        let log = primed.and_then(|()| self.work());
+        if log.is_err() {
+            self.shared.stop.store(true, Relaxed);
+        }
+        log
+    }
+
+    /// Issuing takes no time by the rules, so all that can be is issued behind the closed gate.
+    fn prime(&mut self) -> Result<(), GpuError> {
+        self.shared.run.enter()?;
+        if self.shared.issue == Issue::Ahead { self.issue_all() } else { Ok(()) }
+    }
+
+    fn work(&mut self) -> Result<HostLog, GpuError> {
+        let zero = loop {
+            match self.shared.zero.get() {
+                Some(zero) => break *zero,
+                None => self.shared.pause(),
+            }
+        };
+        let mut step_ends: Vec<Nanos> = Vec::with_capacity(self.plan.steps.len());
+        while !self.backlog.is_finished() && !self.shared.stop.load(Relaxed) {
+            self.issue_all()?;
+            let now = Nanos(zero.elapsed().as_nanos() as u64);
+            // A step's time runs from the end of the one before, so it covers the issuing in between.
+            let began = step_ends.last().copied().unwrap_or_default();
+            match self.plan.steps.get(step_ends.len()) {
+                Some(step) if now >= began + step.time && step.until.iter().all(|mark| self.backlog.has_passed(*mark)) => {
+                    step_ends.push(now);
+                    self.backlog.steps_done += 1;
+                    self.shared.steps_done.fetch_add(1, Relaxed);
+                }
+                _ => self.shared.pause(),
+            }
+        }
+        Ok(HostLog { step_ends, stuck: self.backlog.heads().collect() })
+    }
+
+    fn issue_all(&mut self) -> Result<(), GpuError> {
+        loop {
+            self.backlog.refresh(|op| self.shared.run.board.has_ended(op));
+            let Some((stream, item)) = self.backlog.next() else { return Ok(()) };
+            self.shared.run.issue(self.first_stream + stream, item, self.event_of(item))?;
+        }
+    }
+
+    fn event_of(&self, item: &Item) -> Option<&CudaEvent> {
+        if self.shared.issue == Issue::WhenRunnable && std::env::var_os("NO_EVENTS").is_some() {
+            return None;
+        }
+        match item.call {
+            Call::Record { event } => Some(&self.events[event]),
+            Call::Wait(record) => self.event_of(self.plan.item(record?)),
+            Call::Hold(_) | Call::Meet { .. } => None,
+        }
+    }
+}

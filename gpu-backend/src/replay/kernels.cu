@@ -1,0 +1,175 @@
+// The kernels of a replay. Each holds its stream by the GPU's own clock, and stamps its times into
+// host memory, where the host can watch them while the GPU runs.
+//
+// The structs mirror those in `board.rs` and `wiring.rs`.
+
+typedef unsigned long long u64;
+
+#define THREADS 256
+#define BLOCKS_PER_SM 4
+
+// Host memory is slow to read, so a kernel looks for an abort only this often.
+#define ABORT_POLL_NS 1000000
+
+struct Control { u64 open, abort, zero; };
+struct Stamp { u64 ready, start, end, fault; };
+
+// `fault` is 0, CORRUPT, or MET_OTHER plus the op whose message disagreed.
+#define CORRUPT 1
+#define MET_OTHER 2
+
+struct Message { u64 op, kind, bytes, tag, time, from, to; };
+struct Lane { u64 mailbox, rank, parties, buffer, first_message, messages, blocks; };
+
+// A mailbox is one cell followed by one for each party. The counters only ever rise.
+union Cell {
+    struct { u64 arrived, finished; } shared;
+    struct { u64 rounds, copied, message; } party;
+    u64 cache_sector[4];
+};
+
+__device__ u64 now() {
+    u64 time;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+    return time;
+}
+
+// Spins until `done()`. False means that the replay was aborted.
+template <typename Done>
+__device__ bool spin(volatile Control* control, Done done) {
+    u64 poll = now() + ABORT_POLL_NS;
+    while (!done()) {
+        if (now() < poll) continue;
+        if (control->abort) return false;
+        poll = now() + ABORT_POLL_NS;
+    }
+    return true;
+}
+
+__device__ bool reach(volatile Control* control, volatile u64* counter, u64 target) {
+    bool reached = spin(control, [=] { return *counter >= target; });
+    __threadfence();
+    return reached;
+}
+
+__device__ bool hold_until(volatile Control* control, u64 deadline) {
+    // The last stretch is free of polls, which would blur the end.
+    return spin(control, [=] { return now() + 10000 >= deadline; }) && spin(control, [=] { return now() >= deadline; });
+}
+
+// Holds every stream back until the hosts have issued what they can, and sets time zero.
+extern "C" __global__ void gate(volatile Control* control) {
+    while (!control->open && !control->abort) {}
+    control->zero = now();
+}
+
+extern "C" __global__ void hold(volatile Control* control, volatile Stamp* stamps, u64 op, u64 time) {
+    u64 start = now();
+    stamps[op].ready = start;
+    stamps[op].start = start;
+    if (hold_until(control, start + time)) stamps[op].end = now();
+}
+
+extern "C" __global__ void fill(uint4* source, u64 words) {
+    for (u64 i = blockIdx.x * (u64)blockDim.x + threadIdx.x; i < words; i += gridDim.x * (u64)blockDim.x) {
+        unsigned mixed = (unsigned)i * 2654435761u;
+        source[i] = make_uint4(mixed, ~mixed, mixed >> 7, (unsigned)(i >> 32));
+    }
+}
+
+// What a message's payload holds: the source, marked with the op that sent it.
+__device__ uint4 payload(uint4 word, u64 op) {
+    unsigned key = (unsigned)op + 1;
+    return make_uint4(word.x ^ key, word.y ^ key, word.z ^ key, word.w ^ key);
+}
+
+__device__ void copy_part(const Message& message, u64 blocks, const uint4* __restrict__ source, uint4* __restrict__ buffer) {
+    const u64 stride = blocks * THREADS;
+    u64 i = message.from + blockIdx.x * THREADS + threadIdx.x;
+    for (; i + 3 * stride < message.to; i += 4 * stride) {
+        uint4 words[4];
+        for (int k = 0; k < 4; k++) words[k] = source[i + k * stride];
+        for (int k = 0; k < 4; k++) buffer[i + k * stride] = payload(words[k], message.op);
+    }
+    for (; i < message.to; i += stride) buffer[i] = payload(source[i], message.op);
+}
+
+// Each thread looks at one word, spread from the message's first to its last.
+__device__ bool sample_is_intact(const Message& message, const uint4* source, const uint4* buffer) {
+    if (message.to == message.from) return true;
+    u64 i = message.from + (message.to - message.from - 1) * threadIdx.x / (THREADS - 1);
+    uint4 got = __ldcg(buffer + i), sent = payload(source[i], message.op);
+    return got.x == sent.x && got.y == sent.y && got.z == sent.z && got.w == sent.w;
+}
+
+__device__ bool disagree(const Message& mine, const Message& other) {
+    return mine.kind != other.kind || mine.bytes != other.bytes || (mine.tag && other.tag && mine.tag != other.tag);
+}
+
+// One send, receive, group or collective. A row of blocks serves one lane: the call's messages for
+// one mailbox, in order. A party takes whatever the others have put in the mailbox when its turn
+// comes, so nothing but the order of arrival pairs ops up. A send and a receive are a meeting of two.
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+meet(volatile Control* control, volatile Stamp* stamps, const Lane* lanes, const Message* messages,
+     Cell* cells, const uint4* source, uint4* buffers, u64 first_lane) {
+    const u64 ready = now();
+    const Lane lane = lanes[first_lane + blockIdx.y];
+    if (blockIdx.x >= lane.blocks) return;
+    Cell* mailbox = cells + lane.mailbox;
+    volatile Cell* parties = mailbox + 1;
+    Cell* own = mailbox + 1 + lane.rank;
+    uint4* buffer = buffers + lane.buffer;
+    const bool leads_block = threadIdx.x == 0, leads_lane = leads_block && blockIdx.x == 0;
+    __shared__ u64 previous_party;
+
+    // No block can miss this value: it changes only after all of them have copied.
+    const u64 first_round = parties[lane.rank].party.rounds;
+    for (u64 k = 0; k < lane.messages; k++) {
+        const Message message = messages[lane.first_message + k];
+        const u64 everyone = (first_round + k + 1) * lane.parties;
+        if (leads_lane) {
+            parties[lane.rank].party.message = lane.first_message + k;
+            __threadfence();
+            atomicAdd(&mailbox->shared.arrived, 1);
+        }
+        // Another warp stamps, so that no fence waits for host memory.
+        if (blockIdx.x == 0 && threadIdx.x == 32) stamps[message.op].ready = ready;
+        if (__syncthreads_or(leads_block && !reach(control, &mailbox->shared.arrived, everyone))) return;
+        const u64 start = now();
+
+        copy_part(message, lane.blocks, source, buffer);
+        __syncthreads();
+        if (leads_block) {
+            __threadfence();
+            atomicAdd(&own->party.copied, 1);
+        }
+        if (blockIdx.x != 0) continue;
+
+        u64 fault = 0;
+        bool going = true;
+        if (leads_lane) {
+            u64 time = 0;
+            for (u64 rank = 0; rank < lane.parties; rank++) {
+                const u64 index = parties[rank].party.message;
+                const Message& other = messages[index];
+                time = max(time, other.time);
+                if (!fault && disagree(message, other)) fault = MET_OTHER + other.op;
+                if ((rank + 1) % lane.parties == lane.rank) previous_party = index;
+            }
+            going = reach(control, &own->party.copied, lane.blocks);
+            parties[lane.rank].party.copied = 0;
+            parties[lane.rank].party.rounds = first_round + k + 1;
+            __threadfence();
+            going = going && hold_until(control, start + time);
+            atomicAdd(&mailbox->shared.finished, 1);
+            going = going && reach(control, &mailbox->shared.finished, everyone);
+        }
+        if (__syncthreads_or(!going)) return;
+        const bool corrupt = __syncthreads_or(!sample_is_intact(messages[previous_party], source, buffer));
+        if (leads_lane) {
+            if (fault || corrupt) stamps[message.op].fault = fault ? fault : CORRUPT;
+            stamps[message.op].start = start;
+            stamps[message.op].end = now();
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! From the stamps of a run to what it did.
+
+use debubble_sim::{Nanos, OpId, Span};
+
+use super::board::{Fault, Stamp};
+use super::plan::{Call, Item, Mark, Plan, WorkerPlan};
+use super::{Observation, ReplayError};
+
+/// What one host thread saw.
+#[derive(Debug, Default)]
+pub(super) struct HostLog {
+    /// When each of its blocking ops ended, by the host's clock, from time zero.
+    pub step_ends: Vec<Nanos>,
+    /// Where it stood when it was stopped.
+    pub stuck: Vec<OpId>,
+}
+
+pub(super) fn observe(plan: &Plan, stamps: &[Stamp], zero: u64, logs: &[HostLog]) -> Result<Observation, ReplayError> {
+    let since_zero = |time: u64| Nanos(time.saturating_sub(zero));
+    let span_of = |stamp: &Stamp| Span { ready: since_zero(stamp.ready), start: since_zero(stamp.start), end: since_zero(stamp.end) };
+    let mut spans: Vec<Option<Span>> = stamps.iter().map(|stamp| (stamp.end != 0).then(|| span_of(stamp))).collect();
+    for (worker, log) in plan.workers.iter().zip(logs) {
+        fill_in(worker, log, &mut spans);
+    }
+    let mut wrong_messages = Vec::new();
+    for (op, stamp) in (0..).map(OpId).zip(stamps) {
+        match stamp.fault {
+            Some(Fault::Corrupt) => return Err(ReplayError::Corrupt(op)),
+            Some(Fault::Met(other)) if !plan.wiring.is_send(op) => wrong_messages.push((op, other)),
+            _ => {}
+        }
+    }
+    Ok(Observation { spans, stuck: logs.iter().flat_map(|log| &log.stuck).copied().collect(), wrong_messages })
+}
+
+/// Gives times to the ops that no kernel stamps. A group spans its members. A record or a wait is
+/// put at the end of the last thing that it follows.
+fn fill_in(worker: &WorkerPlan, log: &HostLog, spans: &mut [Option<Span>]) {
+    let mut began = Nanos::ZERO;
+    for (step, end) in worker.steps.iter().zip(&log.step_ends) {
+        spans[step.op.index()] = Some(Span { ready: began, start: began, end: *end });
+        began = *end;
+    }
+
+    let mut items: Vec<(Mark, &Item)> = Vec::new();
+    for (stream, on_stream) in worker.streams.iter().enumerate() {
+        items.extend(on_stream.iter().enumerate().map(|(position, item)| (Mark { stream, position }, item)));
+    }
+    items.sort_by_key(|(_, item)| item.op);
+    let mut ends: Vec<Vec<Option<Nanos>>> = vec![Vec::new(); worker.streams.len()];
+    for (mark, item) in items {
+        let span = if let Call::Record { .. } | Call::Wait(_) = item.call {
+            let zero = Some(Nanos::ZERO);
+            let host = item.after_steps.checked_sub(1).map_or(zero, |step| log.step_ends.get(step).copied());
+            let previous = ends[mark.stream].last().copied().unwrap_or(zero);
+            let record = if let Call::Wait(Some(record)) = item.call { ends[record.stream][record.position] } else { zero };
+            let time = host.zip(previous).zip(record).map(|((host, previous), record)| host.max(previous).max(record));
+            time.map(|time| Span { ready: time, start: time, end: time })
+        } else {
+            item.stamped_ops().map(|op| spans[op.index()]).reduce(|one, other| Some(cover(one?, other?))).flatten()
+        };
+        ends[mark.stream].push(span.map(|span| span.end));
+        if !item.is_internal {
+            spans[item.op.index()] = span;
+        }
+    }
+}
+
+fn cover(one: Span, other: Span) -> Span {
+    Span { ready: one.ready.min(other.ready), start: one.start.min(other.start), end: one.end.max(other.end) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::plan::tests::plan;
+    use super::*;
+
+    fn ran(ready: u64, end: u64) -> Stamp {
+        Stamp { ready: 100 + ready, start: 100 + ready, end: 100 + end, fault: None }
+    }
+
+    #[test]
+    fn unstamped_ops_take_their_times_from_their_neighbours() {
+        let plan = plan(
+            r#"[[{"op": "group", "ops": [{"op": "send", "peer": 0}, {"op": "recv", "peer": 0}]}, {"op": "record", "event": "e"},
+                 {"op": "wait", "event": "e", "stream": "s"}, {"op": "sync"}, {"op": "compute"}, {"op": "record", "event": "e"}]]"#,
+        );
+        let mut stamps = vec![Stamp::default(); plan.op_count];
+        (stamps[1], stamps[2]) = (ran(1, 7), ran(2, 8));
+        let log = HostLog { step_ends: vec![Nanos(9)], stuck: vec![OpId(6)] };
+        let seen = observe(&plan, &stamps, 100, &[log]).unwrap();
+        let times: Vec<_> = seen.spans.iter().map(|span| span.map(|span| (span.ready.0, span.end.0))).collect();
+        assert_eq!(times, [Some((1, 8)), Some((1, 7)), Some((2, 8)), Some((8, 8)), Some((8, 8)), Some((0, 9)), None, None]);
+        assert_eq!(seen.stuck, [OpId(6)]);
+    }
+
+    #[test]
+    fn a_mix_up_is_the_receivers_to_report_and_corruption_is_an_error() {
+        let plan = plan(r#"[[{"op": "send", "peer": 1}], [{"op": "recv", "peer": 0}]]"#);
+        let faulty = |fault| Stamp { fault: Some(fault), ..ran(0, 1) };
+        let logs = [HostLog::default(), HostLog::default()];
+        let seen = observe(&plan, &[faulty(Fault::Met(OpId(1))), faulty(Fault::Met(OpId(0)))], 100, &logs).unwrap();
+        assert_eq!(seen.wrong_messages, [(OpId(1), OpId(0))]);
+        assert_eq!(observe(&plan, &[ran(0, 1), faulty(Fault::Corrupt)], 100, &logs), Err(ReplayError::Corrupt(OpId(1))));
+    }
+}

@@ -1,0 +1,130 @@
+//! `debubble replay`.
+
+mod result;
+
+use debubble_gpu::{Observation, Replay};
+use debubble_reports::{Panel, Picture};
+use debubble_sim::{Graph, Nanos, Timeline};
+
+use crate::draw::DrawArgs;
+use crate::error::{Error, Result, Status};
+use crate::files;
+use crate::judge::JudgeArgs;
+use crate::schedule::ScheduleArgs;
+use result::Outcome;
+
+/// Run a schedule on the GPU and hold the result against the simulation
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  debubble replay 1f1b -p 4 -m 8 --transfer-time 100us -o replay.svg
+  debubble replay hangs.csv --allow-unsafe")]
+pub struct Args {
+    #[command(flatten)]
+    schedule: ScheduleArgs,
+    /// How messages travel
+    #[arg(long, value_enum, default_value_t, help_heading = "Replay")]
+    via: Via,
+    /// What a compute op runs
+    #[arg(long, value_enum, default_value_t, help_heading = "Replay")]
+    compute: Compute,
+    /// Run the step this many times, and report the run with the median step time
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=1000), help_heading = "Replay")]
+    runs: u32,
+    /// The error of the step time, in percent, beyond which the replay disagrees
+    #[arg(long, value_name = "PERCENT", default_value_t = 5.0, value_parser = percent, help_heading = "Replay")]
+    tolerance: f64,
+    /// Run a schedule that fails the check, to see it fail
+    #[arg(long, help_heading = "Replay")]
+    allow_unsafe: bool,
+    #[command(flatten)]
+    draw: DrawArgs,
+    /// Print the result as one JSON object
+    #[arg(long, help_heading = "Output")]
+    json: bool,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Via {
+    /// Kernels that copy within the GPU's memory
+    #[default]
+    Copy,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Compute {
+    /// A kernel that only takes time
+    #[default]
+    Timed,
+}
+
+fn percent(text: &str) -> Result<f64, &'static str> {
+    text.trim_end_matches('%').parse().ok().filter(|value| *value >= 0.0).ok_or("write a percentage, such as 2.5")
+}
+
+pub fn run(args: &Args) -> Result<Status> {
+    args.draw.validate()?;
+    let schedule = args.schedule.load()?;
+    let judge = JudgeArgs::default();
+    let graph = Graph::new(&schedule.program, judge.assumptions());
+    let judgement = judge.judge(&schedule, &graph.simulate())?;
+    judgement.print_warnings();
+    if judgement.status() != Status::Fine && !args.allow_unsafe {
+        if args.json { files::print_json(&judgement.json()) } else { files::print(|out| judgement.write_text(out)) }?;
+        return Err(Error::new(Status::Unsafe, "the schedule is unsafe, so it was not run; --allow-unsafe runs it"));
+    }
+
+    // The prediction is complete before the program first runs.
+    let replay = Replay::new(&schedule.program)?;
+    let calibration = replay.calibrate()?;
+    let mut as_run = schedule.program.clone();
+    as_run.stretch_transfers(|transfer| calibration.copy_time(transfer)).map_err(Error::input)?;
+    let graph_as_run = Graph::new(&as_run, judge.assumptions());
+    let predicted = graph_as_run.simulate_with(&calibration.overhead);
+
+    let runs = run_several(&replay, args.runs)?;
+    let seen = median_or_faulty(&runs);
+    let measured = Timeline::from_spans(&graph, seen.spans.iter().copied());
+    let outcome = Outcome {
+        args,
+        schedule: &schedule,
+        judgement: &judgement,
+        replay: &replay,
+        calibration,
+        predicted: &predicted,
+        measured: &measured,
+        seen,
+        step_times: runs.iter().map(step_time).collect(),
+    };
+    if args.json { files::print_json(&outcome.json()) } else { files::print(|out| outcome.write_text(out)) }?;
+
+    let mut above = Panel::new("Predicted", &predicted);
+    above.cycle = judgement.cycle();
+    let below = Panel::new(format!("Measured on {}", replay.gpu_name()), &measured);
+    args.draw.draw(&Picture::new(&schedule.title, vec![above, below]))?;
+    Ok(if outcome.agrees() { judgement.status() } else { Status::Unsafe })
+}
+
+/// Stops at the first run that goes wrong.
+fn run_several(replay: &Replay, count: u32) -> Result<Vec<Observation>> {
+    let mut runs: Vec<Observation> = Vec::new();
+    while runs.len() < count as usize && !runs.last().is_some_and(went_wrong) {
+        runs.push(replay.run()?);
+    }
+    Ok(runs)
+}
+
+fn median_or_faulty(runs: &[Observation]) -> &Observation {
+    let mut by_time: Vec<&Observation> = runs.iter().collect();
+    by_time.sort_by_cached_key(|run| step_time(run));
+    runs.iter().find(|run| went_wrong(run)).unwrap_or(by_time[by_time.len() / 2])
+}
+
+fn went_wrong(run: &Observation) -> bool {
+    !run.stuck.is_empty() || !run.wrong_messages.is_empty()
+}
+
+fn step_time(run: &Observation) -> Nanos {
+    run.spans.iter().flatten().map(|span| span.end).max().unwrap_or_default()
+}

@@ -1,0 +1,178 @@
+//! What a replay prints.
+
+use std::io::{self, Write};
+
+use debubble_gpu::{Calibration, Observation, Replay};
+use debubble_reports::printable;
+use debubble_sim::{Agreement, Finding, Nanos, OpId, OpRef, Overhead, Timeline};
+use serde_json::{Map, Value, json};
+
+use super::Args;
+use crate::judge::Judgement;
+use crate::schedule::Schedule;
+
+/// A step time this close to the prediction agrees, however short the step: it is the GPU's jitter.
+const JITTER: Nanos = Nanos::from_micros(50);
+
+/// How many wrong messages the text lists.
+const SHOWN: usize = 5;
+
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Behaviour {
+    Completes,
+    Hangs,
+    WrongMessage,
+}
+
+impl Behaviour {
+    fn of(hangs: bool, mixes_up: bool) -> Self {
+        match (hangs, mixes_up) {
+            (true, _) => Self::Hangs,
+            (false, true) => Self::WrongMessage,
+            (false, false) => Self::Completes,
+        }
+    }
+
+    fn words(self) -> &'static str {
+        match self {
+            Self::Completes => "completes",
+            Self::Hangs => "hangs",
+            Self::WrongMessage => "delivers a wrong message",
+        }
+    }
+}
+
+/// A replay beside its prediction.
+pub struct Outcome<'a> {
+    pub args: &'a Args,
+    pub schedule: &'a Schedule,
+    pub judgement: &'a Judgement,
+    pub replay: &'a Replay,
+    pub calibration: Calibration,
+    pub predicted: &'a Timeline<'a>,
+    pub measured: &'a Timeline<'a>,
+    /// The run that `measured` shows.
+    pub seen: &'a Observation,
+    /// Of every run, in order.
+    pub step_times: Vec<Nanos>,
+}
+
+impl Outcome<'_> {
+    pub fn agrees(&self) -> bool {
+        let is_on_time = |times: Agreement| {
+            times.step_error().abs() * 100.0 <= self.args.tolerance || times.predicted.0.abs_diff(times.measured.0) <= JITTER.0
+        };
+        self.observed() == self.expected() && self.times().is_none_or(is_on_time)
+    }
+
+    pub fn json(&self) -> Map<String, Value> {
+        let op = |id: OpId| json!({"worker": self.op(id).worker(), "op": self.op(id).to_string(), "stream": self.stream_of(id)});
+        let wrong_messages = self.seen.wrong_messages.iter().map(|(got, sent)| json!({"receiver": op(*got), "sender": op(*sent)}));
+        let head = json!({"format": "debubble-replay", "version": 1, "schedule": self.schedule.title});
+        let body = json!({
+            "gpu": self.replay.gpu_name(),
+            "via": self.args.via,
+            "compute": self.args.compute,
+            "expected": self.expected(),
+            "observed": self.observed(),
+            "agrees": self.agrees(),
+            "stuck": Value::from_iter(self.seen.stuck.iter().copied().map(op)),
+            "wrong_messages": Value::from_iter(wrong_messages),
+            "holds_ops_back": self.replay.holds_ops_back(),
+            "overhead": self.calibration.overhead,
+            "copy_bytes_per_second": self.calibration.copy_bytes_per_second,
+            "costs": self.schedule.costs,
+        });
+        let times = self.times().map(|times| {
+            json!({
+                "predicted_step_time_ns": times.predicted,
+                "measured_step_time_ns": times.measured,
+                "step_time_error": times.step_error(),
+                "mean_start_error_ns": times.mean_start_error,
+                "worst_start_error_ns": times.worst_start_error,
+                "step_times_ns": self.step_times,
+            })
+        });
+        let parts = [head, self.judgement.json().into(), body, times.unwrap_or_default()];
+        parts.iter().filter_map(Value::as_object).flat_map(Map::clone).collect()
+    }
+
+    pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "{}\n", printable(&self.schedule.title))?;
+        let mut line = |label: &str, text: String| writeln!(out, "{label:<12}{}", printable(&text));
+        line("GPU", format!("{}, timed kernels and device copies", self.replay.gpu_name()))?;
+        let Overhead { launch, event, handshake, .. } = self.calibration.overhead;
+        line("overhead", format!("{launch} a kernel, {event} an event, {handshake} a transfer; measured beforehand"))?;
+        if self.replay.holds_ops_back() {
+            line("", "more streams than the GPU has queues, so each op waits on the host for its turn".into())?;
+        }
+        if let Some(times) = self.times() {
+            line("predicted", format!("{}", times.predicted))?;
+            let runs = if self.step_times.len() > 1 { format!(", the median of {} runs", self.step_times.len()) } else { String::new() };
+            line("measured", format!("{}{runs}", times.measured))?;
+            line("error", format!("{:+.3}% of the step time", 100.0 * times.step_error()))?;
+            line("op starts", format!("off by {} on average, {} at worst", times.mean_start_error, times.worst_start_error))?;
+        }
+        if self.observed() == Behaviour::Hangs {
+            line("stalled", "the watchdog freed the GPU".into())?;
+            for worker in self.schedule.program.workers() {
+                let stuck = self.seen.stuck.iter().filter(|op| self.op(**op).worker() == worker);
+                let places: Vec<String> = stuck.map(|op| self.place_of(*op)).collect();
+                line(&format!("worker {worker}"), if places.is_empty() { "finished".into() } else { places.join("; ") })?;
+            }
+        }
+        for (got, sent) in self.seen.wrong_messages.iter().take(SHOWN) {
+            let (got, sent) = (self.op(*got), self.op(*sent));
+            line("mix-up", format!("{got} on worker {} met {sent} of worker {}", got.worker(), sent.worker()))?;
+        }
+        if self.seen.wrong_messages.len() > SHOWN {
+            line("", format!("and {} more", self.seen.wrong_messages.len() - SHOWN))?;
+        }
+        line("replay", self.conclusion())?;
+        writeln!(out)?;
+        self.judgement.write_text(out)
+    }
+
+    fn conclusion(&self) -> String {
+        let (observed, expected) = (self.observed().words(), self.expected().words());
+        if self.agrees() {
+            format!("agrees: it {observed}, as predicted")
+        } else if observed == expected {
+            format!("disagrees: the step time is off by more than {}%", self.args.tolerance)
+        } else {
+            format!("disagrees: it {observed}, where the simulation says that it {expected}")
+        }
+    }
+
+    fn expected(&self) -> Behaviour {
+        let is_mix_up = |finding: &Finding| {
+            matches!(finding, Finding::WrongMessage(..) | Finding::SizeMismatch(..) | Finding::CollectiveMismatch(..))
+        };
+        Behaviour::of(!self.predicted.is_complete(), self.judgement.verdict.findings.iter().any(is_mix_up))
+    }
+
+    fn observed(&self) -> Behaviour {
+        Behaviour::of(!self.seen.stuck.is_empty(), !self.seen.wrong_messages.is_empty())
+    }
+
+    fn times(&self) -> Option<Agreement> {
+        (self.predicted.is_complete() && self.measured.is_complete()).then(|| Agreement::between(self.predicted, self.measured))
+    }
+
+    fn op(&self, id: OpId) -> OpRef<'_> {
+        self.schedule.program.op(id)
+    }
+
+    fn stream_of(&self, id: OpId) -> Option<&str> {
+        let op = self.op(id);
+        (!op.kind().is_on_host()).then(|| self.schedule.program.stream_name(op.stream()))
+    }
+
+    fn place_of(&self, id: OpId) -> String {
+        match self.stream_of(id) {
+            Some(stream) => format!("stream `{stream}` at {}", self.op(id)),
+            None => format!("host at {}", self.op(id)),
+        }
+    }
+}
