@@ -52,8 +52,14 @@ impl<'a> Backlog<'a> {
 
     /// The earliest item that may go to CUDA now, and its stream. It then counts as issued.
     pub(super) fn next(&mut self) -> Option<(usize, &'a Item)> {
-        let heads = self.plan.streams.iter().enumerate().filter_map(|(stream, items)| Some((stream, items.get(self.issued[stream])?)));
-        let (stream, item) = heads.filter(|(stream, item)| self.may_issue(*stream, item)).min_by_key(|(_, item)| item.op)?;
+        let heads = self
+            .plan
+            .streams
+            .iter()
+            .enumerate()
+            .filter_map(|(stream, items)| Some((stream, items.get(self.issued[stream])?)));
+        let (stream, item) =
+            heads.filter(|(stream, item)| self.may_issue(*stream, item)).min_by_key(|(_, item)| item.op)?;
         self.issued[stream] += 1;
         Some((stream, item))
     }
@@ -76,7 +82,9 @@ impl<'a> Backlog<'a> {
     fn may_issue(&self, stream: usize, item: &Item) -> bool {
         let waiting = self.issued[stream] - self.finished[stream];
         let has_room = match self.issue {
-            Issue::Ahead => waiting < DEPTH && awaited(item).is_none_or(|record| record.position < self.issued[record.stream]),
+            Issue::Ahead => {
+                waiting < DEPTH && awaited(item).is_none_or(|record| record.position < self.issued[record.stream])
+            }
             Issue::WhenRunnable => waiting == 0 && awaited(item).is_none_or(|record| self.has_passed(record)),
         };
         has_room && item.after_steps <= self.steps_done

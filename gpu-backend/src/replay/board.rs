@@ -51,7 +51,8 @@ impl Board {
         let len = CONTROL_WORDS + STAMP_WORDS * op_count;
         // SAFETY: the allocation is page-aligned, `len` words long, and zeroed before any use.
         let words = unsafe {
-            let words = result::malloc_host(len * size_of::<u64>(), sys::CU_MEMHOSTALLOC_DEVICEMAP)?.cast::<AtomicU64>();
+            let words =
+                result::malloc_host(len * size_of::<u64>(), sys::CU_MEMHOSTALLOC_DEVICEMAP)?.cast::<AtomicU64>();
             words.write_bytes(0, len);
             words
         };

@@ -3,7 +3,9 @@
 //! Each delay has a tiny program of its own, which repeats one pattern and has nothing to do with
 //! the schedule to be predicted. The delay is the median over the repeats.
 
-use debubble_sim::{Bytes, Nanos, Op, OpId, OpKind, Overhead, ProgramBuilder, ProgramError, Span, WorkerBuilder, WorkerId};
+use debubble_sim::{
+    Bytes, Nanos, Op, OpId, OpKind, Overhead, ProgramBuilder, ProgramError, Span, WorkerBuilder, WorkerId,
+};
 
 use super::device::Device;
 use super::plan::Plan;
@@ -25,7 +27,14 @@ pub(super) fn measure(device: &Device, settings: Settings, largest_part: Bytes) 
     overhead.launch = probe.gap(&[compute()])?;
     let marked = probe.gap(&[compute(), Op::record("e").on("side"), Op::wait("e"), Op::record("f")])?;
     overhead.marker = (marked - overhead.launch) / 2;
-    let there_and_back = [compute(), Op::record("e"), Op::wait("e").on("side"), compute().on("side"), Op::record("e").on("side"), Op::wait("e")];
+    let there_and_back = [
+        compute(),
+        Op::record("e"),
+        Op::wait("e").on("side"),
+        compute().on("side"),
+        Op::record("e").on("side"),
+        Op::wait("e"),
+    ];
     overhead.event = probe.gap(&there_and_back)? - overhead.launch - overhead.marker * 2;
     overhead.sync = probe.gap(&[compute(), Op::new(OpKind::SyncDevice)])? - overhead.launch;
     overhead.handshake = probe.transfer(Bytes(0), HOLD)? - HOLD;
@@ -74,7 +83,9 @@ impl Probe<'_> {
             })
             .expect("the patterns are valid");
         let seen = host::run(self.device, &Plan::new(&program)?, self.settings)?;
-        let spans_of = |worker| program.ops_of(worker).filter(|op| is_wanted(op.kind())).map(|op| seen.spans[op.id().index()]).collect();
+        let spans_of = |worker| {
+            program.ops_of(worker).filter(|op| is_wanted(op.kind())).map(|op| seen.spans[op.id().index()]).collect()
+        };
         let stalled = || GpuError::failed("Calibration", "its kernels stalled; is another process holding the GPU?");
         Ok(program.workers().map(spans_of).collect::<Option<_>>().ok_or_else(stalled)?)
     }

@@ -163,7 +163,14 @@ impl Run<'_> {
         let ((control, stamps), first_lane) = (self.board.addresses(), first_lane as u64);
         let blocks = lanes.iter().map(|lane| lane.blocks).max().unwrap_or(1);
         let mut launch = stream.launch_builder(&self.device.meet);
-        launch.arg(&control).arg(&stamps).arg(all_lanes).arg(messages).arg(&self.cells).arg(&self.source).arg(&self.buffers);
+        launch
+            .arg(&control)
+            .arg(&stamps)
+            .arg(all_lanes)
+            .arg(messages)
+            .arg(&self.cells)
+            .arg(&self.source)
+            .arg(&self.buffers);
         // SAFETY: the arguments are as the kernel declares, and every index in the lanes and messages
         // lies within the memory that the same layout sized.
         unsafe { launch.arg(&first_lane).launch(grid(blocks as u32, lanes.len() as u32, THREADS)) }?;
@@ -174,7 +181,9 @@ impl Run<'_> {
     fn warm_up(&self, source_words: u64, spare_stamp: OpId) -> Result<(), GpuError> {
         let Device { streams, fill, sm_count, .. } = self.device;
         // SAFETY: the arguments are as the kernel declares, and the source has this many words.
-        unsafe { streams[0].launch_builder(fill).arg(&self.source).arg(&source_words).launch(grid(*sm_count, 1, 1024)) }?;
+        unsafe {
+            streams[0].launch_builder(fill).arg(&self.source).arg(&source_words).launch(grid(*sm_count, 1, 1024))
+        }?;
         streams.iter().try_for_each(|stream| self.hold(stream, spare_stamp, Nanos::ZERO))?;
         self.drain()
     }

@@ -54,7 +54,13 @@ pub(super) fn run(device: &Device, plan: &Plan, settings: Settings) -> Result<Ob
         let mut first_stream = 0;
         let mut hosts = Vec::new();
         for (worker, events) in plan.workers.iter().zip(&events) {
-            let host = Host { shared: &shared, plan: worker, first_stream, events, backlog: Backlog::new(worker, shared.issue) };
+            let host = Host {
+                shared: &shared,
+                plan: worker,
+                first_stream,
+                events,
+                backlog: Backlog::new(worker, shared.issue),
+            };
             hosts.push(scope.spawn(move || host.run()));
             first_stream += worker.streams.len();
         }
@@ -140,7 +146,9 @@ impl Host<'_> {
             // A step's time runs from the end of the one before, so it covers the issuing in between.
             let began = step_ends.last().copied().unwrap_or_default();
             match self.plan.steps.get(step_ends.len()) {
-                Some(step) if now >= began + step.time && step.until.iter().all(|mark| self.backlog.has_passed(*mark)) => {
+                Some(step)
+                    if now >= began + step.time && step.until.iter().all(|mark| self.backlog.has_passed(*mark)) =>
+                {
                     step_ends.push(now);
                     self.backlog.steps_done += 1;
                     self.shared.steps_done.fetch_add(1, Relaxed);

@@ -17,7 +17,11 @@ pub(super) struct HostLog {
 
 pub(super) fn observe(plan: &Plan, stamps: &[Stamp], zero: u64, logs: &[HostLog]) -> Result<Observation, ReplayError> {
     let since_zero = |time: u64| Nanos(time.saturating_sub(zero));
-    let span_of = |stamp: &Stamp| Span { ready: since_zero(stamp.ready), start: since_zero(stamp.start), end: since_zero(stamp.end) };
+    let span_of = |stamp: &Stamp| Span {
+        ready: since_zero(stamp.ready),
+        start: since_zero(stamp.start),
+        end: since_zero(stamp.end),
+    };
     let mut spans: Vec<Option<Span>> = stamps.iter().map(|stamp| (stamp.end != 0).then(|| span_of(stamp))).collect();
     for (worker, log) in plan.workers.iter().zip(logs) {
         fill_in(worker, log, &mut spans);
@@ -53,7 +57,8 @@ fn fill_in(worker: &WorkerPlan, log: &HostLog, spans: &mut [Option<Span>]) {
             let zero = Some(Nanos::ZERO);
             let host = item.after_steps.checked_sub(1).map_or(zero, |step| log.step_ends.get(step).copied());
             let previous = ends[mark.stream].last().copied().unwrap_or(zero);
-            let record = if let Call::Wait(Some(record)) = item.call { ends[record.stream][record.position] } else { zero };
+            let record =
+                if let Call::Wait(Some(record)) = item.call { ends[record.stream][record.position] } else { zero };
             let time = host.zip(previous).zip(record).map(|((host, previous), record)| host.max(previous).max(record));
             time.map(|time| Span { ready: time, start: time, end: time })
         } else {
@@ -90,7 +95,10 @@ mod tests {
         let log = HostLog { step_ends: vec![Nanos(9)], stuck: vec![OpId(6)] };
         let seen = observe(&plan, &stamps, 100, &[log]).unwrap();
         let times: Vec<_> = seen.spans.iter().map(|span| span.map(|span| (span.ready.0, span.end.0))).collect();
-        assert_eq!(times, [Some((1, 8)), Some((1, 7)), Some((2, 8)), Some((8, 8)), Some((8, 8)), Some((0, 9)), None, None]);
+        assert_eq!(
+            times,
+            [Some((1, 8)), Some((1, 7)), Some((2, 8)), Some((8, 8)), Some((8, 8)), Some((0, 9)), None, None]
+        );
         assert_eq!(seen.stuck, [OpId(6)]);
     }
 
@@ -101,6 +109,9 @@ mod tests {
         let logs = [HostLog::default(), HostLog::default()];
         let seen = observe(&plan, &[faulty(Fault::Met(OpId(1))), faulty(Fault::Met(OpId(0)))], 100, &logs).unwrap();
         assert_eq!(seen.wrong_messages, [(OpId(1), OpId(0))]);
-        assert_eq!(observe(&plan, &[ran(0, 1), faulty(Fault::Corrupt)], 100, &logs), Err(ReplayError::Corrupt(OpId(1))));
+        assert_eq!(
+            observe(&plan, &[ran(0, 1), faulty(Fault::Corrupt)], 100, &logs),
+            Err(ReplayError::Corrupt(OpId(1)))
+        );
     }
 }

@@ -29,8 +29,13 @@ pub(super) struct Mark {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Call {
     Hold(Nanos),
-    Meet { lanes: Range<usize>, members: u32 },
-    Record { event: usize },
+    Meet {
+        lanes: Range<usize>,
+        members: u32,
+    },
+    Record {
+        event: usize,
+    },
     /// With no record before it, a wait has nothing to do.
     Wait(Option<Mark>),
 }
@@ -150,14 +155,21 @@ impl Planner {
                 }
                 OpKind::Host => self.block(op, Vec::new()),
                 OpKind::SyncEvent => self.block(op, Vec::from_iter(record)),
-                OpKind::SyncStream => self.block(op, Vec::from_iter(self.streams.get(&op.stream()).map(|stream| self.tail(*stream)))),
-                OpKind::SyncDevice => self.block(op, (0..self.plan.streams.len()).map(|stream| self.tail(stream)).collect()),
+                OpKind::SyncStream => {
+                    self.block(op, Vec::from_iter(self.streams.get(&op.stream()).map(|stream| self.tail(*stream))))
+                }
+                OpKind::SyncDevice => {
+                    self.block(op, (0..self.plan.streams.len()).map(|stream| self.tail(stream)).collect())
+                }
                 _ => {
                     if let Some(handover) = self.handovers.remove(&op.comm()) {
                         self.push(op, Call::Wait(Some(handover)));
                     }
                     let (lanes, members) = (wiring.add(program, op), op.members().len() as u32);
-                    self.push(op, if lanes.is_empty() { Call::Hold(Nanos::ZERO) } else { Call::Meet { lanes, members } });
+                    self.push(
+                        op,
+                        if lanes.is_empty() { Call::Hold(Nanos::ZERO) } else { Call::Meet { lanes, members } },
+                    );
                     if hands_over {
                         let mark = self.record(op);
                         self.handovers.insert(op.comm(), mark);
@@ -218,10 +230,15 @@ pub(super) mod tests {
 
     #[test]
     fn a_communicator_is_handed_from_stream_to_stream_by_an_event() {
-        let plan = plan(r#"[[{"op": "send", "peer": 1, "stream": "a"}, {"op": "recv", "peer": 1, "stream": "b"}], []]"#);
-        let calls = |stream: usize| plan.workers[0].streams[stream].iter().map(|item| item.call.clone()).collect::<Vec<_>>();
+        let plan =
+            plan(r#"[[{"op": "send", "peer": 1, "stream": "a"}, {"op": "recv", "peer": 1, "stream": "b"}], []]"#);
+        let calls =
+            |stream: usize| plan.workers[0].streams[stream].iter().map(|item| item.call.clone()).collect::<Vec<_>>();
         assert_eq!(calls(0), [Call::Meet { lanes: 0..1, members: 0 }, Call::Record { event: 0 }]);
-        assert_eq!(calls(1), [Call::Wait(Some(Mark { stream: 0, position: 1 })), Call::Meet { lanes: 1..2, members: 0 }]);
+        assert_eq!(
+            calls(1),
+            [Call::Wait(Some(Mark { stream: 0, position: 1 })), Call::Meet { lanes: 1..2, members: 0 }]
+        );
     }
 
     #[test]
@@ -234,14 +251,16 @@ pub(super) mod tests {
 
     #[test]
     fn copying_leaves_room_for_every_stream() {
-        let plan = plan(r#"[[{"op": "send", "peer": 1, "bytes": "1GiB"}], [{"op": "recv", "peer": 0, "bytes": "1GiB"}]]"#);
+        let plan =
+            plan(r#"[[{"op": "send", "peer": 1, "bytes": "1GiB"}], [{"op": "recv", "peer": 0, "bytes": "1GiB"}]]"#);
         assert_eq!(plan.copy_blocks(10), Ok(9));
         assert!(plan.copy_blocks(1).is_err());
     }
 
     #[test]
     fn too_many_streams_are_refused() {
-        let ops: Vec<String> = (0..129).map(|stream| format!(r#"{{"op": "compute", "stream": "s{stream}"}}"#)).collect();
+        let ops: Vec<String> =
+            (0..129).map(|stream| format!(r#"{{"op": "compute", "stream": "s{stream}"}}"#)).collect();
         let error = Plan::new(&program(&format!("[[{}]]", ops.join(",")))).unwrap_err();
         assert_eq!(error, ReplayError::TooLarge { what: "streams", found: 129, limit: 128 });
     }

@@ -144,7 +144,11 @@ impl Wiring {
 }
 
 fn seat_of(program: &Program, op: OpRef<'_>) -> Option<Seat> {
-    let channel = |sender, receiver, rank| Seat { address: Address::Channel { comm: op.comm(), sender, receiver }, rank, parties: 2 };
+    let channel = |sender, receiver, rank| Seat {
+        address: Address::Channel { comm: op.comm(), sender, receiver },
+        rank,
+        parties: 2,
+    };
     match op.kind() {
         OpKind::Send(peer) => Some(channel(op.worker(), peer, 0)),
         OpKind::Recv(peer) => Some(channel(peer, op.worker(), 1)),

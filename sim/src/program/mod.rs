@@ -191,8 +191,13 @@ impl Program {
     }
 
     /// Asks `link_time` for the time of every send and collective that was given none.
-    pub fn fill_transfer_times(&mut self, mut link_time: impl FnMut(Transfer<'_>) -> Option<Nanos>) -> Result<(), ProgramError> {
-        self.retime(|spec, transfer| if spec.time_is_given { spec.time } else { link_time(transfer).unwrap_or(spec.time) })
+    pub fn fill_transfer_times(
+        &mut self,
+        mut link_time: impl FnMut(Transfer<'_>) -> Option<Nanos>,
+    ) -> Result<(), ProgramError> {
+        self.retime(
+            |spec, transfer| if spec.time_is_given { spec.time } else { link_time(transfer).unwrap_or(spec.time) },
+        )
     }
 
     /// Lengthens every send and collective that takes less than `least_time`.

@@ -61,14 +61,16 @@ pub struct Outcome<'a> {
 impl Outcome<'_> {
     pub fn agrees(&self) -> bool {
         let is_on_time = |times: Agreement| {
-            times.step_error().abs() * 100.0 <= self.args.tolerance || times.predicted.0.abs_diff(times.measured.0) <= JITTER.0
+            times.step_error().abs() * 100.0 <= self.args.tolerance
+                || times.predicted.0.abs_diff(times.measured.0) <= JITTER.0
         };
         self.observed() == self.expected() && self.times().is_none_or(is_on_time)
     }
 
     pub fn json(&self) -> Map<String, Value> {
         let op = |id: OpId| json!({"worker": self.op(id).worker(), "op": self.op(id).to_string(), "stream": self.stream_of(id)});
-        let wrong_messages = self.seen.wrong_messages.iter().map(|(got, sent)| json!({"receiver": op(*got), "sender": op(*sent)}));
+        let wrong_messages =
+            self.seen.wrong_messages.iter().map(|(got, sent)| json!({"receiver": op(*got), "sender": op(*sent)}));
         let head = json!({"format": "debubble-replay", "version": 1, "schedule": self.schedule.title});
         let body = json!({
             "gpu": self.replay.gpu_name(),
@@ -109,17 +111,27 @@ impl Outcome<'_> {
         }
         if let Some(times) = self.times() {
             line("predicted", format!("{}", times.predicted))?;
-            let runs = if self.step_times.len() > 1 { format!(", the median of {} runs", self.step_times.len()) } else { String::new() };
+            let runs = if self.step_times.len() > 1 {
+                format!(", the median of {} runs", self.step_times.len())
+            } else {
+                String::new()
+            };
             line("measured", format!("{}{runs}", times.measured))?;
             line("error", format!("{:+.3}% of the step time", 100.0 * times.step_error()))?;
-            line("op starts", format!("off by {} on average, {} at worst", times.mean_start_error, times.worst_start_error))?;
+            line(
+                "op starts",
+                format!("off by {} on average, {} at worst", times.mean_start_error, times.worst_start_error),
+            )?;
         }
         if self.observed() == Behaviour::Hangs {
             line("stalled", "the watchdog freed the GPU".into())?;
             for worker in self.schedule.program.workers() {
                 let stuck = self.seen.stuck.iter().filter(|op| self.op(**op).worker() == worker);
                 let places: Vec<String> = stuck.map(|op| self.place_of(*op)).collect();
-                line(&format!("worker {worker}"), if places.is_empty() { "finished".into() } else { places.join("; ") })?;
+                line(
+                    &format!("worker {worker}"),
+                    if places.is_empty() { "finished".into() } else { places.join("; ") },
+                )?;
             }
         }
         for (got, sent) in self.seen.wrong_messages.iter().take(SHOWN) {
@@ -157,7 +169,8 @@ impl Outcome<'_> {
     }
 
     fn times(&self) -> Option<Agreement> {
-        (self.predicted.is_complete() && self.measured.is_complete()).then(|| Agreement::between(self.predicted, self.measured))
+        (self.predicted.is_complete() && self.measured.is_complete())
+            .then(|| Agreement::between(self.predicted, self.measured))
     }
 
     fn op(&self, id: OpId) -> OpRef<'_> {
