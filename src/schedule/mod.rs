@@ -1,11 +1,16 @@
 //! From the SCHEDULE argument to a program.
 
+pub mod communication;
+mod content;
+mod data_parallel;
+mod given;
 mod loaded;
 pub mod pipeline;
+pub mod task_graph;
 
 use std::path::Path;
 
-use debubble_schedules::Generator;
+use debubble_schedules::{Generator, Overlap};
 use debubble_sim::{CostNote, Origin, ProgramFile, did_you_mean};
 
 pub use loaded::{Fact, Schedule, SourceFile};
@@ -13,11 +18,16 @@ pub use loaded::{Fact, Schedule, SourceFile};
 use crate::costs::CostArgs;
 use crate::error::{Error, Result};
 use crate::files;
+use content::Content;
+use data_parallel::{DataParallelArgs, LAYER_OPTIONS};
+use given::{Given, options_of};
 use pipeline::PipelineArgs;
 
 /// A schedule and everything that shapes it.
 #[derive(clap::Args, Clone)]
 pub struct ScheduleArgs {
+    #[command(flatten)]
+    pub given: Given,
     /// A built-in schedule, or a file: a program, a PyTorch schedule CSV or a task graph
     pub schedule: String,
     #[command(flatten)]
@@ -26,6 +36,8 @@ pub struct ScheduleArgs {
     pub pipeline: PipelineArgs,
     #[command(flatten)]
     pub costs: CostArgs,
+    #[command(flatten)]
+    pub data_parallel: DataParallelArgs,
 }
 
 #[derive(clap::Args, Clone, Copy, Default)]
@@ -52,36 +64,124 @@ impl ShapeArgs {
     }
 }
 
+/// The kinds of schedule, which differ in the options that they use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Pipeline,
+    Program,
+    TaskGraph,
+    InterBatch,
+    Ddp,
+    Fsdp,
+    SingleProcess,
+}
+
+type Loader = fn(&ScheduleArgs) -> Result<Schedule>;
+
+/// The built-ins that are no [`Generator`].
+const BUILT_INS: &[(&str, Kind, Loader)] = &[
+    ("inter-batch", Kind::InterBatch, data_parallel::inter_batch),
+    ("ddp", Kind::Ddp, data_parallel::ddp),
+    ("fsdp", Kind::Fsdp, data_parallel::fsdp),
+    ("single-process-dp", Kind::SingleProcess, data_parallel::single_process),
+];
+
+const LINK_OPTIONS: &[&str] =
+    &["costs", "transfer-time", "latency", "bandwidth", "inter-node-latency", "inter-node-bandwidth", "gpus-per-node"];
+
 impl ScheduleArgs {
     pub fn load(&self) -> Result<Schedule> {
+        let (kind, mut schedule) = self.build()?;
+        self.costs.apply_links(&mut schedule)?;
+        schedule.warnings.splice(..0, self.given.ignored(&self.describe(kind), |option| self.uses(kind, option)));
+        Ok(schedule)
+    }
+
+    fn build(&self) -> Result<(Kind, Schedule)> {
         if let Some(generator) = Generator::named(&self.schedule) {
-            return pipeline::built_in(generator, self);
+            return Ok((Kind::Pipeline, pipeline::built_in(generator, self)?));
+        }
+        let spelt = self.schedule.to_lowercase().replace('_', "-");
+        if let Some((_, kind, load)) = BUILT_INS.iter().find(|(name, ..)| *name == spelt) {
+            return Ok((*kind, load(self)?));
         }
         let path = Path::new(&self.schedule);
+        if path.is_dir() {
+            let advice = "this is a folder; name a schedule file, or give Flight Recorder dumps to `debubble check`";
+            return Err(Error::at(path.display(), advice));
+        }
         if !path.exists() && path.extension().is_none() && path.components().count() <= 1 {
             return Err(unknown_name(&self.schedule));
         }
         let file = SourceFile::new(path, files::read_text(path)?);
-        if file.text.trim_start().starts_with(['{', '[']) {
-            self.program_file(file)
-        } else {
-            pipeline::csv_file(file, self)
+        match Content::of(&file.text) {
+            Content::Csv => Ok((Kind::Pipeline, pipeline::csv_file(file, self)?)),
+            Content::Program => Ok((Kind::Program, program_file(file)?)),
+            Content::TaskGraph => Ok((Kind::TaskGraph, task_graph::file(file, self)?)),
+            Content::Other(advice) => Err(Error::at(file.path, advice)),
         }
     }
 
-    fn program_file(&self, mut file: SourceFile) -> Result<Schedule> {
-        let read = ProgramFile::parse(&file.text).map_err(|error| Error::at(&file.path, error))?;
-        file.places = read.places.into_iter().map(Some).collect();
-        let mut schedule = Schedule::new(file.path.clone(), read.program);
-        schedule.costs.push(CostNote::new("times", Origin::Given, "in the program"));
-        schedule.source = Some(file);
-        self.costs.apply_links(&mut schedule)?;
-        Ok(schedule)
+    /// Whether an option means anything for a kind of schedule.
+    fn uses(&self, kind: Kind, option: &str) -> bool {
+        let is_in = |options: &[&str]| options.contains(&option);
+        let shapes_model = is_in(&["workers", "layer-file"])
+            || is_in(LINK_OPTIONS)
+            || (self.data_parallel.layer_file.is_none() && is_in(LAYER_OPTIONS));
+        match kind {
+            Kind::Pipeline => !options_of::<DataParallelArgs>().iter().any(|other| other == option),
+            Kind::Program => is_in(LINK_OPTIONS),
+            Kind::TaskGraph => is_in(LINK_OPTIONS) || option == "transfers",
+            Kind::InterBatch => {
+                is_in(&["workers", "microbatches", "transfers", "prefetch", "route-indices", "lookup", "route-result"])
+            }
+            Kind::Ddp => shapes_model || is_in(&["microbatches", "bucket-size"]),
+            Kind::Fsdp => shapes_model || is_in(&["microbatches", "prefetch", "no-reshard"]),
+            Kind::SingleProcess => shapes_model || is_in(&["launch-time", "thread-pool", "batch-bytes"]),
+        }
+    }
+
+    fn describe(&self, kind: Kind) -> String {
+        match kind {
+            Kind::Program => "a program file".into(),
+            Kind::TaskGraph => "a task graph".into(),
+            Kind::Ddp | Kind::Fsdp | Kind::SingleProcess if self.data_parallel.layer_file.is_some() => {
+                format!("{} with a layer file", self.schedule)
+            }
+            _ => self.schedule.clone(),
+        }
+    }
+
+    /// `--transfers`, for a schedule whose transfers either block or overlap.
+    fn overlap(&self, schedule: &str, default: Overlap) -> Result<Overlap> {
+        match self.pipeline.transfers.as_deref().map(str::to_lowercase).as_deref() {
+            None => Ok(default),
+            Some("blocking") => Ok(Overlap::Off),
+            Some("overlap") => Ok(Overlap::On),
+            Some(other) => {
+                Err(Error::input(format_args!("{schedule} takes --transfers `blocking` or `overlap`, not `{other}`")))
+            }
+        }
     }
 }
 
+fn transfers_fact(overlap: Overlap) -> Fact {
+    let name = if overlap == Overlap::On { "overlap" } else { "blocking" };
+    Fact::new("transfers", name).field("transfers", name)
+}
+
+fn program_file(mut file: SourceFile) -> Result<Schedule> {
+    let read = ProgramFile::parse(&file.text).map_err(|error| Error::at(&file.path, error))?;
+    file.places = read.places.into_iter().map(Some).collect();
+    let mut schedule = Schedule::new(file.path.clone(), read.program);
+    schedule.costs.push(CostNote::new("times", Origin::Given, "in the program"));
+    schedule.source = Some(file);
+    Ok(schedule)
+}
+
 fn unknown_name(name: &str) -> Error {
-    let names: Vec<&str> = Generator::ALL.iter().map(|generator| generator.name()).collect();
+    let generators = Generator::ALL.iter().map(|generator| generator.name());
+    let names: Vec<&str> = generators.chain(BUILT_INS.iter().map(|(name, ..)| *name)).collect();
     let hint = did_you_mean(name, names.iter().copied());
     Error::input(format_args!(
         "`{name}` is neither a file nor a built-in schedule{hint}\nThe built-ins are {}.",

@@ -1,0 +1,119 @@
+//! Data parallelism from one process, whose host launches every operator on every device.
+//!
+//! ```text
+//! host      0 1 2 0 1 2 0 1 2 ...                 one launch for each device and operator
+//! device 0    F0    F1    B1 ...  reduce, broadcast each gradient
+//! device 1      F0    F1    B1 ...
+//! ```
+//!
+//! Each device is a worker. The time that the shared thread spends on the others is a host op.
+
+use debubble_sim::{Bytes, Collective, Nanos, Op, Program, ProgramBuilder, ProgramError, WorkerBuilder, WorkerId};
+
+use super::script::check_size;
+use super::{DataParallelError, Layer, layers};
+
+/// The device that holds the batch and sums the gradients.
+const ROOT: WorkerId = WorkerId(0);
+
+/// Who launches an operator on the devices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Launcher {
+    /// One thread, on each device in turn.
+    Loop,
+    /// A thread for each device, all joined after each operator. Handing over and joining are free.
+    Pool,
+}
+
+/// One process that drives every device. Each layer is one operator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SingleProcess {
+    /// How many devices there are.
+    pub workers: u32,
+    /// The host's time to launch one operator, collective or message on one device.
+    pub launch: Nanos,
+    /// Who launches.
+    pub launcher: Launcher,
+    /// The whole batch, which is scattered from the first device.
+    pub batch: Bytes,
+}
+
+impl SingleProcess {
+    /// One thread that drives so many devices, with a batch of no size.
+    pub fn new(workers: u32, launch: Nanos) -> Self {
+        Self { workers, launch, launcher: Launcher::Loop, batch: Bytes(0) }
+    }
+
+    /// One training step of a model.
+    pub fn to_program(&self, layers: &[Layer]) -> Result<Program, DataParallelError> {
+        const OPS_PER_ENTRY: u64 = 6;
+        let mut builder = ProgramBuilder::new(self.workers as usize)?;
+        check_size(&[self.workers.into(), layers::entries(layers) + 2, OPS_PER_ENTRY])?;
+        let resident = layers::resident(layers, 1);
+        let operators = self.operators(layers);
+        for _ in 0..self.workers {
+            let mut device = Device { process: self, worker: builder.next_worker(), launched: 0 };
+            device.worker.hold(resident);
+            if self.workers > 1 {
+                device.launch([Op::collective(Collective::Broadcast, resident.weights.0)
+                    .root(ROOT)
+                    .data("parameters")])?;
+                device.launch(self.scatter(device.worker.id()))?;
+            }
+            operators.iter().try_for_each(|operator| device.launch([operator.clone()]))?;
+        }
+        Ok(builder.finish()?)
+    }
+
+    fn scatter(&self, device: WorkerId) -> Vec<Op> {
+        let share = self.batch.0.div_ceil(self.workers.into());
+        match device {
+            ROOT => (1..self.workers).map(|peer| Op::send(WorkerId(peer), share).data("batch")).collect(),
+            _ => vec![Op::recv(ROOT, share).data("batch")],
+        }
+    }
+
+    /// The forward, the backward, the sum of each gradient, and the update.
+    fn operators(&self, layers: &[Layer]) -> Vec<Op> {
+        let indexed = || layers.iter().enumerate();
+        let mut ops: Vec<Op> = indexed().map(|(index, layer)| layer.forward_op(index)).collect();
+        ops.extend(indexed().rev().map(|(index, layer)| layer.backward_op(index)));
+        for layer in layers.iter().rev().filter(|_| self.workers > 1) {
+            for (tensor, size) in layer.parameters.iter().enumerate().rev() {
+                let sum = |collective| {
+                    Op::collective(collective, size.0).root(ROOT).data(format!("{} gradient {tensor}", layer.name))
+                };
+                ops.extend([Collective::Reduce, Collective::Broadcast].map(sum));
+            }
+        }
+        ops.extend(layers::update_op(layers, 1));
+        ops
+    }
+}
+
+struct Device<'a> {
+    process: &'a SingleProcess,
+    worker: WorkerBuilder<'a>,
+    launched: u64,
+}
+
+impl Device<'_> {
+    /// Waits for this device's turn, and issues the ops of one launch.
+    fn launch(&mut self, ops: impl IntoIterator<Item = Op>) -> Result<(), ProgramError> {
+        let SingleProcess { workers, launch, launcher, .. } = *self.process;
+        let others = match (launcher, self.launched) {
+            (Launcher::Pool, _) => 0,
+            (Launcher::Loop, 0) => self.worker.id().0,
+            (Launcher::Loop, _) => workers - 1,
+        };
+        self.launched += 1;
+        for (name, time) in [("other devices", launch * others.into()), ("launch", launch)] {
+            if time > Nanos::ZERO {
+                self.worker.push(Op::host(time).name(name))?;
+            }
+        }
+        ops.into_iter().try_for_each(|op| self.worker.push(op).map(drop))
+    }
+}

@@ -1,0 +1,252 @@
+//! Each actor's order of READs, COMPUTEs and WRITEs.
+//!
+//! One global order is built, and each actor keeps its share, so no two actors can disagree about who
+//! goes first. Of the operations that are ready, the one with the smallest [`Rank`] goes next. An NCCL
+//! WRITE takes its receives with it, and a collective all of its COMPUTEs.
+//!
+//! Ray ties a message to the whole READ of its reader, and fails if that READ has another input still
+//! to come. Here such a message gets a receive of its own, and the READ waits for the rest.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::io::{self, Write};
+
+use serde_json::json;
+
+use super::{Overlap, TaskGraph, TaskId, hoist};
+
+/// What an actor's host thread does next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Step {
+    /// Waits for every input of `task`, after posting the receive of one NCCL result if it is the first to want it.
+    Read {
+        task: TaskId,
+        receives: Option<TaskId>,
+    },
+    /// Posts the receive of an NCCL result whose readers all need more.
+    Receive(TaskId),
+    Compute(TaskId),
+    Write(TaskId),
+}
+
+impl Step {
+    /// The NCCL result whose receive it posts.
+    pub(super) fn receives(self) -> Option<TaskId> {
+        match self {
+            Self::Read { receives, .. } => receives,
+            Self::Receive(result) => Some(result),
+            Self::Compute(_) | Self::Write(_) => None,
+        }
+    }
+}
+
+/// A compiled task graph: the order of each actor's operations.
+#[derive(Clone, Debug)]
+pub struct TaskOrder<'g> {
+    pub(super) graph: &'g TaskGraph,
+    pub(super) overlap: Overlap,
+    pub(super) rows: Vec<Vec<Step>>,
+    held_back: Vec<TaskId>,
+}
+
+impl TaskGraph {
+    /// Orders each actor's operations. The order is Ray's wherever Ray gives one that does not deadlock.
+    ///
+    /// Collectives that wait for each other have no safe order. They get one whose program shows the deadlock.
+    pub fn order(&self, overlap: Overlap) -> TaskOrder<'_> {
+        let mut sorter = Sorter::new(self);
+        let is_safe = sorter.run();
+        let mut rows = sorter.rows;
+        let held_back = if overlap == Overlap::On && is_safe { hoist::hoist(self, &mut rows) } else { Vec::new() };
+        TaskOrder { graph: self, overlap, rows, held_back }
+    }
+
+    /// Ray's index of each task: breadth-first from the driver's input, along and against the edges.
+    fn global_indices(&self) -> Vec<u32> {
+        let gather = self.tasks.len();
+        let mut is_gathered = vec![false; gather];
+        if self.outputs.len() > 1 {
+            self.outputs.iter().for_each(|output| is_gathered[output.index()] = true);
+        }
+        let mut indices = vec![None; gather + 1];
+        let mut queue: VecDeque<usize> = (0..gather).filter(|task| self.tasks[*task].reads_driver).collect();
+        let mut count = 0;
+        while let Some(node) = queue.pop_front() {
+            if indices[node].is_some() {
+                continue;
+            }
+            indices[node] = Some(count);
+            count += 1;
+            match self.tasks.get(node) {
+                Some(task) => {
+                    queue.extend(task.readers.iter().map(|reader| reader.index()));
+                    queue.extend(is_gathered[node].then_some(gather));
+                    queue.extend(task.inputs.iter().map(|input| input.index()));
+                }
+                None => queue.extend(self.outputs.iter().map(|output| output.index())),
+            }
+        }
+        indices[..gather].iter().map(|index| index.expect("every task descends from the input")).collect()
+    }
+}
+
+impl TaskOrder<'_> {
+    /// The tasks whose READ stays in place because moving it ahead, as Ray would, deadlocks.
+    pub fn held_back(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.held_back.iter().map(|id| self.graph.task(*id).name.as_str())
+    }
+
+    /// Writes each actor's operations as `[position, "READ"]`, by the task's position on its actor.
+    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
+        for (index, (actor, row)) in self.graph.actors.iter().zip(&self.rows).enumerate() {
+            let listed = row.iter().filter_map(|step| match *step {
+                Step::Read { task, .. } => Some((task, "READ")),
+                Step::Compute(task) => Some((task, "COMPUTE")),
+                Step::Write(task) => Some((task, "WRITE")),
+                Step::Receive(_) => None,
+            });
+            let cells: Vec<String> = listed
+                .map(|(task, operation)| format!("[{}, \"{operation}\"]", self.graph.task(task).position))
+                .collect();
+            write!(out, "{}{}: [{}]", if index == 0 { "{" } else { ",\n " }, json!(actor), cells.join(", "))?;
+        }
+        writeln!(out, "}}")
+    }
+}
+
+/// Smaller goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    avoids_nccl: bool,
+    position: u32,
+    global_index: u32,
+}
+
+struct Sorter<'g> {
+    graph: &'g TaskGraph,
+    indices: Vec<u32>,
+    tasks_of: Vec<Vec<TaskId>>,
+    /// For each task, the inputs that are not yet written.
+    unwritten: Vec<usize>,
+    /// For each task, how many of its READ and the COMPUTE before its own are still to come.
+    before_compute: Vec<u8>,
+    /// For each collective, the members that are ready to join and have not.
+    arrived: Vec<Vec<TaskId>>,
+    /// For each collective, how many members are not yet ready.
+    absent: Vec<usize>,
+    /// Every member that became ready, in case its collective never does.
+    waiting: Vec<TaskId>,
+    ready: BinaryHeap<Reverse<(Rank, Step)>>,
+    rows: Vec<Vec<Step>>,
+}
+
+impl<'g> Sorter<'g> {
+    fn new(graph: &'g TaskGraph) -> Self {
+        Self {
+            graph,
+            indices: graph.global_indices(),
+            tasks_of: graph.rows(),
+            unwritten: graph.tasks.iter().map(|task| task.inputs.len()).collect(),
+            before_compute: graph.tasks.iter().map(|task| 1 + u8::from(task.position > 0)).collect(),
+            arrived: vec![Vec::new(); graph.collectives.len()],
+            absent: graph.collectives.iter().map(|(_, members)| members.len()).collect(),
+            waiting: Vec::new(),
+            ready: BinaryHeap::new(),
+            rows: vec![Vec::new(); graph.actors.len()],
+        }
+    }
+
+    /// Orders everything, and says whether every collective found all of its members ready.
+    fn run(&mut self) -> bool {
+        let graph = self.graph;
+        graph.ids().filter(|id| graph.task(*id).inputs.is_empty()).for_each(|id| self.offer_read(id));
+        let mut is_safe = true;
+        loop {
+            match self.ready.pop().map(|Reverse((_, step))| step) {
+                Some(Step::Compute(id)) => self.compute(id),
+                Some(Step::Write(id)) => self.write(id),
+                Some(Step::Read { task, .. } | Step::Receive(task)) => self.read(task, None),
+                None => {
+                    let Some(member) = self.waiting.pop() else { return is_safe };
+                    is_safe &= graph.task(member).collective.is_none_or(|index| self.arrived[index].is_empty());
+                    self.compute(member);
+                }
+            }
+        }
+    }
+
+    fn rank(&self, id: TaskId, uses_nccl: bool) -> Rank {
+        Rank { avoids_nccl: !uses_nccl, position: self.graph.task(id).position, global_index: self.indices[id.index()] }
+    }
+
+    /// A group of NCCL operations goes as early as the best of them.
+    fn group_rank(&self, id: TaskId, others: &[TaskId]) -> Rank {
+        others.iter().map(|other| self.rank(*other, true)).fold(self.rank(id, true), Rank::min)
+    }
+
+    fn offer_read(&mut self, task: TaskId) {
+        self.ready.push(Reverse((self.rank(task, self.graph.reads_nccl(task)), Step::Read { task, receives: None })));
+    }
+
+    fn read(&mut self, task: TaskId, receives: Option<TaskId>) {
+        self.rows[self.graph.task(task).actor].push(Step::Read { task, receives });
+        self.approach_compute(task);
+    }
+
+    fn approach_compute(&mut self, id: TaskId) {
+        self.before_compute[id.index()] -= 1;
+        if self.before_compute[id.index()] > 0 {
+            return;
+        }
+        let Some(collective) = self.graph.task(id).collective else {
+            return self.ready.push(Reverse((self.rank(id, false), Step::Compute(id))));
+        };
+        self.waiting.push(id);
+        self.arrived[collective].push(id);
+        self.absent[collective] -= 1;
+        if self.absent[collective] == 0 {
+            self.ready.push(Reverse((self.group_rank(id, &self.arrived[collective]), Step::Compute(id))));
+        }
+    }
+
+    fn compute(&mut self, id: TaskId) {
+        match self.graph.task(id).collective {
+            Some(collective) => {
+                std::mem::take(&mut self.arrived[collective]).into_iter().for_each(|member| self.compute_one(member));
+            }
+            None => self.compute_one(id),
+        }
+    }
+
+    fn compute_one(&mut self, id: TaskId) {
+        let task = self.graph.task(id);
+        self.rows[task.actor].push(Step::Compute(id));
+        let rank = if self.graph.is_nccl(id) { self.group_rank(id, &task.readers) } else { self.rank(id, false) };
+        self.ready.push(Reverse((rank, Step::Write(id))));
+        if let Some(next) = self.tasks_of[task.actor].get(task.position as usize + 1) {
+            self.approach_compute(*next);
+        }
+    }
+
+    fn write(&mut self, id: TaskId) {
+        let graph = self.graph;
+        let task = graph.task(id);
+        self.rows[task.actor].push(Step::Write(id));
+        let receivers = if graph.is_nccl(id) { graph.receivers(id) } else { Vec::new() };
+        let mut unposted = vec![Some(id); receivers.len()];
+        for reader in &task.readers {
+            self.unwritten[reader.index()] -= 1;
+            match (self.unwritten[reader.index()], graph.is_nccl(id)) {
+                (0, true) => {
+                    let receiver = receivers.binary_search(&graph.task(*reader).actor).ok();
+                    self.read(*reader, receiver.and_then(|receiver| unposted[receiver].take()));
+                }
+                (0, false) => self.offer_read(*reader),
+                _ => {}
+            }
+        }
+        for (actor, result) in receivers.into_iter().zip(unposted) {
+            self.rows[actor].extend(result.map(Step::Receive));
+        }
+    }
+}

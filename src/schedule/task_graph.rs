@@ -1,0 +1,72 @@
+//! Task graphs, from a file or from a pipeline.
+
+use std::path::Path;
+
+use debubble_schedules::{Overlap, TaskGraph};
+use debubble_sim::{CostNote, Origin, Warning};
+
+use super::{Fact, Schedule, ScheduleArgs, SourceFile, communication};
+use crate::error::{Error, Result};
+use crate::files;
+
+pub fn file(mut file: SourceFile, args: &ScheduleArgs) -> Result<Schedule> {
+    let graph = parse(&file)?;
+    let overlap = args.overlap("a task graph", Overlap::Off)?;
+    let order = graph.order(overlap);
+    let (program, places) = order.to_program().map_err(|error| Error::at(&file.path, error))?;
+    let title = format!("{}, {} actors, {} tasks", file.path, graph.actors().len(), graph.task_count());
+    let mut schedule = Schedule::new(title, program);
+    schedule.costs.push(CostNote::new("times", Origin::Given, "in the graph, or 1 ms for a task that has none"));
+    schedule.warnings.extend(held_back(order.held_back()));
+    file.places = places;
+    schedule.source = Some(file);
+
+    let actors = graph.actors().to_vec();
+    schedule.reporters.push(Box::new(move |_, _| {
+        let numbered: Vec<String> =
+            actors.iter().enumerate().map(|(worker, name)| format!("{worker} {name}")).collect();
+        Ok(vec![
+            Fact::new("actors", numbered.join(", ")).field("actors", actors.clone()),
+            super::transfers_fact(overlap),
+        ])
+    }));
+    schedule.reporters.push(Box::new(communication::report));
+    Ok(schedule)
+}
+
+fn parse(file: &SourceFile) -> Result<TaskGraph> {
+    TaskGraph::parse(&file.text).map_err(|error| Error::at(&file.path, error))
+}
+
+fn held_back<'a>(tasks: impl ExactSizeIterator<Item = &'a str>) -> Option<Warning> {
+    const SHOWN: usize = 5;
+    let more = if tasks.len() > SHOWN { format!(" and {} more", tasks.len() - SHOWN) } else { String::new() };
+    let names: Vec<String> = tasks.take(SHOWN).map(|name| format!("`{name}`")).collect();
+    let message = format!(
+        "moving every NCCL READ ahead, as Ray's overlap does, would deadlock this graph; the READ of {}{more} stays in place",
+        names.join(", ")
+    );
+    (!names.is_empty()).then(|| Warning::new("read_held_back", message))
+}
+
+/// The graph that a schedule was read from, or that of its pipeline.
+fn graph_of(schedule: &Schedule) -> Result<TaskGraph> {
+    match (&schedule.pipeline, &schedule.source) {
+        (Some(loaded), _) => TaskGraph::from_pipeline(&loaded.pipeline, &loaded.costs).map_err(Error::input),
+        (None, Some(file)) if super::Content::of(&file.text) == super::Content::TaskGraph => parse(file),
+        _ => Err(Error::input("only a pipeline or a task graph has tasks; try --to program")),
+    }
+}
+
+/// `export --to graph`.
+pub fn write_graph(schedule: &Schedule, _args: &ScheduleArgs, path: Option<&Path>) -> Result<()> {
+    let graph = graph_of(schedule)?;
+    files::write_or_print(path, |out| graph.write_json(out))
+}
+
+/// `export --to order`.
+pub fn write_order(schedule: &Schedule, args: &ScheduleArgs, path: Option<&Path>) -> Result<()> {
+    let graph = graph_of(schedule)?;
+    let order = graph.order(args.overlap("a task graph", Overlap::Off)?);
+    files::write_or_print(path, |out| order.write_json(out))
+}
