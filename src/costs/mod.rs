@@ -1,12 +1,22 @@
-//! From options and tables to the costs of each stage.
+//! The cost options, and reading the files that they name.
 
+mod links;
+mod sources;
+
+use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::OnceLock;
 
-use debubble_schedules::{Costs, StageCosts};
-use debubble_sim::{Bytes, CostNote, Nanos, Warning};
+use debubble_schedules::{CostModel, CostOptions, Layout, ResolvedCosts, SliceCosts};
+use debubble_sim::{Bytes, Nanos, Warning};
+
+pub use links::LINK_OPTIONS;
+pub use sources::{load_model, load_table};
 
 use crate::error::{Error, Result};
-use crate::schedule::Schedule;
+use links::ClusterArgs;
+
+pub type Resolved = ResolvedCosts;
 
 /// One value for all stages, or one for each.
 #[derive(Clone, Debug)]
@@ -20,19 +30,41 @@ impl<T: FromStr> FromStr for PerStage<T> {
     }
 }
 
+fn count() -> clap::builder::RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..)
+}
+
 #[derive(clap::Args, Clone, Default)]
-#[command(next_help_heading = "Costs")]
+#[command(next_help_heading = "Costs (a list has one value for each stage; with layers, values are for one layer)")]
 pub struct CostArgs {
+    /// A latency table (ours or TeraPipe's) or an nccl-tests log; may be repeated; options override it
+    #[arg(long, value_name = "FILE")]
+    pub costs: Vec<PathBuf>,
+    /// A preset such as llama3-8b, or a Hugging Face config.json
+    #[arg(long, value_name = "NAME|FILE")]
+    pub model: Option<String>,
+    /// Spread so many layers over the stages, earlier ones taking any extra
+    #[arg(long, value_name = "N", value_parser = count())]
+    pub layers: Option<u32>,
+    /// The layers of each stage, as in 3,4,4,3, or a Megatron layout string
+    #[arg(long, value_name = "SPLIT")]
+    pub layout: Option<Layout>,
+    /// Sequences in a microbatch [default: 1]
+    #[arg(long, value_name = "N", value_parser = count())]
+    pub microbatch_size: Option<u32>,
+    /// Tokens in a sequence [default: the model's usual length, or the longest in the table]
+    #[arg(long, value_name = "N", value_parser = count())]
+    pub tokens: Option<u32>,
     /// F [default: 1ms]
     #[arg(long, value_name = "TIME,...")]
     pub forward: Option<PerStage<Nanos>>,
     /// B, the whole backward [default: I + W]
     #[arg(long, value_name = "TIME,...")]
     pub backward: Option<PerStage<Nanos>>,
-    /// I, the input gradient
+    /// I, the input gradient [default: with B, what W leaves of it, or half; else F]
     #[arg(long, value_name = "TIME,...")]
     pub backward_input: Option<PerStage<Nanos>>,
-    /// W, the weight gradient
+    /// W, the weight gradient [default: with B, what I leaves of it, or half; else F]
     #[arg(long, value_name = "TIME,...")]
     pub backward_weight: Option<PerStage<Nanos>>,
     /// An overlapped pair, by the stage of its forward [default: the sum of its halves]
@@ -41,77 +73,131 @@ pub struct CostArgs {
     /// The optimizer [default: the table's, else 0]
     #[arg(long, value_name = "TIME,...")]
     pub update: Option<PerStage<Nanos>>,
-    /// One message between two workers
-    #[arg(long, value_name = "TIME")]
-    pub transfer_time: Option<Nanos>,
-    /// The size of one message
-    #[arg(long, value_name = "SIZE")]
-    pub message: Option<Bytes>,
-    /// Memory taken when F starts, and freed when B or W ends
+    /// Memory taken when F starts, and freed when B or W ends [default: 0]
     #[arg(long, value_name = "SIZE,...")]
     pub activation: Option<PerStage<Bytes>>,
     /// The part of the activation that outlives I [default: all of it]
     #[arg(long, value_name = "SIZE,...")]
     pub kept_for_weight: Option<PerStage<Bytes>>,
+    /// The size of the parameters [default: the model's, else 0]
+    #[arg(long, value_name = "SIZE,...")]
+    pub weights: Option<PerStage<Bytes>>,
+    /// The size of their gradients [default: the model's, else as the weights]
+    #[arg(long, value_name = "SIZE,...")]
+    pub gradients: Option<PerStage<Bytes>>,
+    /// The size of the optimizer's state [default: 6 times the weights]
+    #[arg(long, value_name = "SIZE,...")]
+    pub optimizer_state: Option<PerStage<Bytes>>,
+    /// The size of one message [default: the model's, else 0]
+    #[arg(long, value_name = "SIZE")]
+    pub message: Option<Bytes>,
+    /// One message between two workers [default: from the links, else 0]
+    #[arg(long, value_name = "TIME")]
+    pub transfer_time: Option<Nanos>,
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+    #[arg(skip)]
+    loaded: OnceLock<Loaded>,
 }
 
-/// Costs, and how far to trust them.
-pub struct Resolved {
-    pub costs: Costs,
-    pub notes: Vec<CostNote>,
-    pub warnings: Vec<Warning>,
-    pub knows_activations: bool,
+/// The options with their files read.
+#[derive(Clone)]
+struct Loaded {
+    model: CostModel,
+    /// What was amiss in the files.
+    warnings: Vec<Warning>,
 }
 
 impl CostArgs {
     /// The costs of a pipeline of so many stages.
     pub fn resolve(&self, stages: u32) -> Result<Resolved> {
-        let stage_costs =
-            (0..stages as usize).map(|stage| self.stage(stage, stages as usize)).collect::<Result<_>>()?;
-        let mut costs = Costs::new(stage_costs);
-        costs.transfer = self.transfer_time.unwrap_or_default();
-        costs.message = self.message.unwrap_or_default();
-        Ok(Resolved { costs, notes: Vec::new(), warnings: Vec::new(), knows_activations: self.activation.is_some() })
+        self.resolve_as(stages, stages)
     }
 
-    /// Gives a program's untimed transfers their times from the link tables.
-    pub fn apply_links(&self, _schedule: &mut Schedule) -> Result<()> {
-        Ok(())
+    /// The costs of `stages`, when the command line's own shape has `own_stages`.
+    pub fn resolve_as(&self, own_stages: u32, stages: u32) -> Result<Resolved> {
+        self.with_file_warnings(|model| model.resolve(own_stages, stages))
     }
 
-    fn stage(&self, stage: usize, stages: usize) -> Result<StageCosts> {
-        let time = |name, values| pick::<Nanos>(name, values, stage, stages);
-        let forward = time("forward", &self.forward)?.unwrap_or(Nanos::from_millis(1));
-        let whole = time("backward", &self.backward)?;
-        let (input, weight) = match (
-            time("backward-input", &self.backward_input)?,
-            time("backward-weight", &self.backward_weight)?,
-            whole,
-        ) {
-            (Some(input), None, Some(whole)) => (input, whole - input),
-            (None, Some(weight), Some(whole)) => (whole - weight, weight),
-            (None, None, Some(whole)) => (whole - whole / 2, whole / 2),
-            (input, weight, _) => (input.unwrap_or(forward), weight.unwrap_or(forward)),
-        };
-        let mut costs = StageCosts::new(forward, input, weight);
-        costs.backward = whole.unwrap_or(costs.backward);
-        costs.pair = time("forward-backward", &self.forward_backward)?;
-        costs.update = time("update", &self.update)?.unwrap_or_default();
-        costs.activation = pick("activation", &self.activation, stage, stages)?.unwrap_or_default();
-        costs.kept_for_weight =
-            pick("kept-for-weight", &self.kept_for_weight, stage, stages)?.unwrap_or(costs.activation);
-        Ok(costs)
+    /// The costs of another split of the layers.
+    pub fn resolve_layout(&self, own_stages: u32, layout: &Layout) -> Result<Resolved> {
+        self.with_file_warnings(|model| model.resolve_layout(own_stages, layout))
     }
-}
 
-fn pick<T: Copy>(option: &str, values: &Option<PerStage<T>>, stage: usize, stages: usize) -> Result<Option<T>> {
-    match values.as_ref().map(|values| &values.0[..]) {
-        None => Ok(None),
-        Some([value]) => Ok(Some(*value)),
-        Some(values) if values.len() == stages => Ok(Some(values[stage])),
-        Some(values) => Err(Error::input(format_args!(
-            "--{option} has {} values; give one, or one for each of the {stages} stages",
-            values.len()
-        ))),
+    /// The costs of each layer of a model that is not split into stages.
+    pub fn resolve_layers(&self, default_layers: u32) -> Result<Resolved> {
+        self.with_file_warnings(|model| model.resolve_layers(model.layers().unwrap_or(default_layers)))
+    }
+
+    /// The costs of parts of a microbatch.
+    pub fn slices(&self, stages: u32) -> Result<SliceCosts<'_>> {
+        self.cost_model()?.slices(stages).map_err(Error::input)
+    }
+
+    /// How the layers are split over so many stages, if they are known.
+    pub fn layout(&self, stages: u32) -> Result<Option<Layout>> {
+        self.cost_model()?.layout(stages).map_err(Error::input)
+    }
+
+    pub fn cost_model(&self) -> Result<&CostModel> {
+        Ok(&self.loaded()?.model)
+    }
+
+    fn with_file_warnings<E: std::fmt::Display>(
+        &self,
+        resolve: impl FnOnce(&CostModel) -> Result<Resolved, E>,
+    ) -> Result<Resolved> {
+        let loaded = self.loaded()?;
+        let mut resolved = resolve(&loaded.model).map_err(Error::input)?;
+        resolved.warnings.splice(..0, loaded.warnings.iter().cloned());
+        Ok(resolved)
+    }
+
+    fn loaded(&self) -> Result<&Loaded> {
+        match self.loaded.get() {
+            Some(loaded) => Ok(loaded),
+            None => self.load().map(|loaded| self.loaded.get_or_init(|| loaded)),
+        }
+    }
+
+    fn load(&self) -> Result<Loaded> {
+        let mut options = self.options();
+        let mut warnings = Vec::new();
+        for path in &self.costs {
+            options.tables.push((path.display().to_string(), load_table(path, &mut warnings)?));
+        }
+        options.model = self.model.as_deref().map(load_model).transpose()?;
+        options.cluster.assumes_nominal_links = options.model.is_some();
+        // Measurements from two cards must not mix, so the user's own replace the shipped ones whole.
+        if options.tables.iter().all(|(_, table)| table.points.is_empty()) {
+            options.tables.extend(options.model.as_ref().and_then(sources::shipped_table));
+        }
+        Ok(Loaded { model: CostModel::new(options).map_err(Error::input)?, warnings })
+    }
+
+    fn options(&self) -> CostOptions {
+        fn list<T: Clone>(values: &Option<PerStage<T>>) -> Vec<T> {
+            values.as_ref().map_or_else(Vec::new, |values| values.0.clone())
+        }
+        let mut options = CostOptions::default();
+        options.forward = list(&self.forward);
+        options.backward = list(&self.backward);
+        options.backward_input = list(&self.backward_input);
+        options.backward_weight = list(&self.backward_weight);
+        options.pair = list(&self.forward_backward);
+        options.update = list(&self.update);
+        options.activation = list(&self.activation);
+        options.kept_for_weight = list(&self.kept_for_weight);
+        options.weights = list(&self.weights);
+        options.gradients = list(&self.gradients);
+        options.optimizer_state = list(&self.optimizer_state);
+        options.transfer_time = self.transfer_time;
+        options.message = self.message;
+        options.layers = self.layers;
+        options.layout = self.layout.clone();
+        options.microbatch_size = self.microbatch_size;
+        options.tokens = self.tokens;
+        options.cluster = self.cluster.cluster();
+        options
     }
 }

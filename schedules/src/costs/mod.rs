@@ -1,6 +1,22 @@
 //! What a pipeline's actions and messages cost in time and memory.
+//!
+//! [`CostOptions`] holds what the user said, and a [`CostModel`] works out the [`Costs`] of any
+//! count of stages from it. An option overrides a table, and a table a default.
 
-use debubble_sim::{Action, ActionKind, Bytes, Memory, Nanos, WorkerId};
+mod layout;
+mod model;
+mod notes;
+mod rules;
+mod shares;
+mod stages;
+
+use std::sync::Arc;
+
+use debubble_sim::{Action, ActionKind, Bytes, Cluster, Collective, LinkOp, Memory, Nanos, Traffic, WorkerId};
+
+pub use layout::Layout;
+pub use model::{CostError, CostModel, CostOptions, ResolvedCosts};
+pub use stages::{Slice, SliceCosts};
 
 use crate::Message;
 
@@ -24,8 +40,12 @@ pub struct StageCosts {
     pub activation: Bytes,
     /// The part of the activation that outlives I.
     pub kept_for_weight: Bytes,
+    /// Held only while B or I runs, when they recompute the activation.
+    pub recomputed: Bytes,
     /// Weights, gradients and optimizer state.
     pub resident: Memory,
+    /// The layers that it holds, or 1 where that is not known.
+    pub layers: u32,
 }
 
 impl StageCosts {
@@ -40,7 +60,9 @@ impl StageCosts {
             update: Nanos::ZERO,
             activation: Bytes(0),
             kept_for_weight: Bytes(0),
+            recomputed: Bytes(0),
             resident: Memory::default(),
+            layers: 1,
         }
     }
 }
@@ -49,35 +71,56 @@ impl StageCosts {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Costs {
-    /// One entry for each stage.
+    /// One entry for each stage, with its mean times.
     pub stages: Vec<StageCosts>,
-    /// The time of one message.
+    /// The time of one message, unless it leaves its node or was measured on its own.
     pub transfer: Nanos,
     /// The size of one message.
     pub message: Bytes,
+    transfer_between_nodes: Option<Nanos>,
+    /// Empty, or the time of a message after each stage but the last.
+    transfer_by_boundary: Vec<Nanos>,
+    /// The stages' times for each of the first microbatches, if those differ.
+    by_microbatch: Vec<Vec<StageCosts>>,
+    cluster: Arc<Cluster>,
 }
 
 impl Costs {
     /// These stages, with free messages.
     pub fn new(stages: Vec<StageCosts>) -> Self {
-        Self { stages, transfer: Nanos::ZERO, message: Bytes(0) }
+        Self {
+            stages,
+            transfer: Nanos::ZERO,
+            message: Bytes(0),
+            transfer_between_nodes: None,
+            transfer_by_boundary: Vec::new(),
+            by_microbatch: Vec::new(),
+            cluster: Arc::default(),
+        }
+    }
+
+    /// Changes every stage, and with it each microbatch's own times.
+    pub fn map_stages(&mut self, change: impl Fn(StageCosts) -> StageCosts) {
+        for stage in self.stages.iter_mut().chain(self.by_microbatch.iter_mut().flatten()) {
+            *stage = change(*stage);
+        }
     }
 
     /// Whether any answer below depends on the microbatch.
     #[inline]
     pub fn varies_by_microbatch(&self) -> bool {
-        false
+        !self.by_microbatch.is_empty()
     }
 
     /// How long an action takes.
     pub fn time(&self, action: Action) -> Nanos {
-        let stage = &self.stages[action.stage as usize];
+        let stage = &self.by_microbatch.get(action.microbatch as usize).unwrap_or(&self.stages)[action.stage as usize];
         match action.kind {
             ActionKind::Forward => stage.forward,
             ActionKind::Backward => stage.backward,
             ActionKind::BackwardInput => stage.backward_input,
             ActionKind::BackwardWeight => stage.backward_weight,
-            _ => stage.update,
+            _ => self.stages[action.stage as usize].update,
         }
     }
 
@@ -88,27 +131,61 @@ impl Costs {
 
     /// The activation memory that an action takes at its start.
     pub fn allocates(&self, action: Action) -> Bytes {
-        if action.kind == ActionKind::Forward { self.stages[action.stage as usize].activation } else { Bytes(0) }
+        let stage = &self.stages[action.stage as usize];
+        match action.kind {
+            ActionKind::Forward => stage.activation,
+            ActionKind::Backward => stage.recomputed,
+            // After recomputing, W may need more than F kept.
+            ActionKind::BackwardInput => stage.recomputed + (stage.kept_for_weight - stage.activation),
+            _ => Bytes(0),
+        }
     }
 
     /// The activation memory that an action gives back at its end.
     pub fn frees(&self, action: Action) -> Bytes {
         let stage = &self.stages[action.stage as usize];
         match action.kind {
-            ActionKind::Backward => stage.activation,
-            ActionKind::BackwardInput => stage.activation - stage.kept_for_weight,
+            ActionKind::Backward => stage.recomputed + stage.activation,
+            ActionKind::BackwardInput => stage.recomputed + (stage.activation - stage.kept_for_weight),
             ActionKind::BackwardWeight => stage.kept_for_weight,
             _ => Bytes(0),
         }
     }
 
-    /// How long a message takes between two workers.
-    pub fn transfer_time(&self, _message: Message, _from: WorkerId, _to: WorkerId) -> Nanos {
-        self.transfer
+    /// How long a message takes between two workers of the pipeline.
+    #[inline]
+    pub fn transfer_time(&self, message: Message, from: WorkerId, to: WorkerId) -> Nanos {
+        match (self.transfer_by_boundary.get(message.boundary as usize), self.transfer_between_nodes) {
+            (Some(time), _) => *time,
+            (None, Some(time)) if leaves_node(&self.cluster, from, to) => time,
+            _ => self.transfer,
+        }
+    }
+
+    /// How many data-parallel copies of the pipeline there are.
+    pub fn replicas(&self) -> u32 {
+        self.cluster.replicas
+    }
+
+    /// How long a collective on a whole buffer of `bytes` takes over the replicas of a worker.
+    pub fn replica_time(&self, collective: Collective, bytes: Bytes, worker: WorkerId) -> Nanos {
+        self.cluster.time(replica_traffic(&self.cluster, collective, bytes, worker))
     }
 
     /// The size of a message.
     pub fn message_bytes(&self, _message: Message) -> Bytes {
         self.message
     }
+}
+
+/// Whether a message between two workers does so in any replica. The slowest replica sets the step.
+fn leaves_node(cluster: &Cluster, from: WorkerId, to: WorkerId) -> bool {
+    let first = cluster.first_gpu(from.min(to), 0);
+    let last = cluster.first_gpu(from.max(to), cluster.replicas - 1);
+    cluster.node_of(first) != cluster.node_of(last)
+}
+
+fn replica_traffic(cluster: &Cluster, collective: Collective, bytes: Bytes, worker: WorkerId) -> Traffic {
+    let gpus = (0..cluster.replicas).map(|replica| cluster.first_gpu(worker, replica));
+    cluster.traffic(LinkOp::Collective(collective), bytes, gpus)
 }

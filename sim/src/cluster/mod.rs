@@ -1,1 +1,112 @@
-//! The links between GPUs.
+//! Where GPUs stand, and how long transfers between them take.
+//!
+//! GPUs are numbered tensor-parallel first, then by replica, then by pipeline worker, and fill the
+//! nodes in that order. There is one kind of link inside a node and one between nodes.
+
+mod lookup;
+mod nccl_tests;
+mod ring;
+
+pub use nccl_tests::{LogError, NcclLog};
+pub use ring::{Bandwidth, BandwidthError, LinkSpeed};
+
+use crate::{Bytes, LinkCurve, LinkOp, WorkerId};
+
+/// The GPUs of a job and the links between them. The default is one node with free links.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Cluster {
+    /// The GPUs of one worker.
+    pub tensor_parallel: u32,
+    /// Data-parallel copies of the pipeline.
+    pub replicas: u32,
+    /// `None` puts every GPU in one node.
+    pub gpus_per_node: Option<u32>,
+    /// What the user said of the links inside a node. It also serves between nodes, if nothing else does.
+    pub inside_node: LinkSpeed,
+    /// What the user said of each GPU's link to other nodes.
+    pub between_nodes: LinkSpeed,
+    /// Measured curves, each with the name of its file.
+    pub curves: Vec<(String, LinkCurve)>,
+    /// Whether links that nothing else describes are taken to be NVLink 4 and NDR InfiniBand.
+    pub assumes_nominal_links: bool,
+}
+
+/// One transfer, as far as its time depends on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// What is done.
+    pub operation: LinkOp,
+    /// The message, or the whole unsharded buffer.
+    pub bytes: Bytes,
+    /// The tokens that a message carries, where that is known.
+    pub tokens: Option<u64>,
+    /// How many GPUs take part.
+    pub gpus: u32,
+    /// On how many nodes.
+    pub nodes: u32,
+}
+
+impl Default for Cluster {
+    fn default() -> Self {
+        Self {
+            tensor_parallel: 1,
+            replicas: 1,
+            gpus_per_node: None,
+            inside_node: LinkSpeed::default(),
+            between_nodes: LinkSpeed::default(),
+            curves: Vec::new(),
+            assumes_nominal_links: false,
+        }
+    }
+}
+
+impl Cluster {
+    /// The first GPU of one replica of a pipeline's worker.
+    #[inline]
+    pub fn first_gpu(&self, worker: WorkerId, replica: u32) -> u64 {
+        let position = u64::from(worker.0) * u64::from(self.replicas) + u64::from(replica);
+        position.saturating_mul(u64::from(self.tensor_parallel))
+    }
+
+    /// The node that holds a GPU.
+    #[inline]
+    pub fn node_of(&self, gpu: u64) -> u64 {
+        self.gpus_per_node.and_then(|size| gpu.checked_div(u64::from(size))).unwrap_or(0)
+    }
+
+    /// A transfer among `gpus`, which come in rising or falling order.
+    pub fn traffic(&self, operation: LinkOp, bytes: Bytes, gpus: impl IntoIterator<Item = u64>) -> Traffic {
+        let mut traffic = Traffic::new(operation, bytes, 0, 0);
+        let mut last_node = None;
+        for node in gpus.into_iter().map(|gpu| self.node_of(gpu)) {
+            traffic.gpus += 1;
+            traffic.nodes += u32::from(last_node.replace(node) != Some(node));
+        }
+        traffic
+    }
+
+    /// Whether an option, a file or the nominal links give any transfer a time.
+    pub fn has_links(&self) -> bool {
+        self.assumes_nominal_links
+            || !self.curves.is_empty()
+            || self.inside_node.is_set()
+            || self.between_nodes.is_set()
+    }
+}
+
+impl Traffic {
+    /// A transfer among so many GPUs on so many nodes.
+    pub fn new(operation: LinkOp, bytes: Bytes, gpus: u32, nodes: u32) -> Self {
+        Self { operation, bytes, tokens: None, gpus, nodes }
+    }
+
+    fn leaves_node(&self) -> bool {
+        self.nodes > 1
+    }
+
+    fn gpus_per_node(&self) -> f64 {
+        f64::from(self.gpus) / f64::from(self.nodes.max(1))
+    }
+}

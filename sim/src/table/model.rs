@@ -195,18 +195,18 @@ impl ModelShape {
         Bytes(u64::from(self.hidden) * ELEMENT_BYTES) * tokens
     }
 
-    /// An estimate of what a part's forward keeps on each of `gpus`, with fused attention and no
-    /// recomputation.
+    /// An estimate of what a part's forward keeps on each of `gpus`, with fused attention, sequence
+    /// parallelism and no recomputation.
     pub fn activation_bytes(&self, part: ModelPart, tokens: u64, gpus: u32) -> Bytes {
         let [hidden, ffn, queries, keys] = self.widths();
         let inner_tensors = if self.architecture == Architecture::Gpt { 2 } else { 4 };
-        // Every GPU keeps the input and output of each norm. The rest is sharded.
-        let (whole, sharded) = match part {
-            ModelPart::Layer => (4 * hidden, 2 * (queries + keys) + inner_tensors * ffn),
-            ModelPart::Embedding => (0, 0),
-            ModelPart::Head => (2 * hidden, u64::from(self.vocabulary)),
+        // The input and output of each norm, and the input of everything else.
+        let elements = match part {
+            ModelPart::Layer => 4 * hidden + 2 * (queries + keys) + inner_tensors * ffn,
+            ModelPart::Embedding => 0,
+            ModelPart::Head => 2 * hidden + u64::from(self.vocabulary),
         };
-        Bytes((whole + sharded / u64::from(gpus.max(1))) * ELEMENT_BYTES) * tokens
+        Bytes(elements * ELEMENT_BYTES) * tokens / u64::from(gpus.max(1))
     }
 
     /// Hidden, feed-forward, all query heads, all key heads.

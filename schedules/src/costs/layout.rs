@@ -1,0 +1,176 @@
+//! How a model's layers are split over the stages.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::CostError;
+
+/// The most layers, and the most symbols that a Megatron layout may expand to.
+pub(super) const LIMIT: usize = 1 << 22;
+
+/// The layers of each stage. It reads `3,4,4,3` and Megatron's `Et*3|(t*4|)*2,t*3L`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layout {
+    layers: Vec<u32>,
+    /// Megatron's `m`, by stage.
+    multi_token_heads: Vec<u32>,
+}
+
+impl Layout {
+    /// So many layers on each stage.
+    pub fn new(layers: Vec<u32>) -> Self {
+        Self { multi_token_heads: vec![0; layers.len()], layers }
+    }
+
+    /// `layers` spread over `stages`, earlier ones taking any extra.
+    pub fn even(layers: u32, stages: u32) -> Self {
+        Self::new((0..stages).map(|stage| layers / stages + u32::from(stage < layers % stages)).collect())
+    }
+
+    /// The layers of each stage.
+    pub fn layers(&self) -> &[u32] {
+        &self.layers
+    }
+
+    /// The layers of the whole model.
+    pub fn total(&self) -> u32 {
+        self.layers.iter().fold(0, |total, layers| total.saturating_add(*layers))
+    }
+
+    pub(super) fn multi_token_heads(&self) -> &[u32] {
+        &self.multi_token_heads
+    }
+
+    /// As Megatron's `--pipeline-model-parallel-layout` takes it.
+    pub fn to_megatron(&self) -> String {
+        let repeated = |symbol: &str, count: u32| {
+            if count > 2 { format!("{symbol}*{count}") } else { symbol.repeat(count as usize) }
+        };
+        let stages = self.layers.iter().zip(&self.multi_token_heads);
+        let stages: Vec<_> = stages.map(|(layers, heads)| repeated("t", *layers) + &repeated("m", *heads)).collect();
+        format!("E{}L", stages.join("|"))
+    }
+
+    fn from_list(text: &str) -> Result<Self, String> {
+        let count = |item: &str| item.trim().parse().map_err(|_| format!("`{}` is not a count of layers", item.trim()));
+        text.split(',').map(count).collect::<Result<_, _>>().map(Self::new)
+    }
+
+    fn from_megatron(text: &str) -> Result<Self, String> {
+        let symbols = expand(text)?;
+        if symbols.iter().skip(1).any(|symbol| *symbol == b'E') {
+            return Err("the embedding, `E`, can only come first".into());
+        }
+        if symbols.iter().rev().skip(1).any(|symbol| *symbol == b'L') {
+            return Err("the loss, `L`, can only come last".into());
+        }
+        let counts = |wanted: u8| {
+            let count = |stage: &[u8]| stage.iter().filter(|symbol| **symbol == wanted).count() as u32;
+            symbols.split(|symbol| *symbol == b'|').map(count).collect()
+        };
+        Ok(Self { layers: counts(b't'), multi_token_heads: counts(b'm') })
+    }
+}
+
+/// Spells out `x*n` and `(...)*n`.
+fn expand(text: &str) -> Result<Vec<u8>, String> {
+    let mut symbols = Vec::new();
+    let mut open = Vec::new();
+    // Where the symbol or the group that a `*` would repeat begins.
+    let mut repeatable = None;
+    let mut rest = text.chars().peekable();
+    while let Some(character) = rest.next() {
+        match character {
+            ',' | ' ' => {}
+            'E' | 't' | 'm' | 'L' | '|' => {
+                repeatable = Some(symbols.len());
+                symbols.push(character as u8);
+            }
+            '(' => {
+                repeatable = None;
+                open.push(symbols.len());
+            }
+            ')' => repeatable = Some(open.pop().ok_or("a `)` closes nothing")?),
+            '*' => {
+                let digits: String = std::iter::from_fn(|| rest.next_if(char::is_ascii_digit)).collect();
+                let count: usize = digits.parse().map_err(|_| "a `*` needs a count after it")?;
+                let unit = symbols.split_off(repeatable.take().ok_or("a `*` has nothing before it to repeat")?);
+                if unit.len().saturating_mul(count).saturating_add(symbols.len()) > LIMIT {
+                    return Err(format!("it is over the limit of {LIMIT} layers and stages"));
+                }
+                symbols.extend(unit.repeat(count));
+            }
+            other => return Err(format!("`{other}` is none of E, t, m, L, |, (, ) and *")),
+        }
+    }
+    if open.is_empty() { Ok(symbols) } else { Err("a `(` is never closed".into()) }
+}
+
+impl FromStr for Layout {
+    type Err = CostError;
+
+    fn from_str(text: &str) -> Result<Self, CostError> {
+        // Megatron's launch scripts often leave shell quotes and escapes in the string.
+        let text = text.replace(['"', '\'', '\\'], "");
+        let is_list = text.trim_start().starts_with(|first: char| first.is_ascii_digit() || first == '-');
+        let layout = if is_list { Self::from_list(&text) } else { Self::from_megatron(&text) }.map_err(CostError)?;
+        if layout.total() == 0 { Err(CostError("it holds no layer".into())) } else { Ok(layout) }
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.layers.iter().map(u32::to_string).collect::<Vec<_>>().join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Layout {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn earlier_stages_take_the_extra_layers() {
+        assert_eq!(Layout::even(10, 4).layers(), [3, 3, 2, 2]);
+    }
+
+    #[test]
+    fn megatron_strings_expand() {
+        let deepseek = read("Et*3|(tt|)*29,m|L");
+        assert_eq!((deepseek.layers().len(), deepseek.total()), (32, 61));
+        assert_eq!(deepseek.layers()[28..], [2, 2, 0, 0]);
+        assert_eq!(deepseek.multi_token_heads()[29..], [0, 1, 0]);
+        assert_eq!(read("E((t)*2|)*2,t*11L").layers(), [2, 2, 11]);
+    }
+
+    #[test]
+    fn both_spellings_read_back() {
+        for text in ["3,4,4,3", "0,12,1,0", "7", "Et*3|(tt|)*29,m|L"] {
+            assert_eq!(read(&read(text).to_megatron()), read(text));
+            assert_eq!(read(&read(text).to_string()).layers(), read(text).layers());
+        }
+        assert_eq!(read("0,2,5").to_megatron(), "E|tt|t*5L");
+    }
+
+    #[test]
+    fn bad_layouts_say_why() {
+        let cases = [
+            ("t|Et", "only come first"),
+            ("tL|t", "only come last"),
+            ("(tt", "never closed"),
+            ("tt)", "closes nothing"),
+            ("*3", "nothing before"),
+            ("t*", "needs a count"),
+            ("tx", "`x`"),
+            ("3,,4", "not a count"),
+            ("E|L", "no layer"),
+            ("((t*9999)*9999)*9999", "limit"),
+        ];
+        for (text, why) in cases {
+            assert!(text.parse::<Layout>().unwrap_err().to_string().contains(why), "{text}");
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! Saying where each cost came from, and what to doubt.
+
+use debubble_sim::{Bytes, Collective, CostNote, ModelPart, Nanos, Origin, Traffic, Warning, WorkerId};
+
+use super::rules::{Basis, Cost, Sheet};
+use super::{Slice, SliceCosts, replica_traffic};
+
+pub(super) fn amount(cost: Cost, amount: u64) -> String {
+    if cost.is_memory() { Bytes(amount).to_string() } else { Nanos(amount).to_string() }
+}
+
+struct Report<'a> {
+    costs: &'a SliceCosts<'a>,
+    notes: Vec<CostNote>,
+    warnings: Vec<Warning>,
+}
+
+impl SliceCosts<'_> {
+    /// Where each cost of a microbatch in these slices comes from, and any reason to doubt it.
+    pub fn describe(&self, slices: &[Slice]) -> (Vec<CostNote>, Vec<Warning>) {
+        let mut report = Report { costs: self, notes: Vec::new(), warnings: Vec::new() };
+        let stages: Vec<Sheet> = (0..self.stages).map(|stage| self.sheet(stage, self.whole(), None)).collect();
+        Cost::ALL.into_iter().for_each(|cost| report.stage_cost(cost, &stages));
+        report.tables(slices);
+        report.ends(slices);
+        if self.is_pipeline {
+            report.messages(slices);
+        }
+        report.collectives(slices, &stages);
+        (report.notes, report.warnings)
+    }
+}
+
+impl Report<'_> {
+    fn note(&mut self, cost: &str, origin: Origin, detail: impl Into<String>) {
+        self.notes.push(CostNote::new(cost, origin, detail));
+    }
+
+    fn warn(&mut self, kind: &'static str, message: impl Into<String>) {
+        self.warnings.push(Warning::new(kind, message));
+    }
+
+    fn stage_cost(&mut self, cost: Cost, stages: &[Sheet]) {
+        let Some((_, basis)) = stages.first().and_then(|first| first.get(cost)) else { return };
+        if !self.costs.is_pipeline && matches!(cost, Cost::Input | Cost::Weight | Cost::Kept) {
+            return;
+        }
+        let amounts = || stages.iter().map(|stage| stage.amount(cost));
+        let (least, most) = (amounts().min().unwrap_or(0), amounts().max().unwrap_or(0));
+        if most == 0 && cost.is_memory() && cost != Cost::Activation && basis != Basis::Given {
+            return;
+        }
+        let value = match least == most {
+            true => amount(cost, most),
+            false => format!("{} to {}", amount(cost, least), amount(cost, most)),
+        };
+        let model = self.costs.model;
+        let reason = match basis {
+            Basis::Given => return self.note(cost.name(), Origin::Given, value),
+            Basis::LayerTable => model.layer_table.as_ref().map_or("", |table| &table.source),
+            Basis::StageTable => model.stage_table.as_ref().map_or("", |table| &table.source),
+            Basis::Shape => "by the model's shape",
+            Basis::Arithmetic(reason) | Basis::Default(reason) => reason,
+        };
+        self.note(cost.name(), origin(cost, &stages[0]), format!("{value}, {reason}"));
+    }
+
+    fn tables(&mut self, slices: &[Slice]) {
+        let costs = self.costs;
+        let model = costs.model;
+        let options = &model.options;
+        if let Some(table) = &model.layer_table {
+            let doubts = slices.iter().map(|slice| table.layer.extrapolation(slice.batch, slice.tokens, slice.context));
+            self.warnings.extend(doubts.flatten().next());
+            if let Some(fit) = table.layer.context_fit().filter(|_| slices.iter().any(|slice| slice.context > 0)) {
+                self.note("context", Origin::Measured, fit.to_string());
+            }
+            if costs.layout.is_none() && costs.is_pipeline {
+                self.warn("one_layer", "the table's costs are those of one layer, and so is each stage; give --layers");
+            }
+        }
+        if let Some(table) = &model.stage_table {
+            let is_resplit = costs
+                .layout
+                .as_ref()
+                .is_some_and(|layout| *layout != super::Layout::even(layout.total(), table.stages.len() as u32));
+            if table.stages.len() != costs.stages || is_resplit {
+                let detail = format!("the table's {} stages are cut anew, as if each were uniform", table.stages.len());
+                self.note("split", Origin::Assumed, detail);
+            }
+        }
+        match (model.tokens(), &options.model) {
+            (Some(tokens), Some(_)) if options.tokens.is_none() => {
+                self.note("tokens", Origin::Assumed, format!("{tokens}, the model's usual length"));
+            }
+            (Some(tokens), None) if options.tokens.is_none() => {
+                self.note("tokens", Origin::Assumed, format!("{tokens}, the longest in the table"));
+            }
+            (None, _) if options.microbatch_size.is_some() => {
+                self.warn(
+                    "unused_option",
+                    "--microbatch-size changes nothing without --tokens, --model or a table of layers",
+                );
+            }
+            _ => {}
+        }
+    }
+
+    fn ends(&mut self, slices: &[Slice]) {
+        let model = self.costs.model;
+        let Some(shape) = &model.options.model else {
+            if self
+                .costs
+                .layout
+                .as_ref()
+                .is_some_and(|layout| layout.multi_token_heads().iter().any(|heads| *heads > 0))
+            {
+                self.note(
+                    "multi-token head",
+                    Origin::Assumed,
+                    "free, like the embedding and the loss, without --model",
+                );
+            }
+            return;
+        };
+        if !model.knows_times() {
+            let advice = "measure it with `debubble profile` and give the table with --costs";
+            self.warn("no_table", format!("no times are known for {}, so a layer takes 1 ms; {advice}", shape.name));
+        }
+        for (part, rule) in
+            [(ModelPart::Embedding, "no time in its passes"), (ModelPart::Head, "as a layer, by their parameters")]
+        {
+            match self.costs.estimator(part).zip(model.layer_table.as_ref()) {
+                _ if model.stage_table.is_some() => {}
+                Some((estimator, table)) => {
+                    self.note(part.name(), Origin::Measured, table.source.clone());
+                    // A key that is beyond the table for a layer has drawn its warning already.
+                    let is_new = |slice: &&Slice| table.layer.extrapolation(slice.batch, slice.tokens, 0).is_none();
+                    let doubt = |slice: &Slice| estimator.extrapolation(slice.batch, slice.tokens, 0);
+                    self.warnings.extend(slices.iter().filter(is_new).find_map(doubt));
+                }
+                None => self.note(part.name(), Origin::Assumed, rule),
+            }
+        }
+    }
+
+    fn messages(&mut self, slices: &[Slice]) {
+        let costs = self.costs;
+        let (model, cluster) = (costs.model, &costs.model.cluster);
+        let size = costs.message_bytes(costs.whole());
+        match (model.options.message, &model.options.model) {
+            (Some(_), _) => self.note("message", Origin::Given, size.to_string()),
+            (None, Some(_)) => self.note("message", Origin::Assumed, format!("{size}, by the model's shape")),
+            (None, None) if size.0 > 0 => self.note("message", Origin::Measured, size.to_string()),
+            (None, None) => {}
+        }
+        if let Some(time) = model.options.transfer_time {
+            return self.note("transfer-time", Origin::Given, time.to_string());
+        }
+        if let Some(table) = model.stage_table.as_ref().filter(|_| costs.traced_transfers().is_some()) {
+            return self.note("transfer-time", Origin::Measured, table.source.clone());
+        }
+        let is_by_tokens = cluster.curves.iter().any(|(_, curve)| curve.unit == debubble_sim::SizeUnit::Tokens);
+        if size.0 == 0 && model.options.message.is_none() && cluster.has_links() && !is_by_tokens {
+            self.warn(
+                "unknown_size",
+                "the size of a message is not known, so it is taken to be empty; give --message or --model",
+            );
+        }
+        let worker_gpus = cluster.first_gpu(WorkerId(1), 0);
+        if cluster.gpus_per_node.is_none_or(|size| u64::from(size) >= 2 * worker_gpus) {
+            self.link("transfer-time", slices.iter().map(|slice| costs.message(*slice, 1)));
+        }
+        if cluster.node_of(worker_gpus * costs.stages as u64 - 1) > 0 {
+            self.link("transfer-time between nodes", slices.iter().map(|slice| costs.message(*slice, 2)));
+        }
+    }
+
+    fn collectives(&mut self, slices: &[Slice], stages: &[Sheet]) {
+        let costs = self.costs;
+        let cluster = &costs.model.cluster;
+        if costs.all_reduce(costs.whole()).is_some() {
+            self.link("tensor-parallel all-reduce", slices.iter().filter_map(|slice| costs.all_reduce(*slice)));
+        } else if cluster.tensor_parallel > 1 && costs.model.stage_table.is_none() {
+            self.note("tensor-parallel all-reduce", Origin::Assumed, "free without --model, or --layers and --message");
+        }
+        if cluster.replicas > 1 && costs.is_pipeline {
+            let gradients = Bytes(stages.iter().map(|stage| stage.amount(Cost::Gradients)).max().unwrap_or(0));
+            if gradients.0 == 0 {
+                self.warn("unknown_size", "the replicas have no gradients to exchange; give --weights or --model");
+            } else if !cluster.has_links() {
+                self.warn(
+                    "missing_link",
+                    "the replicas exchange their gradients in no time; give --bandwidth or --costs",
+                );
+            }
+            let traffic = replica_traffic(cluster, Collective::AllReduce, gradients, WorkerId(0));
+            self.link("data-parallel all-reduce", std::iter::once(traffic));
+        }
+    }
+
+    /// Notes the first of some like transfers, and the first doubt about any.
+    fn link(&mut self, cost: &str, transfers: impl Iterator<Item = Traffic> + Clone) {
+        let cluster = &self.costs.model.cluster;
+        let Some(first) = transfers.clone().next() else { return };
+        let (note, _) = cluster.describe(cost, first);
+        self.note(cost, note.origin, format!("{}, {}", cluster.time(first), note.detail));
+        let mut sized = transfers.filter(|traffic| traffic.bytes.0 > 0 || traffic.tokens.is_some());
+        let doubt = sized.find_map(|traffic| cluster.describe(cost, traffic).1);
+        self.warnings.extend(doubt.filter(|doubt| !self.warnings.contains(doubt)));
+    }
+}
+
+fn origin(cost: Cost, sheet: &Sheet) -> Origin {
+    match sheet.get(cost).map(|(_, basis)| basis) {
+        Some(Basis::Given) => Origin::Given,
+        Some(Basis::LayerTable | Basis::StageTable) => Origin::Measured,
+        // One of B, I and W that follows from the other two is as good as the worse of them.
+        Some(Basis::Arithmetic(_)) => {
+            let others = [Cost::Backward, Cost::Input, Cost::Weight].into_iter().filter(|other| *other != cost);
+            others.map(|other| origin(other, sheet)).max().unwrap_or(Origin::Assumed)
+        }
+        _ => Origin::Assumed,
+    }
+}

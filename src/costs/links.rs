@@ -1,0 +1,128 @@
+//! The cluster's options, and what they add to a finished program.
+
+use std::collections::{BTreeMap, HashMap};
+
+use debubble_sim::{
+    Bandwidth, Cluster, CostNote, LinkOp, LinkSpeed, Nanos, Origin, Timeline, Traffic, Transfer, Warning, WorkerId,
+};
+
+use super::{CostArgs, count};
+use crate::error::{Error, Result};
+use crate::schedule::{Fact, Schedule};
+
+/// The options that [`CostArgs::apply_links`] reads, which mean something for any program.
+pub const LINK_OPTIONS: &[&str] =
+    &["costs", "transfer-time", "latency", "bandwidth", "inter-node-latency", "inter-node-bandwidth", "gpus-per-node"];
+
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Cluster")]
+pub struct ClusterArgs {
+    /// GPUs per worker. It keys the table, divides memory and messages, and adds a layer's collectives [default: 1]
+    #[arg(long, value_name = "N", value_parser = count())]
+    pub tensor_parallel: Option<u32>,
+    /// Data-parallel copies of the pipeline [default: 1]
+    #[arg(long, value_name = "N", value_parser = count())]
+    pub replicas: Option<u32>,
+    /// GPUs are numbered tensor-parallel first, then replica, then worker [default: all in one node]
+    #[arg(long, value_name = "N", value_parser = count())]
+    pub gpus_per_node: Option<u32>,
+    /// The time of an empty message from one GPU to another
+    #[arg(long, value_name = "TIME")]
+    pub latency: Option<Nanos>,
+    /// A GPU's bandwidth in each direction, such as 450GB/s. Collectives follow the ring formulas
+    #[arg(long, value_name = "RATE")]
+    pub bandwidth: Option<Bandwidth>,
+    /// The latency between nodes [default: --latency]
+    #[arg(long, value_name = "TIME")]
+    pub inter_node_latency: Option<Nanos>,
+    /// A GPU's bandwidth to other nodes, such as 400Gb/s [default: --bandwidth]
+    #[arg(long, value_name = "RATE")]
+    pub inter_node_bandwidth: Option<Bandwidth>,
+}
+
+impl ClusterArgs {
+    pub(super) fn cluster(&self) -> Cluster {
+        let mut cluster = Cluster::default();
+        cluster.tensor_parallel = self.tensor_parallel.unwrap_or(1);
+        cluster.replicas = self.replicas.unwrap_or(1);
+        cluster.gpus_per_node = self.gpus_per_node;
+        cluster.inside_node = LinkSpeed::new(self.latency, self.bandwidth);
+        cluster.between_nodes = LinkSpeed::new(self.inter_node_latency, self.inter_node_bandwidth);
+        cluster
+    }
+}
+
+impl CostArgs {
+    /// Gives a program's untimed transfers their times, and says where those came from.
+    pub fn apply_links(&self, schedule: &mut Schedule) -> Result<()> {
+        let loaded = self.loaded()?;
+        let cluster = loaded.model.cluster();
+        let mut timer = Timer { cluster, send_time: self.transfer_time, groups: HashMap::new(), seen: BTreeMap::new() };
+        schedule.program.fill_transfer_times(|transfer| Some(timer.time(transfer))).map_err(Error::input)?;
+        let (notes, doubts): (Vec<_>, Vec<_>) = timer.seen.into_values().unzip();
+        schedule.costs.extend(notes);
+        for warning in loaded.warnings.iter().cloned().chain(doubts.into_iter().flatten()) {
+            if !schedule.warnings.contains(&warning) {
+                schedule.warnings.push(warning);
+            }
+        }
+        let model = &loaded.model;
+        if let (Some(loaded), Some(tokens), true) = (&schedule.pipeline, model.tokens(), model.knows_times()) {
+            let sequences = [loaded.pipeline.microbatches(), model.microbatch_size(), cluster.replicas];
+            let tokens = sequences.into_iter().map(f64::from).product::<f64>() * f64::from(tokens);
+            let gpus = cluster.first_gpu(WorkerId(loaded.pipeline.rows().len() as u32), 0);
+            schedule
+                .reporters
+                .push(Box::new(move |_, timeline| Ok(Vec::from_iter(throughput(timeline, tokens, gpus)))));
+        }
+        Ok(())
+    }
+}
+
+fn throughput(timeline: &Timeline<'_>, tokens: f64, gpus: u64) -> Option<Fact> {
+    let step = Some(timeline.step_time()).filter(|step| *step > Nanos::ZERO && timeline.is_complete())?;
+    let rate = tokens / step.as_seconds();
+    let each = rate / gpus as f64;
+    let fact = Fact::new("throughput", format!("{rate:.0} tokens/s on {gpus} GPUs, {each:.0} on each"));
+    Some(fact.field("tokens_per_second", rate).field("tokens_per_second_per_gpu", each).field("gpus", gpus))
+}
+
+/// Times transfers, and keeps a note and the first doubt for each kind.
+struct Timer<'a> {
+    cluster: &'a Cluster,
+    send_time: Option<Nanos>,
+    /// A communicator's nodes, by the address of its members. Counting them for each member would take quadratic time.
+    groups: HashMap<*const [WorkerId], u32>,
+    /// By operation, and whether it leaves its node.
+    seen: BTreeMap<(LinkOp, bool), (CostNote, Option<Warning>)>,
+}
+
+impl Timer<'_> {
+    fn time(&mut self, transfer: Transfer<'_>) -> Nanos {
+        let cluster = self.cluster;
+        let operation = transfer.collective.map_or(LinkOp::Send, LinkOp::Collective);
+        if let Some(time) = self.send_time.filter(|_| operation == LinkOp::Send) {
+            let note = || (CostNote::new("transfer-time", Origin::Given, time.to_string()), None);
+            self.seen.entry((operation, false)).or_insert_with(note);
+            return time;
+        }
+        let gpus = transfer.workers.iter().map(|worker| u64::from(worker.0) * u64::from(cluster.tensor_parallel));
+        let count_nodes = || cluster.traffic(operation, transfer.bytes, gpus).nodes;
+        let nodes = match operation {
+            LinkOp::Send => count_nodes(),
+            _ => *self.groups.entry(transfer.workers).or_insert_with(count_nodes),
+        };
+        let traffic = Traffic::new(operation, transfer.bytes, transfer.workers.len() as u32, nodes);
+        let describe = || {
+            let name = if operation == LinkOp::Send { "transfer-time" } else { operation.name() };
+            cluster.describe(&format!("{name}{}", if nodes > 1 { " between nodes" } else { "" }), traffic)
+        };
+        if traffic.gpus > 1 {
+            let (note, doubt) = self.seen.entry((operation, nodes > 1)).or_insert_with(describe);
+            if doubt.is_none() && note.origin == Origin::Measured {
+                *doubt = describe().1;
+            }
+        }
+        cluster.time(traffic)
+    }
+}
