@@ -2,7 +2,7 @@
 
 use debubble_sim::{Action, ActionKind, WorkerId};
 
-use super::Pipeline;
+use super::{Pipeline, Step};
 
 /// Which way a message goes along the stages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -73,6 +73,20 @@ impl Pipeline {
         let boundary = action.stage.checked_sub(u32::from(direction == Direction::Backward))?;
         let message = Message { direction, boundary, microbatch: action.microbatch };
         self.home(message.consumer(), action.microbatch).filter(|peer| *peer != worker).map(|peer| (message, peer))
+    }
+
+    /// The other end of a send, a receive or a wait for a send. `None` for any other step, and for
+    /// a message that does not pass between `worker` and another.
+    #[inline]
+    pub(crate) fn peer(&self, worker: WorkerId, step: Step) -> Option<WorkerId> {
+        let (near, far, microbatch) = match step {
+            Step::Send(message) | Step::WaitSend(message) => {
+                (message.producer(), message.consumer(), message.microbatch)
+            }
+            Step::Recv(message) => (message.consumer(), message.producer(), message.microbatch),
+            _ => return None,
+        };
+        self.home(far, microbatch).filter(|peer| *peer != worker && self.home(near, microbatch) == Some(worker))
     }
 
     /// A bound on [`Self::message_index`].

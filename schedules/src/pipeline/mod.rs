@@ -1,14 +1,24 @@
 //! Pipelines: which actions each worker runs, in order. Costs and transfers come later.
 
+mod complete;
+mod csv;
 mod generators;
 mod message;
 mod place;
+mod placed;
+mod recompute;
+mod step;
+
+use std::sync::Arc;
 
 use debubble_sim::{Action, ActionKind, ProgramError, WorkerId};
 
+pub use csv::{CsvError, PyTorchCsv, PyTorchVersion};
 pub use generators::{Generator, Shape};
 pub use message::{Direction, Message};
-pub use place::Transfers;
+pub use place::{Communicators, Lowering, Transfers};
+pub use placed::PlacedPipeline;
+pub use step::{Step, StepError};
 
 /// The most actions in a pipeline.
 pub const ACTION_LIMIT: u64 = 25_000_000;
@@ -20,6 +30,17 @@ pub enum PipelineError {
     /// The schedule has no order for this shape. The text says why, and what would work.
     #[error("{0}")]
     Shape(String),
+    /// The placement does not fit this pipeline.
+    #[error("the `{}` placement does not fit this schedule: {reason}", transfers.name())]
+    Placement {
+        /// The placement asked for.
+        transfers: Transfers,
+        /// Why not, and what would work.
+        reason: String,
+    },
+    /// PyTorch cannot run this pipeline. The text says why.
+    #[error("PyTorch cannot run this schedule: {0}")]
+    NotForPyTorch(String),
     /// The pipeline is over [`ACTION_LIMIT`].
     #[error("{stages} stages with {microbatches} microbatches are over the limit of {ACTION_LIMIT} actions")]
     TooLarge {
@@ -28,6 +49,9 @@ pub enum PipelineError {
         /// The microbatches asked for.
         microbatches: u64,
     },
+    /// The replicas together are over [`ACTION_LIMIT`].
+    #[error("{0} replicas of this pipeline are over the limit of {ACTION_LIMIT} actions")]
+    TooManyReplicas(u32),
     /// The costs are for another number of stages.
     #[error("the costs are for {costs} stages, and the pipeline has {stages}")]
     CostCount {
@@ -54,7 +78,7 @@ pub enum Work {
 impl Work {
     /// Its one or two actions.
     #[inline]
-    pub fn actions(self) -> impl Iterator<Item = Action> + Clone {
+    pub fn actions(self) -> impl DoubleEndedIterator<Item = Action> + Clone {
         let (first, second) = match self {
             Self::Single(action) => (action, None),
             Self::Pair(forward, backward) => (forward, Some(backward)),
@@ -69,15 +93,15 @@ impl From<Action> for Work {
     }
 }
 
-/// A list of work for each worker.
+/// A list of work for each worker. Clones share their rows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pipeline {
-    rows: Vec<Vec<Work>>,
+    rows: Arc<Vec<Vec<Work>>>,
     stages: u32,
     microbatches: u32,
     /// The worker that runs each microbatch on each stage, stage by stage. A stage may live on two
     /// workers, as in DualPipe.
-    homes: Vec<Option<WorkerId>>,
+    homes: Arc<Vec<Option<WorkerId>>>,
     is_inference: bool,
 }
 
@@ -97,7 +121,17 @@ impl Pipeline {
             }
         }
         let is_inference = actions().all(|action| action.kind == ActionKind::Forward);
-        Ok(Self { rows, stages: stages as u32, microbatches: microbatches as u32, homes, is_inference })
+        let (stages, microbatches) = (stages as u32, microbatches as u32);
+        Ok(Self { rows: rows.into(), stages, microbatches, homes: homes.into(), is_inference })
+    }
+
+    /// The same order with every backward left out, as in inference.
+    pub fn forward_only(&self) -> Self {
+        let forwards = |row: &Vec<Work>| {
+            let actions = row.iter().flat_map(|work| work.actions());
+            actions.filter(|action| action.kind == ActionKind::Forward).map(Work::from).collect()
+        };
+        Self { rows: Arc::new(self.rows.iter().map(forwards).collect()), is_inference: true, ..self.clone() }
     }
 
     /// Each worker's work, in order.
@@ -128,13 +162,24 @@ impl Pipeline {
         }
         *self.homes.get(stage as usize * self.microbatches as usize + microbatch as usize)?
     }
+
+    fn workers(&self) -> impl Iterator<Item = (WorkerId, &[Work])> {
+        (0..).map(WorkerId).zip(self.rows.iter().map(Vec::as_slice))
+    }
+
+    /// Its rows as steps, with no transfers.
+    fn steps(&self) -> Vec<Vec<Step>> {
+        self.rows.iter().map(|row| row.iter().copied().map(Step::Compute).collect()).collect()
+    }
+}
+
+fn fits_limit(stages: u64, microbatches: u64) -> bool {
+    const ACTIONS_EACH: u64 = 3;
+    stages.saturating_mul(microbatches) <= ACTION_LIMIT / ACTIONS_EACH
 }
 
 /// Refuses a shape that is too large, before anything is allocated for it.
 fn check_size(stages: u64, microbatches: u64) -> Result<(), PipelineError> {
-    const ACTIONS_EACH: u64 = 3;
-    if stages.saturating_mul(microbatches) > ACTION_LIMIT / ACTIONS_EACH {
-        return Err(PipelineError::TooLarge { stages, microbatches });
-    }
-    Ok(())
+    if fits_limit(stages, microbatches) { Ok(()) } else { Err(PipelineError::TooLarge { stages, microbatches }) }
 }
+pub use recompute::OneReplica;

@@ -6,10 +6,11 @@
 //! worker 2        F0 F1 F2 F3 B0 B1 B2 B3
 //! ```
 
-use super::{Shape, Work, backward, forward};
+use super::{Row, Size, Work};
 
-pub(super) fn row(shape: Shape, worker: u32) -> Vec<Work> {
-    let forwards = (0..shape.microbatches).map(|microbatch| forward(worker, microbatch));
-    let backwards = (0..shape.microbatches).map(|microbatch| backward(worker, microbatch));
-    forwards.chain(backwards).collect()
+pub(super) fn row(size: Size, worker: u32) -> Vec<Work> {
+    let mut row = Row::new(size.looped(worker));
+    row.repeat(size.microbatches, |row| row.forward(0));
+    row.repeat(size.microbatches, |row| row.backward(0));
+    row.finish()
 }

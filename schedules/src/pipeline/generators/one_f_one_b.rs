@@ -5,21 +5,25 @@
 //! worker 1     F0 F1    B0 F2 B1 F3 B2    B3
 //! worker 2        F0 B0 F1 B1 F2 B2 F3 B3
 //! ```
+//!
+//! Worker 0 runs `lead` forwards before its first backward, and each later worker one fewer. A lead
+//! of p just fills the pipeline. More hides slow transfers, and less saves memory.
 
-use super::{Shape, Work, backward, forward};
+use super::{Row, Size, Work};
 
-pub(super) fn row(shape: Shape, worker: u32) -> Vec<Work> {
-    let mut row = Vec::with_capacity(2 * shape.microbatches as usize);
+pub(super) fn row(size: Size, lead: u32, worker: u32) -> Vec<Work> {
+    let mut row = Row::new(size.looped(worker));
 
-    let warm_up = (shape.workers - worker - 1).min(shape.microbatches);
-    row.extend((0..warm_up).map(|microbatch| forward(worker, microbatch)));
+    let warm_up = lead.saturating_sub(worker + 1).min(size.microbatches);
+    row.repeat(warm_up, |row| row.forward(0));
 
-    let steady = shape.microbatches - warm_up;
-    for microbatch in 0..steady {
-        row.extend([forward(worker, warm_up + microbatch), backward(worker, microbatch)]);
-    }
+    let steady = size.microbatches - warm_up;
+    row.repeat(steady, |row| {
+        row.forward(0);
+        row.backward(0);
+    });
 
-    let cool_down = steady..shape.microbatches;
-    row.extend(cool_down.map(|microbatch| backward(worker, microbatch)));
-    row
+    let cool_down = warm_up;
+    row.repeat(cool_down, |row| row.backward(0));
+    row.finish()
 }

@@ -1,16 +1,39 @@
 //! The vocabulary that every placement writes a worker's ops in.
 //!
 //! Ops that differ only in their microbatch share a template, which is what keeps a program of
-//! millions of ops small and quick to build.
+//! millions of ops small and quick to build. Placements speak of the pipeline's workers, and never
+//! see that each is written once for every replica.
+
+use std::collections::BTreeMap;
 
 use debubble_sim::{
-    Action, ActionKind, Bytes, CommId, EventId, Memory, Nanos, Op, OpKind, ProgramError, Template, WorkerBuilder,
-    WorkerId,
+    Action, CommId, EventId, Memory, Op, OpKind, Program, ProgramBuilder, ProgramError, Template, WorkerBuilder,
+    WorkerId, limits,
 };
 
-use crate::{Costs, Direction, Message, Pipeline, Work};
+use super::replicas::{Peers, Reductions};
+use super::{Communicators, Lowering};
+use crate::{Costs, Direction, Message, Pipeline, PipelineError, Step, Work};
 
-/// A stream of the worker, as [`Emitter::lane`] hands them out.
+/// A pipeline to be lowered.
+#[derive(Clone, Copy)]
+pub(super) struct Job<'a> {
+    pub pipeline: &'a Pipeline,
+    pub costs: &'a Costs,
+    pub communicators: Communicators,
+    pub replicas: u32,
+    pub shard: bool,
+}
+
+/// Where a worker's transfers run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Streams {
+    Compute,
+    /// On a stream for each communicator.
+    Own,
+}
+
+/// A stream of the worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Lane(usize);
 
@@ -19,215 +42,381 @@ pub(super) const COMPUTE: Lane = Lane(0);
 
 struct LaneOps {
     stream: String,
-    record: Template,
-    wait: Template,
+    record: Option<Template>,
+    wait: Option<Template>,
+    /// How many ops the compute stream had when this stream last waited for it.
+    caught_up: u32,
 }
 
-/// The way that a message takes on this worker.
+/// One message, as one end sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Route {
-    pub peer: WorkerId,
-    pub comm: CommId,
-    pub lane: Lane,
+pub(super) enum Transfer {
+    Send(Message, WorkerId),
+    Recv(Message, WorkerId),
 }
 
-/// All that the ops of one template have in common.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Key {
-    /// Work with its microbatches lowered until one of them is zero.
-    Compute(Work),
-    Send(Message, Route),
-    Recv(Message, Route),
+/// The templates of one stage on the current worker.
+#[derive(Clone, Default)]
+struct StageOps {
+    /// By kind of action.
+    singles: [Option<Template>; 5],
+    /// The latest pair, with its microbatches lowered until one of them is zero.
+    pair: Option<(Work, Template)>,
+    /// By end and direction: the latest peer, with its template.
+    transfers: [Option<(WorkerId, Template, Lane)>; 4],
+}
+
+/// What the workers of a program use in turn.
+struct Scratch {
+    stages: Vec<StageOps>,
+    events: Vec<EventId>,
+    /// Each replica's communicator of all its workers.
+    shared_comms: Vec<Option<CommId>>,
 }
 
 /// Writes one worker's ops.
 pub(super) struct Emitter<'a> {
-    worker: WorkerBuilder<'a>,
-    pipeline: &'a Pipeline,
-    costs: &'a Costs,
+    pub job: Job<'a>,
+    /// The worker of the pipeline.
+    pub id: WorkerId,
+    pub(super) worker: WorkerBuilder<'a>,
+    pub(super) reductions: Reductions<'a>,
+    replica: u32,
+    streams: Streams,
+    scratch: &'a mut Scratch,
     lanes: Vec<LaneOps>,
-    /// The worker's stages in rising order, each with its latest templates.
-    stages: Vec<(u32, Vec<(Key, Template)>)>,
+    /// By the ends that tell one communicator from another.
+    routes: BTreeMap<Option<(WorkerId, WorkerId)>, (CommId, Lane)>,
+    group: Option<Template>,
     spare_events: Vec<EventId>,
-    event_count: u32,
+    used_events: usize,
+    compute_ops: u32,
+}
+
+impl<'a> Job<'a> {
+    pub(super) fn new(pipeline: &'a Pipeline, costs: &'a Costs, lowering: Lowering) -> Result<Self, PipelineError> {
+        if costs.stages.len() != pipeline.stages() as usize {
+            return Err(PipelineError::CostCount { costs: costs.stages.len(), stages: pipeline.stages() });
+        }
+        let (workers, replicas) = (pipeline.rows().len(), costs.replicas());
+        if workers.saturating_mul(replicas as usize) > limits::WORKERS {
+            return Err(ProgramError::TooManyWorkers(workers.saturating_mul(replicas as usize)).into());
+        }
+        if !crate::pipeline::fits_limit(
+            u64::from(pipeline.stages()) * u64::from(replicas),
+            pipeline.microbatches().into(),
+        ) {
+            return Err(PipelineError::TooManyReplicas(replicas));
+        }
+        let communicators = lowering.communicators_for(workers);
+        Ok(Self { pipeline, costs, communicators, replicas, shard: lowering.shard && replicas > 1 })
+    }
+
+    /// Calls `write` for each worker of each replica. The steps that serve replicas are added where
+    /// PyTorch puts them.
+    pub(super) fn build(
+        self,
+        streams: Streams,
+        write: impl FnMut(&mut Emitter<'_>) -> Result<(), ProgramError>,
+    ) -> Result<Program, ProgramError> {
+        self.build_with(
+            streams,
+            |row| if self.replicas > 1 { super::pytorch::replica_steps(row) } else { Vec::new() },
+            write,
+        )
+    }
+
+    /// As [`Self::build`], where `implied` gives a row's work with the steps to be added around it.
+    pub(super) fn build_with(
+        self,
+        streams: Streams,
+        implied: impl Fn(&[Work]) -> Vec<Step>,
+        mut write: impl FnMut(&mut Emitter<'_>) -> Result<(), ProgramError>,
+    ) -> Result<Program, ProgramError> {
+        let mut builder = ProgramBuilder::new(self.pipeline.rows().len() * self.replicas as usize)?;
+        let mut scratch = Scratch {
+            stages: vec![StageOps::default(); self.costs.stages.len()],
+            events: Vec::new(),
+            shared_comms: vec![None; self.replicas as usize],
+        };
+        for (id, row) in self.pipeline.workers() {
+            let peers = Peers::new(self, &mut builder, id)?;
+            let implied = implied(row);
+            for replica in 0..self.replicas {
+                let mut out = Emitter {
+                    job: self,
+                    id,
+                    worker: builder.next_worker(),
+                    reductions: Reductions::new(&peers, &implied),
+                    replica,
+                    streams,
+                    scratch: &mut scratch,
+                    lanes: Vec::new(),
+                    routes: BTreeMap::new(),
+                    group: None,
+                    spare_events: Vec::new(),
+                    used_events: 0,
+                    compute_ops: 0,
+                };
+                out.open_lane("compute".into());
+                out.start()?;
+                write(&mut out)?;
+                out.finish()?;
+                peers.stages().for_each(|stage| scratch.stages[stage as usize] = StageOps::default());
+            }
+        }
+        builder.finish()
+    }
 }
 
 impl<'a> Emitter<'a> {
-    /// How many templates a stage remembers. Regular schedules need fewer.
-    const REMEMBERED: usize = 16;
-
-    pub(super) fn new(
-        worker: WorkerBuilder<'a>,
-        pipeline: &'a Pipeline,
-        costs: &'a Costs,
-        row: &[Work],
-    ) -> Result<Self, ProgramError> {
-        let mut emitter = Self {
-            worker,
-            pipeline,
-            costs,
-            lanes: Vec::new(),
-            stages: Vec::new(),
-            spare_events: Vec::new(),
-            event_count: 0,
-        };
-        emitter.lane("compute".into())?;
-        for action in row.iter().flat_map(|work| work.actions()) {
-            emitter.templates_of(action.stage);
-        }
-        Ok(emitter)
+    /// The worker's work.
+    pub(super) fn row(&self) -> &'a [Work] {
+        &self.job.pipeline.rows()[self.id.index()]
     }
 
-    pub(super) fn id(&self) -> WorkerId {
-        self.worker.id()
+    pub(super) fn open_lane(&mut self, stream: String) -> Lane {
+        self.lanes.push(LaneOps { stream, record: None, wait: None, caught_up: 0 });
+        Lane(self.lanes.len() - 1)
     }
 
-    pub(super) fn comm(&mut self, name: &str, members: [WorkerId; 2]) -> Result<CommId, ProgramError> {
-        self.worker.comm(name, members)
-    }
-
-    /// Opens a stream.
-    pub(super) fn lane(&mut self, stream: String) -> Result<Lane, ProgramError> {
-        let record = self.worker.template(Op::new(OpKind::Record).on(&stream))?;
-        let wait = self.worker.template(Op::new(OpKind::Wait).on(&stream))?;
-        self.lanes.push(LaneOps { stream, record, wait });
-        Ok(Lane(self.lanes.len() - 1))
+    pub(super) fn stream(&self, lane: Lane) -> &str {
+        &self.lanes[lane.0].stream
     }
 
     /// Marks how far `lane` has been filled, for one later [`Self::wait`].
     #[inline]
     pub(super) fn record(&mut self, lane: Lane) -> EventId {
-        let event = self.spare_events.pop().unwrap_or_else(|| {
-            self.event_count += 1;
-            self.worker.event(format!("e{}", self.event_count - 1))
-        });
-        self.worker.repeat(self.lanes[lane.0].record, event.0);
+        let event = self.spare_events.pop().unwrap_or_else(|| self.new_event());
+        let template = self.lanes[lane.0].record.unwrap_or_else(|| self.event_template(lane, OpKind::Record));
+        self.worker.repeat(template, event.0);
         event
     }
 
     /// Holds `lane` until the mark, whose event is then free for reuse.
     #[inline]
     pub(super) fn wait(&mut self, lane: Lane, event: EventId) {
-        self.worker.repeat(self.lanes[lane.0].wait, event.0);
+        let template = self.lanes[lane.0].wait.unwrap_or_else(|| self.event_template(lane, OpKind::Wait));
+        self.worker.repeat(template, event.0);
         self.spare_events.push(event);
+        self.compute_ops += u32::from(lane == COMPUTE);
+    }
+
+    /// Holds `lane` until all that the compute stream has been given so far has ended.
+    #[inline]
+    pub(super) fn follow_compute(&mut self, lane: Lane) {
+        if lane != COMPUTE && self.lanes[lane.0].caught_up != self.compute_ops {
+            let event = self.record(COMPUTE);
+            self.wait(lane, event);
+            self.lanes[lane.0].caught_up = self.compute_ops;
+        }
     }
 
     #[inline]
     pub(super) fn compute(&mut self, work: Work) -> Result<(), ProgramError> {
-        let lowered = |action: Action, by: u32| Action { microbatch: action.microbatch - by, ..action };
-        let (stage, number, base) = match work {
-            Work::Single(action) => (action.stage, action.microbatch, Work::Single(lowered(action, action.microbatch))),
-            Work::Pair(forward, backward) => {
-                let number = forward.microbatch.min(backward.microbatch);
-                (forward.stage, number, Work::Pair(lowered(forward, number), lowered(backward, number)))
-            }
-        };
-        self.issue(stage, Key::Compute(base), number, |emitter| {
-            base.actions().fold(emitter.compute_op(work), Op::action)
-        })
-    }
-
-    #[inline]
-    pub(super) fn send(&mut self, message: Message, route: Route) -> Result<(), ProgramError> {
-        let key = Key::Send(Message { microbatch: 0, ..message }, route);
-        self.issue(message.producer(), key, message.microbatch, |emitter| {
-            let op = emitter.message_op(OpKind::Send(route.peer), message, route);
-            op.name(format!("{}SEND_{}", message.producer(), message.direction.letter()))
-                .time(emitter.costs.transfer_time(message, emitter.id(), route.peer))
-        })
-    }
-
-    #[inline]
-    pub(super) fn recv(&mut self, message: Message, route: Route) -> Result<(), ProgramError> {
-        let key = Key::Recv(Message { microbatch: 0, ..message }, route);
-        self.issue(message.consumer(), key, message.microbatch, |emitter| {
-            let op = emitter.message_op(OpKind::Recv(route.peer), message, route);
-            op.name(format!("{}RECV_{}", message.consumer(), message.direction.letter()))
-                .allocates(emitter.receive_buffer(message))
-        })
-    }
-
-    /// Runs the optimizer for the worker's stages, and accounts for their weights.
-    pub(super) fn finish(mut self) -> Result<(), ProgramError> {
-        for (stage, _) in &self.stages {
-            let update = Action::new(ActionKind::Update, *stage, 0);
-            let time = self.costs.time(update);
-            self.worker.hold(self.costs.stages[*stage as usize].resident);
-            if time > Nanos::ZERO && !self.pipeline.is_inference() {
-                self.worker.push(Op::compute(time).action(update))?;
-            }
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn issue(
-        &mut self,
-        stage: u32,
-        key: Key,
-        number: u32,
-        describe: impl FnOnce(&Self) -> Op,
-    ) -> Result<(), ProgramError> {
-        let known = self.templates_of(stage).iter().find(|(known, _)| *known == key).map(|(_, template)| *template);
-        let template = match known {
+        let (number, base) = work.rebased();
+        let extra = if self.job.shard { self.prepare_shards(work) } else { Memory::default() };
+        let is_shared = extra == Memory::default() && !self.job.costs.varies_by_microbatch();
+        let template = match self.scratch.known(base).filter(|_| is_shared) {
             Some(template) => template,
-            None => self.remember(stage, key, describe(self))?,
+            None => self.worker.template(base.actions().fold(self.compute_op(work).allocates(extra), Op::action))?,
         };
+        if is_shared {
+            self.scratch.remember(base, template);
+        }
         self.worker.repeat(template, number);
-        Ok(())
+        self.compute_ops += 1;
+        self.take_implied_steps()
+    }
+
+    /// Issues a transfer once `before` has readied its stream, and returns that stream.
+    #[inline]
+    pub(super) fn post(
+        &mut self,
+        transfer: Transfer,
+        before: impl FnOnce(&mut Self, Lane),
+    ) -> Result<Lane, ProgramError> {
+        let (template, microbatch, lane) = self.prepare(transfer)?;
+        before(self, lane);
+        self.worker.repeat(template, microbatch);
+        self.compute_ops += u32::from(lane == COMPUTE);
+        Ok(lane)
+    }
+
+    /// Issues transfers together, on the compute stream and the shared communicator.
+    pub(super) fn group<const N: usize>(&mut self, transfers: [Option<Transfer>; N]) -> Result<(), ProgramError> {
+        let mut members = [None; N];
+        for (member, transfer) in members.iter_mut().zip(transfers.into_iter().flatten()) {
+            *member = Some(self.prepare(transfer)?);
+        }
+        let issue = |worker: &mut WorkerBuilder<'_>| {
+            members.iter().flatten().for_each(|(template, microbatch, _)| _ = worker.repeat(*template, *microbatch));
+            Ok(())
+        };
+        self.compute_ops += 1;
+        if members.iter().flatten().count() < 2 {
+            return issue(&mut self.worker);
+        }
+        let group = match self.group {
+            Some(group) => group,
+            None => *self.group.insert(self.worker.template(Op::new(OpKind::Group).comm(self.routes[&None].0))?),
+        };
+        self.worker.group(group, issue).map(drop)
+    }
+
+    #[inline]
+    fn prepare(&mut self, transfer: Transfer) -> Result<(Template, u32, Lane), ProgramError> {
+        let (message, peer, stage, end) = match transfer {
+            Transfer::Send(message, peer) => (message, peer, message.producer(), 0),
+            Transfer::Recv(message, peer) => (message, peer, message.consumer(), 2),
+        };
+        let slot = end + message.direction as usize;
+        if let Some((known, template, lane)) = self.scratch.stages[stage as usize].transfers[slot]
+            && known == peer
+        {
+            return Ok((template, message.microbatch, lane));
+        }
+        let (op, lane) = self.transfer_op(transfer)?;
+        let template = self.worker.template(op)?;
+        if !self.job.costs.varies_by_microbatch() {
+            self.scratch.stages[stage as usize].transfers[slot] = Some((peer, template, lane));
+        }
+        Ok((template, message.microbatch, lane))
     }
 
     #[cold]
-    fn remember(&mut self, stage: u32, key: Key, op: Op) -> Result<Template, ProgramError> {
-        let template = self.worker.template(op)?;
-        if !self.costs.varies_by_microbatch() {
-            let templates = self.templates_of(stage);
-            if templates.len() == Self::REMEMBERED {
-                templates.remove(0);
-            }
-            templates.push((key, template));
+    fn new_event(&mut self) -> EventId {
+        if self.used_events == self.scratch.events.len() {
+            self.scratch.events.push(self.worker.event(format!("e{}", self.used_events)));
         }
-        Ok(template)
+        self.used_events += 1;
+        self.scratch.events[self.used_events - 1]
     }
 
-    #[inline]
-    fn templates_of(&mut self, stage: u32) -> &mut Vec<(Key, Template)> {
-        let index = self.stages.binary_search_by_key(&stage, |(stage, _)| *stage).unwrap_or_else(|index| {
-            self.stages.insert(index, (stage, Vec::new()));
-            index
-        });
-        &mut self.stages[index].1
+    #[cold]
+    fn event_template(&mut self, lane: Lane, kind: OpKind) -> Template {
+        let ops = &mut self.lanes[lane.0];
+        let template = self.worker.template(Op::new(kind).on(&ops.stream)).expect("it names no other worker");
+        *(if kind == OpKind::Record { &mut ops.record } else { &mut ops.wait }).insert(template)
     }
 
+    #[cold]
     fn compute_op(&self, work: Work) -> Op {
+        let Job { pipeline, costs, .. } = self.job;
         let time = match work {
-            Work::Single(action) => self.costs.time(action),
-            Work::Pair(forward, backward) => self.costs.pair_time(forward, backward),
+            Work::Single(action) => costs.time(action),
+            Work::Pair(forward, backward) => costs.pair_time(forward, backward),
         };
         work.actions().fold(Op::compute(time), |op, action| {
-            let taken = self.costs.allocates(action);
+            let taken = costs.allocates(action);
             // With no backward to come, an activation lives only as long as its forward.
-            let freed = if self.pipeline.is_inference() { taken } else { self.costs.frees(action) };
-            let input = self.pipeline.input(self.id(), action).map(|(message, _)| self.receive_buffer(message));
+            let freed = if pipeline.is_inference() { taken } else { costs.frees(action) };
+            let input = pipeline.input(self.id, action).map(|(message, _)| self.receive_buffer(message));
             op.allocates(Memory::activations(taken)).frees(Memory::activations(freed) + input.unwrap_or_default())
         })
     }
 
-    fn message_op(&self, kind: OpKind, message: Message, route: Route) -> Op {
+    #[cold]
+    fn transfer_op(&mut self, transfer: Transfer) -> Result<(Op, Lane), ProgramError> {
+        let (Transfer::Send(message, peer) | Transfer::Recv(message, peer)) = transfer;
+        let (costs, letter) = (self.job.costs, message.direction.letter());
+        let (op, (comm, lane)) = if let Transfer::Send(..) = transfer {
+            let op = Op::new(OpKind::Send(self.device(peer))).name(format!("{}SEND_{letter}", message.producer()));
+            (op.time(costs.transfer_time(message, self.id, peer)), self.route(self.id, peer)?)
+        } else {
+            let op = Op::new(OpKind::Recv(self.device(peer))).name(format!("{}RECV_{letter}", message.consumer()));
+            (op.allocates(self.receive_buffer(message)), self.route(peer, self.id)?)
+        };
         let content = match message.direction {
             Direction::Forward => "activation",
             Direction::Backward => "gradient",
         };
-        Op::new(kind)
-            .on(&self.lanes[route.lane.0].stream)
-            .comm(route.comm)
-            .bytes(self.costs.message_bytes(message))
-            .data(format!("{content} from stage {} of microbatch ", message.producer()))
+        let op = op.on(self.stream(lane)).comm(comm).bytes(costs.message_bytes(message));
+        Ok((op.data(format!("{content} from stage {} of microbatch ", message.producer())), lane))
+    }
+
+    /// The communicator and the stream of the messages from `sender` to `receiver`.
+    fn route(&mut self, sender: WorkerId, receiver: WorkerId) -> Result<(CommId, Lane), ProgramError> {
+        let ends = match self.job.communicators {
+            Communicators::Shared => None,
+            Communicators::Pair => Some((sender.min(receiver), sender.max(receiver))),
+            Communicators::Edge => Some((sender, receiver)),
+        };
+        if let Some(route) = self.routes.get(&ends) {
+            return Ok(*route);
+        }
+        let (comm, stream) = match ends.map(|(one, other)| (self.device(one), self.device(other))) {
+            None => (self.shared_comm()?, "transfers".into()),
+            Some((one, other)) => {
+                let (link, way, peer) = match (self.job.communicators, one == self.worker.id()) {
+                    (Communicators::Pair, is_first) => ("and", "with", if is_first { other } else { one }),
+                    (_, true) => ("to", "to", other),
+                    (_, false) => ("to", "from", one),
+                };
+                (self.worker.comm(&format!("{one} {link} {other}"), [one, other])?, format!("{way} {peer}"))
+            }
+        };
+        let lane = if self.streams == Streams::Own { self.open_lane(stream) } else { COMPUTE };
+        self.routes.insert(ends, (comm, lane));
+        Ok((comm, lane))
+    }
+
+    fn shared_comm(&mut self) -> Result<CommId, ProgramError> {
+        if self.job.replicas == 1 {
+            return Ok(CommId::WORLD);
+        }
+        if let Some(comm) = self.scratch.shared_comms[self.replica as usize] {
+            return Ok(comm);
+        }
+        let members: Vec<WorkerId> = self.job.pipeline.workers().map(|(worker, _)| self.device(worker)).collect();
+        let comm = self.worker.comm(&format!("pipeline {}", self.replica), members)?;
+        Ok(*self.scratch.shared_comms[self.replica as usize].insert(comm))
+    }
+
+    /// The program's worker for a worker of this replica.
+    fn device(&self, worker: WorkerId) -> WorkerId {
+        WorkerId(worker.0 * self.job.replicas + self.replica)
     }
 
     /// Held from when a message begins to arrive until the action that uses it ends.
     fn receive_buffer(&self, message: Message) -> Memory {
-        let receive_buffers: Bytes = self.costs.message_bytes(message);
-        Memory { receive_buffers, ..Memory::default() }
+        Memory { receive_buffers: self.job.costs.message_bytes(message), ..Memory::default() }
     }
 }
+
+impl Scratch {
+    #[inline]
+    fn known(&self, base: Work) -> Option<Template> {
+        match base {
+            Work::Single(action) => self.stages[action.stage as usize].singles[action.kind as usize],
+            Work::Pair(forward, _) => self.stages[forward.stage as usize]
+                .pair
+                .filter(|(known, _)| *known == base)
+                .map(|(_, template)| template),
+        }
+    }
+
+    #[inline]
+    fn remember(&mut self, base: Work, template: Template) {
+        match base {
+            Work::Single(action) => self.stages[action.stage as usize].singles[action.kind as usize] = Some(template),
+            Work::Pair(forward, _) => self.stages[forward.stage as usize].pair = Some((base, template)),
+        }
+    }
+}
+
+impl Work {
+    /// Its lowest microbatch, and the same work with that taken off its microbatches.
+    #[inline]
+    fn rebased(self) -> (u32, Self) {
+        let lowered = |action: Action, by: u32| Action { microbatch: action.microbatch - by, ..action };
+        match self {
+            Self::Single(action) => (action.microbatch, Self::Single(lowered(action, action.microbatch))),
+            Self::Pair(forward, backward) => {
+                let lowest = forward.microbatch.min(backward.microbatch);
+                (lowest, Self::Pair(lowered(forward, lowest), lowered(backward, lowest)))
+            }
+        }
+    }
+}
+use crate::OneReplica;

@@ -3,37 +3,33 @@
 //! Receives are posted in the sender's order, on a stream that waits for nothing else. Issuing takes
 //! no time, so one that is issued just before its use is posted as soon as the one before it ends.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
-use debubble_sim::{EventId, Program, ProgramBuilder, ProgramError, WorkerId};
+use debubble_sim::{EventId, Program, ProgramError, WorkerId};
 
-use super::emit::{COMPUTE, Emitter, Route};
-use crate::{Costs, Message, Pipeline};
+use super::emit::{COMPUTE, Emitter, Job, Streams, Transfer};
+use crate::{Message, Pipeline};
 
-/// The messages for one worker that are not yet posted, by sender, in each sender's order.
-type Inbox = BTreeMap<WorkerId, VecDeque<Message>>;
+/// The messages for one worker, by sender, in each sender's order.
+type Inbox = BTreeMap<WorkerId, Vec<Message>>;
 
-pub(super) fn place(pipeline: &Pipeline, costs: &Costs) -> Result<Program, ProgramError> {
-    let mut builder = ProgramBuilder::new(pipeline.rows().len())?;
+pub(super) fn lower(job: Job<'_>) -> Result<Program, ProgramError> {
+    let pipeline = job.pipeline;
+    let inboxes = inboxes(pipeline);
     let mut arrivals: Vec<Option<EventId>> = vec![None; pipeline.message_count()];
-    for (row, inbox) in pipeline.rows().iter().zip(inboxes(pipeline)) {
-        let mut out = Emitter::new(builder.next_worker(), pipeline, costs, row)?;
-        let worker = out.id();
-        let mut incoming = BTreeMap::new();
-        for (peer, messages) in inbox {
-            incoming.insert(peer, (open(&mut out, peer, worker)?, messages));
-        }
-        let mut outgoing = BTreeMap::new();
-
-        for work in row {
+    job.build(Streams::Own, |out| {
+        let worker = out.id;
+        let mut unposted: BTreeMap<_, _> =
+            inboxes[worker.index()].iter().map(|(peer, all)| (*peer, all.iter())).collect();
+        for work in out.row() {
             for (message, peer) in work.actions().filter_map(|action| pipeline.input(worker, action)) {
-                let Some((route, pending)) = incoming.get_mut(&peer) else { continue };
+                let Some(unposted) = unposted.get_mut(&peer) else { continue };
                 let wanted = pipeline.message_index(message);
                 while arrivals[wanted].is_none()
-                    && let Some(next) = pending.pop_front()
+                    && let Some(next) = unposted.next()
                 {
-                    out.recv(next, *route)?;
-                    arrivals[pipeline.message_index(next)] = Some(out.record(route.lane));
+                    let lane = out.post(Transfer::Recv(*next, peer), |_, _| {})?;
+                    arrivals[pipeline.message_index(*next)] = Some(out.record(lane));
                 }
                 if let Some(arrival) = arrivals[wanted].take() {
                     out.wait(COMPUTE, arrival);
@@ -41,35 +37,21 @@ pub(super) fn place(pipeline: &Pipeline, costs: &Costs) -> Result<Program, Progr
             }
             out.compute(*work)?;
             for (message, peer) in work.actions().filter_map(|action| pipeline.output(worker, action)) {
-                let route = match outgoing.get(&peer) {
-                    Some(route) => *route,
-                    None => *outgoing.entry(peer).or_insert(open(&mut out, worker, peer)?),
-                };
-                let made = out.record(COMPUTE);
-                out.wait(route.lane, made);
-                out.send(message, route)?;
+                out.post(Transfer::Send(message, peer), Emitter::follow_compute)?;
             }
         }
-        out.finish()?;
-    }
-    builder.finish()
+        Ok(())
+    })
 }
 
 fn inboxes(pipeline: &Pipeline) -> Vec<Inbox> {
     let mut inboxes = vec![Inbox::new(); pipeline.rows().len()];
-    for (sender, row) in (0..).map(WorkerId).zip(pipeline.rows()) {
+    for (sender, row) in pipeline.workers() {
         for action in row.iter().flat_map(|work| work.actions()) {
             if let Some((message, receiver)) = pipeline.output(sender, action) {
-                inboxes[receiver.index()].entry(sender).or_default().push_back(message);
+                inboxes[receiver.index()].entry(sender).or_default().push(message);
             }
         }
     }
     inboxes
-}
-
-/// This worker's end of the channel from `sender` to `receiver`.
-fn open(out: &mut Emitter<'_>, sender: WorkerId, receiver: WorkerId) -> Result<Route, ProgramError> {
-    let (peer, stream) =
-        if sender == out.id() { (receiver, format!("to {receiver}")) } else { (sender, format!("from {sender}")) };
-    Ok(Route { peer, comm: out.comm(&format!("{sender} to {receiver}"), [sender, receiver])?, lane: out.lane(stream)? })
 }

@@ -1,0 +1,182 @@
+//! Data-parallel copies of a pipeline: the collectives that keep them in step, and what they hold.
+//!
+//! The copies of one worker share a communicator, which has its own stream. With whole weights,
+//! `REDUCE_GRAD` is an all-reduce. With sharded ones it is a reduce-scatter, and `UNSHARD` is an
+//! all-gather. Compute waits for a gather just before using it, and for the reductions at their
+//! `WAIT_REDUCE_GRAD` or before the optimizer.
+//!
+//! A stage is gathered and reduced whole, where FSDP goes layer by layer. DualPipe's two copies of a
+//! stage are reduced apart: the exchange between them is left out, as it is without replicas.
+
+use debubble_sim::{
+    Action, ActionKind, Bytes, Collective, CommId, EventId, Memory, Nanos, Op, ProgramBuilder, ProgramError, WorkerId,
+};
+
+use super::emit::{COMPUTE, Emitter, Job, Lane};
+use crate::{Step, Work};
+
+/// What the copies of one worker have in common.
+pub(super) struct Peers {
+    /// `None` with one replica.
+    comm: Option<CommId>,
+    /// In rising order.
+    stages: Vec<u32>,
+}
+
+impl Peers {
+    pub(super) fn new(job: Job<'_>, builder: &mut ProgramBuilder, worker: WorkerId) -> Result<Self, ProgramError> {
+        let copies = (0..job.replicas).map(|replica| WorkerId(worker.0 * job.replicas + replica));
+        let comm = (job.replicas > 1).then(|| builder.comm(&format!("replicas of {worker}"), copies)).transpose()?;
+        Ok(Self { comm, stages: super::stages_of(&job.pipeline.rows()[worker.index()]) })
+    }
+
+    pub(super) fn stages(&self) -> impl Iterator<Item = u32> {
+        self.stages.iter().copied()
+    }
+}
+
+/// Where one worker's collectives stand.
+pub(super) struct Reductions<'a> {
+    peers: &'a Peers,
+    /// The rest of the row's work, with the steps that the placement leaves unsaid.
+    implied: &'a [Step],
+    lane: Option<Lane>,
+    /// In the order of [`Peers::stages`].
+    stages: Vec<StageState>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct StageState {
+    gathering: Option<EventId>,
+    reducing: Option<EventId>,
+    has_whole_weights: bool,
+    has_whole_gradients: bool,
+}
+
+impl<'a> Reductions<'a> {
+    pub(super) fn new(peers: &'a Peers, implied: &'a [Step]) -> Self {
+        Self { peers, implied, lane: None, stages: vec![StageState::default(); peers.stages.len()] }
+    }
+
+    fn state(&mut self, stage: u32) -> Option<&mut StageState> {
+        self.peers.stages.binary_search(&stage).ok().map(|index| &mut self.stages[index])
+    }
+}
+
+impl Emitter<'_> {
+    /// Accounts for what the worker's stages hold throughout.
+    pub(super) fn start(&mut self) -> Result<(), ProgramError> {
+        let shards = self.shards();
+        let share = |whole: Bytes| Bytes(whole.0.div_ceil(shards));
+        for stage in self.reductions.peers.stages() {
+            let whole = self.whole(stage);
+            let mut held = Memory { weights: share(whole.weights), ..Memory::default() };
+            if !self.job.pipeline.is_inference() {
+                (held.gradients, held.optimizer) = (share(whole.gradients), share(whole.optimizer));
+            }
+            self.worker.hold(Memory { activations: whole.activations, ..held });
+        }
+        self.take_implied_steps()
+    }
+
+    /// Runs the optimizer for the worker's stages, once their gradients are whole.
+    pub(super) fn finish(mut self) -> Result<(), ProgramError> {
+        let peers = self.reductions.peers;
+        for stage in peers.stages() {
+            self.replica_step(Step::WaitReduceGrad(stage))?;
+        }
+        for update in peers.stages().map(|stage| Action::new(ActionKind::Update, stage, 0)) {
+            let time = self.job.costs.time(update) / self.shards();
+            if time > Nanos::ZERO && !self.job.pipeline.is_inference() {
+                self.worker.push(Op::compute(time).action(update))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the implied steps up to the next work.
+    #[inline]
+    pub(super) fn take_implied_steps(&mut self) -> Result<(), ProgramError> {
+        while let Some(step) = self.reductions.implied.split_off_first().filter(|step| step.work().is_none()) {
+            self.replica_step(*step)?;
+        }
+        Ok(())
+    }
+
+    /// Takes an `UNSHARD`, a `RESHARD`, a `REDUCE_GRAD` or the wait for one.
+    pub(super) fn replica_step(&mut self, step: Step) -> Result<(), ProgramError> {
+        let (Step::Unshard(stage) | Step::Reshard(stage) | Step::ReduceGrad(stage) | Step::WaitReduceGrad(stage)) =
+            step
+        else {
+            return Ok(());
+        };
+        let (Some(comm), Some(&mut mut state)) = (self.reductions.peers.comm, self.reductions.state(stage)) else {
+            return Ok(());
+        };
+        let Memory { weights, gradients, .. } = self.whole(stage);
+        match step {
+            Step::Unshard(_) if self.job.shard && !state.has_whole_weights => {
+                let op = self.collective(step, Collective::AllGather, weights).comm(comm);
+                state.gathering = Some(self.launch(op.allocates(Memory { weights, ..Memory::default() }))?);
+                state.has_whole_weights = true;
+            }
+            Step::Reshard(_) if state.has_whole_weights => {
+                state.gathering.take().inspect(|gathered| self.wait(COMPUTE, *gathered));
+                let op = Op::compute(Nanos::ZERO).name(step.to_string());
+                self.worker.push(op.frees(Memory { weights, ..Memory::default() }))?;
+                state.has_whole_weights = false;
+            }
+            Step::ReduceGrad(_) => {
+                let kind = if self.job.shard { Collective::ReduceScatter } else { Collective::AllReduce };
+                let freed = if state.has_whole_gradients { gradients } else { Bytes(0) };
+                let op = self.collective(step, kind, gradients).comm(comm);
+                state.reducing = Some(self.launch(op.frees(Memory { gradients: freed, ..Memory::default() }))?);
+                state.has_whole_gradients = false;
+            }
+            Step::WaitReduceGrad(_) => _ = state.reducing.take().inspect(|reduced| self.wait(COMPUTE, *reduced)),
+            _ => {}
+        }
+        *self.reductions.state(stage).expect("it was found above") = state;
+        Ok(())
+    }
+
+    /// Waits for the weights that `work` uses, and returns the whole gradients that it first fills.
+    pub(super) fn prepare_shards(&mut self, work: Work) -> Memory {
+        let mut taken = Memory::default();
+        for action in work.actions() {
+            let gradients = self.whole(action.stage).gradients;
+            let state = self.reductions.state(action.stage).expect("the row's stages were listed");
+            if matches!(action.kind, ActionKind::Backward | ActionKind::BackwardWeight) && !state.has_whole_gradients {
+                state.has_whole_gradients = true;
+                taken.gradients += gradients;
+            }
+            if let Some(gathered) = state.gathering.take() {
+                self.wait(COMPUTE, gathered);
+            }
+        }
+        taken
+    }
+
+    fn shards(&self) -> u64 {
+        if self.job.shard { self.job.replicas.into() } else { 1 }
+    }
+
+    fn whole(&self, stage: u32) -> Memory {
+        self.job.costs.stages[stage as usize].resident
+    }
+
+    fn collective(&self, step: Step, kind: Collective, bytes: Bytes) -> Op {
+        let name = step.to_string();
+        Op::collective(kind, bytes.0).time(self.job.costs.replica_time(kind, bytes, self.id)).name(&name).data(name)
+    }
+
+    /// Starts a collective after the compute so far, and marks its end.
+    fn launch(&mut self, op: Op) -> Result<EventId, ProgramError> {
+        let lane = self.reductions.lane.unwrap_or_else(|| self.open_lane("replicas".into()));
+        self.reductions.lane = Some(lane);
+        self.follow_compute(lane);
+        self.worker.push(op.on(self.stream(lane)))?;
+        Ok(self.record(lane))
+    }
+}
+use crate::OneReplica;
