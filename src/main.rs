@@ -12,6 +12,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+/// It asks for huge pages. With small ones, page faults are a quarter of a large simulation.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Simulate, check, draw and replay pipeline and overlap schedules before they reach the cluster.
 #[derive(Parser)]
 #[command(name = "debubble", version, max_term_width = 100)]

@@ -1,13 +1,14 @@
 //! The engine: the time of every moment, as the longest path to it.
 //!
-//! Moments are settled depth first, each after its causes, so every one is looked at twice at most.
+//! Moments are settled depth first, each after its causes, so every one is looked at a few times at most.
 //! There is no clock and no queue of events, and so no tie to break: the result depends on the
 //! program alone.
 
 use serde::{Deserialize, Serialize};
 
-use crate::timeline::{NEVER, Times};
-use crate::{Cause, Graph, Moment, Nanos, OpId, OpKind, OpRef, Phase, Reason, Timeline};
+use crate::graph::Plain;
+use crate::timeline::{NEVER, Times, UNSEEN};
+use crate::{Assumptions, Cause, Graph, Moment, Nanos, OpId, OpKind, OpRef, Phase, Reason, Timeline};
 
 /// What a real device adds to the times that a program states. The default adds nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -63,12 +64,17 @@ impl Graph<'_> {
     }
 }
 
-/// Not yet reached by the sweep.
-const UNSEEN: u64 = NEVER - 1;
+/// The sweep hops between workers, a few ops on each, which is more sequences than a processor
+/// prefetches by itself. So each op fetches the one this far on, for the worker's next turn.
+const LOOK_AHEAD: usize = 24;
 
 struct Sweep<'g> {
     graph: &'g Graph<'g>,
     overhead: Option<Overhead>,
+    /// Whether [plain](Plain) ops may be settled in one step.
+    takes_shortcuts: bool,
+    /// A moment whose causes are being settled reads as `NEVER` meanwhile. That is the right answer
+    /// for whatever finds it so, which lies on a cycle with it.
     times: Times,
     /// Moments to settle, causes above what waits for them.
     stack: Vec<Visit>,
@@ -76,67 +82,105 @@ struct Sweep<'g> {
 
 #[derive(Clone, Copy)]
 enum Visit {
-    /// Some other path may have settled it since it was pushed.
+    /// Some other path may have settled it since it was stacked.
     First(Moment),
-    /// Its causes are settled now.
-    Second(Moment),
+    /// The causes that were stacked above it are settled now.
+    Again(Moment),
 }
 
 impl<'g> Sweep<'g> {
     fn new(graph: &'g Graph<'g>, overhead: Option<Overhead>) -> Self {
-        Self { graph, overhead, times: Times::new(graph, UNSEEN), stack: Vec::new() }
+        let takes_shortcuts = overhead.is_none() && graph.assumptions() == Assumptions::default();
+        Self { graph, overhead, takes_shortcuts, times: Times::new(graph), stack: Vec::new() }
     }
 
     fn run(mut self) -> Timeline<'g> {
+        let mut plain_stack = Vec::new();
         for op in (0..self.graph.program().op_count() as u32).map(OpId) {
-            for moment in [Moment::ready(op), Moment::end(op)] {
-                if self.times[moment] == UNSEEN {
-                    self.settle_with_causes(moment);
-                }
+            if self.times.get(Moment::end(op)) == UNSEEN {
+                self.stack.push(Visit::First(Moment::end(op)));
+                self.settle_stack(&mut plain_stack);
             }
         }
-        Timeline::simulated(self.graph, self.times)
+        Timeline::new(self.graph, self.times, Vec::new())
     }
 
-    fn settle_with_causes(&mut self, mut moment: Moment) {
-        loop {
-            self.visit(moment);
-            moment = loop {
-                match self.stack.pop() {
-                    None => return,
-                    Some(Visit::First(moment)) if self.times[moment] != UNSEEN => {}
-                    Some(Visit::First(moment) | Visit::Second(moment)) => break moment,
-                }
+    fn settle_stack(&mut self, plain_stack: &mut Vec<(OpId, Plain)>) {
+        while let Some(visit) = self.stack.pop() {
+            let moment = match visit {
+                Visit::First(moment) if self.times.get(moment) != UNSEEN => continue,
+                Visit::First(moment) | Visit::Again(moment) => moment,
             };
+            match self.graph.plain(moment.op).filter(|_| self.takes_shortcuts) {
+                Some(plain) => self.visit_plain(moment.op, plain, plain_stack),
+                None => self.visit(moment),
+            }
         }
     }
 
-    /// Settles `moment`, or stacks its unseen causes above it. Until they are settled it reads as
-    /// `NEVER`, which is the right answer for whatever finds it so: that lies on a cycle with it.
-    #[inline]
+    /// Settles `moment`, or stacks its unseen causes above it.
     fn visit(&mut self, moment: Moment) {
-        let Self { graph, overhead, times, stack } = self;
-        times[moment] = NEVER;
+        let Self { graph, overhead, times, stack, .. } = self;
+        times.set(moment, NEVER);
         let mut latest = 0;
         let mut is_stacked = false;
         graph.causes(moment, |cause| match cause {
             Cause::Missing(_) => latest = NEVER,
-            Cause::After(cause, _) if times[cause] == UNSEEN => {
+            Cause::After(cause, _) if times.get(cause) == UNSEEN => {
                 if !std::mem::replace(&mut is_stacked, true) {
-                    stack.push(Visit::Second(moment));
+                    stack.push(Visit::Again(moment));
                 }
                 stack.push(Visit::First(cause));
             }
             Cause::After(cause, reason) => {
                 let delay = overhead.as_ref().map_or(0, |overhead| overhead.across(reason).0);
-                latest = latest.max(times[cause].saturating_add(delay));
+                latest = latest.max(times.get(cause).saturating_add(delay));
             }
         });
         if !is_stacked {
             let op = graph.program().op(moment.op);
             let own = if moment.phase == Phase::End { graph.duration_of(op) } else { Nanos::ZERO };
             let extra = overhead.as_ref().map_or(Nanos::ZERO, |overhead| overhead.before(graph, op, moment.phase));
-            times[moment] = (Nanos(latest) + own + extra).0;
+            times.set(moment, (Nanos(latest) + own + extra).0);
+        }
+    }
+
+    /// The same walk over plain ops alone. At the first other op, what waits goes to the main stack.
+    fn visit_plain(&mut self, mut op: OpId, mut plain: Plain, waiting: &mut Vec<(OpId, Plain)>) {
+        let Self { graph, times, stack, .. } = self;
+        loop {
+            let end_of = |op: Option<OpId>| op.map_or(0, |op| times.get(Moment::end(op)));
+            let (previous, other) = (end_of(plain.previous), end_of(plain.other));
+            let unseen = if previous == UNSEEN { plain.previous } else { plain.other.filter(|_| other == UNSEEN) };
+            if let Some(cause) = unseen {
+                times.set(Moment::end(op), NEVER);
+                if let Some(partner) = plain.partner {
+                    times.set(Moment::end(partner), NEVER);
+                }
+                waiting.push((op, plain));
+                let Some(next) = graph.plain(cause) else {
+                    stack.extend(waiting.drain(..).map(|(op, _)| Visit::Again(Moment::end(op))));
+                    return stack.push(Visit::First(Moment::end(cause)));
+                };
+                (op, plain) = (cause, next);
+                continue;
+            }
+
+            graph.prefetch(op.index() + LOOK_AHEAD);
+            times.prefetch(op.index() + LOOK_AHEAD);
+            let start = previous.max(other);
+            let end = start.saturating_add(plain.duration.0);
+            match plain.partner {
+                Some(partner) => {
+                    times.set_both(op, previous, end);
+                    times.set_both(partner, other, end);
+                }
+                None => times.set_both(op, start, end),
+            }
+            match waiting.pop() {
+                Some(next) => (op, plain) = next,
+                None => return,
+            }
         }
     }
 }

@@ -13,6 +13,8 @@ pub struct Assumptions {
     pub cold: bool,
     /// How freely a worker's streams run beside each other.
     pub queues: Queues,
+    /// In place of [`Self::BUFFERED_MESSAGES`], for asking how many would hide a deadlock.
+    pub(crate) slots: Option<usize>,
 }
 
 impl Assumptions {

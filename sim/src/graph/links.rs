@@ -24,8 +24,18 @@ impl Links {
     pub(super) fn set(&mut self, op: OpId, target: Option<OpId>) {
         let Some(target) = target else { return };
         if self.targets.is_empty() {
-            self.targets = vec![0; self.op_count];
+            self.allocate();
         }
         self.targets[op.index()] = target.0 + 1;
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self, op: usize) {
+        prefetch_index::prefetch_index(&self.targets, op);
+    }
+
+    #[cold]
+    fn allocate(&mut self) {
+        self.targets = vec![0; self.op_count];
     }
 }

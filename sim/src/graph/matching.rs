@@ -69,14 +69,13 @@ impl Graph<'_> {
         let program = self.program;
         let mut channels = Channels { all: IndexMap::new(), by_spec: vec![None; program.spec_count()] };
         let mut meetings = vec![Meetings::default(); program.comm_count()];
-        for worker in program.workers() {
-            for call in program.calls_of(worker) {
-                match call.kind() {
-                    OpKind::Send(_) | OpKind::Recv(_) => self.post(call, call.id(), &mut channels),
-                    OpKind::Group => call.members().for_each(|member| self.post(member, call.id(), &mut channels)),
-                    OpKind::Collective(_) => meetings[call.comm().index()].join(call),
-                    _ => {}
-                }
+        let mut group = OpId(0)..=OpId(0);
+        for op in program.ops().filter(|op| op.kind().communicates()) {
+            let id = op.id();
+            match op.kind() {
+                OpKind::Group => group = id..=OpId(id.0 + op.members().len() as u32),
+                OpKind::Collective(_) => meetings[op.comm().index()].join(op),
+                _ => self.post(op, if group.contains(&id) { *group.start() } else { id }, &mut channels),
             }
         }
         for ((_, sender, receiver), channel) in channels.all {
@@ -114,7 +113,7 @@ impl Graph<'_> {
         let sends = &channel.sends.ops;
         for (index, send) in sends.iter().enumerate() {
             let mut held = Bytes(0);
-            let latest = sends[..=index].iter().rev().take(Assumptions::BUFFERED_MESSAGES);
+            let latest = sends[..=index].iter().rev().take(self.assumptions.slots.unwrap_or(Assumptions::BUFFERED_MESSAGES));
             let fitting = latest
                 .take_while(|send| {
                     held += self.program.op(**send).bytes();

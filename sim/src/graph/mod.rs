@@ -8,11 +8,13 @@ mod assumptions;
 mod links;
 mod matching;
 mod order;
+mod plain;
 
 use std::collections::BTreeMap;
 
 pub use assumptions::{Assumptions, Queues};
 use links::Links;
+pub(crate) use plain::Plain;
 
 use crate::{Nanos, OpId, OpKind, OpRef, Program, WorkerId};
 
@@ -115,6 +117,8 @@ pub struct Graph<'p> {
     partner: Links,
     /// For a buffered send, itself or the receive that must first make room.
     buffered: Links,
+    /// Marks each op that is not [plain](Plain), by linking it to itself.
+    special: Links,
     /// The ops of each meeting, by its first op; and what each device-wide sync waits for.
     lists: BTreeMap<OpId, Vec<OpId>>,
     /// The first absent member of each incomplete meeting, by its first op.
@@ -137,6 +141,7 @@ impl<'p> Graph<'p> {
             gate: links(),
             partner: links(),
             buffered: links(),
+            special: links(),
             lists: BTreeMap::new(),
             absent: BTreeMap::new(),
             connects: BTreeMap::new(),
@@ -222,7 +227,7 @@ impl<'p> Graph<'p> {
     }
 
     #[inline(always)]
-    pub(crate) fn causes_of_ready(&self, op: OpRef<'_>, visit: &mut impl FnMut(Cause)) {
+    fn causes_of_ready(&self, op: OpRef<'_>, visit: &mut impl FnMut(Cause)) {
         let id = op.id();
         let mut after = |moment, reason| visit(Cause::After(moment, reason));
         if op.kind().communicates() {
@@ -253,7 +258,7 @@ impl<'p> Graph<'p> {
     }
 
     #[inline(always)]
-    pub(crate) fn causes_of_end(&self, op: OpRef<'_>, visit: &mut impl FnMut(Cause)) {
+    fn causes_of_end(&self, op: OpRef<'_>, visit: &mut impl FnMut(Cause)) {
         let id = op.id();
         visit(Cause::After(Moment::ready(id), Reason::Itself));
         let ended = |other, reason| Cause::After(Moment::end(other), reason);

@@ -82,15 +82,20 @@ impl Graph<'_> {
                 self.gate.set(id, gate.replace(id));
             } else if previous < gate {
                 self.gate.set(id, gate);
+                self.mark_special(id);
             }
             if self.assumptions.queues != Queues::Independent {
                 self.previous_in_queue.set(id, last_in_queue.replace(id));
             }
             if kind.communicates() {
-                let previous = state.comms.replace(call.comm().index(), id);
-                self.previous_on_comm.set(id, previous.filter(|op| program.op(*op).stream() != call.stream()));
+                let on_comm = state.comms.replace(call.comm().index(), id);
+                if on_comm != previous && on_comm.is_some_and(|op| program.op(op).stream() != call.stream()) {
+                    self.previous_on_comm.set(id, on_comm);
+                    self.mark_special(id);
+                }
                 for member in call.members() {
                     self.previous.set(member.id(), Some(id));
+                    self.mark_special(member.id());
                 }
             }
         }

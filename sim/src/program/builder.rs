@@ -66,6 +66,11 @@ impl ProgramBuilder {
         Ok(Self { program, worker_count })
     }
 
+    /// Makes room for so many more ops, which saves copying them as the program grows.
+    pub fn reserve(&mut self, ops: usize) {
+        self.program.slots.reserve(ops.min(limits::OPS));
+    }
+
     /// The communicator of this name, which is made at its first mention.
     pub fn comm(&mut self, name: &str, members: impl IntoIterator<Item = WorkerId>) -> Result<CommId, ProgramError> {
         let mut members: Vec<WorkerId> = members.into_iter().collect();

@@ -119,11 +119,14 @@ impl Program {
 
     /// What a worker's host thread calls: its ops without the members of groups.
     pub fn calls_of(&self, worker: WorkerId) -> impl Iterator<Item = OpRef<'_>> {
-        let mut ids = self.range_of(worker);
-        std::iter::from_fn(move || {
-            let call = self.op(OpId(ids.next()?));
-            ids.start += call.members().len() as u32;
-            Some(call)
+        // Filtering, unlike jumping over the members, lets the processor load ops ahead.
+        let mut next_call = 0;
+        self.ops_of(worker).filter(move |op| {
+            let is_call = op.id().0 >= next_call;
+            if op.kind() == OpKind::Group {
+                next_call = op.id().0 + 1 + op.members().len() as u32;
+            }
+            is_call
         })
     }
 
@@ -184,6 +187,11 @@ impl Program {
     /// A buffer's name.
     pub fn buffer_name(&self, buffer: BufferId) -> &str {
         &self.buffers[buffer.index()]
+    }
+
+    #[inline]
+    pub(crate) fn prefetch(&self, op: usize) {
+        prefetch_index::prefetch_index(&self.slots, op);
     }
 
     pub(crate) fn spec_count(&self) -> usize {
