@@ -4,7 +4,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use debubble_schedules::{
     Communicators, Costs, Generator, Lowering, Pipeline, PipelineError, PlacedPipeline, PyTorchCsv, Shape, Transfers,
 };
-use debubble_sim::{Graph, Program, Timeline, Warning, did_you_mean};
+use debubble_sim::{Bytes, Graph, Program, Timeline, Warning, did_you_mean};
 
 use super::{Fact, Schedule, ScheduleArgs, ShapeArgs, SourceFile, communication};
 use crate::costs::Resolved;
@@ -233,6 +233,11 @@ fn assemble(
     schedule.costs = resolved.notes;
     schedule.warnings = resolved.warnings;
     schedule.warnings.extend(options.ignored(&loaded));
+    if recomputes && resolved.knows_activations && loaded.costs.message == Bytes(0) {
+        let message =
+            "--recompute keeps each layer's input, which counts as nothing here; give its size with --message";
+        schedule.warnings.push(Warning::new("unknown_message_size", message));
+    }
     schedule.knows_activations = resolved.knows_activations;
     schedule
         .reporters
@@ -258,4 +263,3 @@ pub fn pytorch_fact(schedule: &Schedule, timeline: &Timeline<'_>) -> Option<Fact
     let outcome = if there.is_complete() { there.step_time().to_string() } else { "a deadlock".into() };
     Some(Fact::new("in PyTorch", format!("{outcome} {how}")))
 }
-use debubble_schedules::OneReplica;

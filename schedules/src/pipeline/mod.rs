@@ -182,4 +182,3 @@ fn fits_limit(stages: u64, microbatches: u64) -> bool {
 fn check_size(stages: u64, microbatches: u64) -> Result<(), PipelineError> {
     if fits_limit(stages, microbatches) { Ok(()) } else { Err(PipelineError::TooLarge { stages, microbatches }) }
 }
-pub use recompute::OneReplica;

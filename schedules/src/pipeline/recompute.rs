@@ -1,33 +1,24 @@
 //! Activation recomputation, as a pass over the costs.
 
-use crate::Costs;
+use crate::{Costs, StageCosts};
 
 impl Costs {
-    /// The costs when a forward keeps only its input, and the backward runs it again.
+    /// The costs when a forward keeps only each layer's input, a message's worth, and the backward
+    /// runs it again layer by layer. What W needs is still kept from I until W.
     #[must_use]
     pub fn with_recomputation(mut self) -> Self {
-        for stage in &mut self.stages {
-            stage.backward += stage.forward;
-            stage.backward_input += stage.forward;
-        }
+        let input = self.message;
+        self.map_stages(|stage| {
+            let layers = u64::from(stage.layers.max(1));
+            StageCosts {
+                backward: stage.backward + stage.forward,
+                backward_input: stage.backward_input + stage.forward,
+                pair: stage.pair.map(|pair| pair + stage.forward),
+                activation: stage.activation.min(input * layers),
+                recomputed: stage.activation / layers - input,
+                ..stage
+            }
+        });
         self
     }
 }
-
-/// Stands in until the costs know of replicas.
-pub trait OneReplica {
-    /// One.
-    fn replicas(&self) -> u32 {
-        1
-    }
-    /// Nothing.
-    fn replica_time(
-        &self,
-        _: debubble_sim::Collective,
-        _: debubble_sim::Bytes,
-        _: debubble_sim::WorkerId,
-    ) -> debubble_sim::Nanos {
-        debubble_sim::Nanos::ZERO
-    }
-}
-impl OneReplica for Costs {}

@@ -6,6 +6,7 @@ mod interleaved;
 mod looped_bfs;
 mod one_f_one_b;
 mod row;
+mod v_shape;
 mod zb_v;
 mod zero_bubble;
 
@@ -14,6 +15,7 @@ use std::ops::Range;
 use super::{Pipeline, PipelineError, Work, check_size};
 use interleaved::Groups;
 use row::Row;
+use v_shape::Packing;
 
 /// The size of a pipeline, and the settings that some schedules take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +61,10 @@ pub enum Generator {
     ZbH2,
     /// Two chunks in a V with split backwards, in the memory of 1F1B.
     ZbV,
+    /// A V in about half the memory of 1F1B.
+    VHalf,
+    /// A V in about a third of the memory of 1F1B.
+    VMin,
     /// Microbatches from both ends, with overlapped pairs.
     DualPipe,
     /// Two chunks in a V, with overlapped pairs.
@@ -76,6 +82,8 @@ impl Generator {
         Self::ZbH1,
         Self::ZbH2,
         Self::ZbV,
+        Self::VHalf,
+        Self::VMin,
         Self::DualPipe,
         Self::DualPipeV,
     ];
@@ -91,6 +99,8 @@ impl Generator {
             Self::ZbH1 => "zb-h1",
             Self::ZbH2 => "zb-h2",
             Self::ZbV => "zb-v",
+            Self::VHalf => "v-half",
+            Self::VMin => "v-min",
             Self::DualPipe => "dualpipe",
             Self::DualPipeV => "dualpipe-v",
         }
@@ -125,7 +135,7 @@ impl Generator {
         match self {
             Self::Interleaved | Self::LoopedBfs | Self::InterleavedZeroBubble => None,
             Self::GPipe | Self::OneFOneB | Self::ZbH1 | Self::ZbH2 | Self::DualPipe => Some(1),
-            Self::ZbV | Self::DualPipeV => Some(2),
+            Self::ZbV | Self::VHalf | Self::VMin | Self::DualPipeV => Some(2),
         }
     }
 
@@ -154,6 +164,8 @@ impl Generator {
             Self::ZbH1 => rows(&|worker| zero_bubble::row(size, 1, worker)),
             Self::ZbH2 => rows(&|worker| zero_bubble::row(size, 2, worker)),
             Self::ZbV => rows(&|worker| zb_v::row(size, worker)),
+            Self::VHalf => v_shape::rows(size, Packing::Half),
+            Self::VMin => v_shape::rows(size, Packing::Min),
             Self::DualPipe => rows(&|worker| dualpipe::mirrored_row(size, worker)),
             Self::DualPipeV => rows(&|worker| dualpipe::v_row(size, worker)),
         })

@@ -419,4 +419,3 @@ impl Work {
         }
     }
 }
-use crate::OneReplica;

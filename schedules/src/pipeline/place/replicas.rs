@@ -21,18 +21,30 @@ pub(super) struct Peers {
     comm: Option<CommId>,
     /// In rising order.
     stages: Vec<u32>,
+    /// For each of them, how long its gather and its reduction take.
+    times: Vec<(Nanos, Nanos)>,
 }
 
 impl Peers {
     pub(super) fn new(job: Job<'_>, builder: &mut ProgramBuilder, worker: WorkerId) -> Result<Self, ProgramError> {
         let copies = (0..job.replicas).map(|replica| WorkerId(worker.0 * job.replicas + replica));
         let comm = (job.replicas > 1).then(|| builder.comm(&format!("replicas of {worker}"), copies)).transpose()?;
-        Ok(Self { comm, stages: super::stages_of(&job.pipeline.rows()[worker.index()]) })
+        let stages = super::stages_of(&job.pipeline.rows()[worker.index()]);
+        let times = stages.iter().filter(|_| comm.is_some()).map(|stage| {
+            let Memory { weights, gradients, .. } = job.costs.stages[*stage as usize].resident;
+            let time = |kind, bytes| job.costs.replica_time(kind, bytes, worker);
+            (time(Collective::AllGather, weights), time(reduction(job), gradients))
+        });
+        Ok(Self { comm, times: times.collect(), stages })
     }
 
     pub(super) fn stages(&self) -> impl Iterator<Item = u32> {
         self.stages.iter().copied()
     }
+}
+
+fn reduction(job: Job<'_>) -> Collective {
+    if job.shard { Collective::ReduceScatter } else { Collective::AllReduce }
 }
 
 /// Where one worker's collectives stand.
@@ -58,8 +70,8 @@ impl<'a> Reductions<'a> {
         Self { peers, implied, lane: None, stages: vec![StageState::default(); peers.stages.len()] }
     }
 
-    fn state(&mut self, stage: u32) -> Option<&mut StageState> {
-        self.peers.stages.binary_search(&stage).ok().map(|index| &mut self.stages[index])
+    fn state(&mut self, stage: u32) -> &mut StageState {
+        &mut self.stages[self.peers.stages.binary_search(&stage).expect("a stage of the worker's row")]
     }
 }
 
@@ -110,13 +122,15 @@ impl Emitter<'_> {
         else {
             return Ok(());
         };
-        let (Some(comm), Some(&mut mut state)) = (self.reductions.peers.comm, self.reductions.state(stage)) else {
-            return Ok(());
-        };
+        let peers = self.reductions.peers;
+        let (Some(comm), Ok(index)) = (peers.comm, peers.stages.binary_search(&stage)) else { return Ok(()) };
+        let (mut state, (gather_time, reduction_time)) = (self.reductions.stages[index], peers.times[index]);
         let Memory { weights, gradients, .. } = self.whole(stage);
+        let collective =
+            |kind, bytes: Bytes| Op::collective(kind, bytes.0).comm(comm).name(step.to_string()).data(step.to_string());
         match step {
             Step::Unshard(_) if self.job.shard && !state.has_whole_weights => {
-                let op = self.collective(step, Collective::AllGather, weights).comm(comm);
+                let op = collective(Collective::AllGather, weights).time(gather_time);
                 state.gathering = Some(self.launch(op.allocates(Memory { weights, ..Memory::default() }))?);
                 state.has_whole_weights = true;
             }
@@ -127,16 +141,15 @@ impl Emitter<'_> {
                 state.has_whole_weights = false;
             }
             Step::ReduceGrad(_) => {
-                let kind = if self.job.shard { Collective::ReduceScatter } else { Collective::AllReduce };
                 let freed = if state.has_whole_gradients { gradients } else { Bytes(0) };
-                let op = self.collective(step, kind, gradients).comm(comm);
+                let op = collective(reduction(self.job), gradients).time(reduction_time);
                 state.reducing = Some(self.launch(op.frees(Memory { gradients: freed, ..Memory::default() }))?);
                 state.has_whole_gradients = false;
             }
             Step::WaitReduceGrad(_) => _ = state.reducing.take().inspect(|reduced| self.wait(COMPUTE, *reduced)),
             _ => {}
         }
-        *self.reductions.state(stage).expect("it was found above") = state;
+        self.reductions.stages[index] = state;
         Ok(())
     }
 
@@ -145,7 +158,7 @@ impl Emitter<'_> {
         let mut taken = Memory::default();
         for action in work.actions() {
             let gradients = self.whole(action.stage).gradients;
-            let state = self.reductions.state(action.stage).expect("the row's stages were listed");
+            let state = self.reductions.state(action.stage);
             if matches!(action.kind, ActionKind::Backward | ActionKind::BackwardWeight) && !state.has_whole_gradients {
                 state.has_whole_gradients = true;
                 taken.gradients += gradients;
@@ -165,11 +178,6 @@ impl Emitter<'_> {
         self.job.costs.stages[stage as usize].resident
     }
 
-    fn collective(&self, step: Step, kind: Collective, bytes: Bytes) -> Op {
-        let name = step.to_string();
-        Op::collective(kind, bytes.0).time(self.job.costs.replica_time(kind, bytes, self.id)).name(&name).data(name)
-    }
-
     /// Starts a collective after the compute so far, and marks its end.
     fn launch(&mut self, op: Op) -> Result<EventId, ProgramError> {
         let lane = self.reductions.lane.unwrap_or_else(|| self.open_lane("replicas".into()));
@@ -179,4 +187,3 @@ impl Emitter<'_> {
         Ok(self.record(lane))
     }
 }
-use crate::OneReplica;
