@@ -12,6 +12,7 @@ mod search;
 mod task_graph;
 mod terapipe;
 mod traces;
+mod tuned;
 
 pub use costs::*;
 pub use data_parallel::*;

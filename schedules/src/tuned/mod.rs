@@ -1,0 +1,1 @@
+//! Placing transfers by simulated time.
