@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use debubble_sim::{
-    Bandwidth, Cluster, CostNote, LinkOp, LinkSpeed, Nanos, Origin, Timeline, Traffic, Transfer, Warning, WorkerId,
+    Bandwidth, Cluster, Contention, CostNote, LinkOp, LinkSpeed, Nanos, Origin, Timeline, Traffic, Transfer, Warning,
+    WorkerId,
 };
 
 use super::{CostArgs, count};
@@ -11,8 +12,18 @@ use crate::error::{Error, Result};
 use crate::schedule::{Fact, Schedule};
 
 /// The options that [`CostArgs::apply_links`] reads, which mean something for any program.
-pub const LINK_OPTIONS: &[&str] =
-    &["costs", "transfer-time", "latency", "bandwidth", "inter-node-latency", "inter-node-bandwidth", "gpus-per-node"];
+pub const LINK_OPTIONS: &[&str] = &[
+    "costs",
+    "transfer-time",
+    "latency",
+    "bandwidth",
+    "inter-node-latency",
+    "inter-node-bandwidth",
+    "gpus-per-node",
+    "share-links",
+    "nics-per-node",
+    "overlap-slowdown",
+];
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Cluster")]
@@ -38,6 +49,19 @@ pub struct ClusterArgs {
     /// A GPU's bandwidth to other nodes, such as 400Gb/s [default: --bandwidth]
     #[arg(long, value_name = "RATE")]
     pub inter_node_bandwidth: Option<Bandwidth>,
+    /// Transfers that leave or reach one GPU at the same time divide its bandwidth
+    #[arg(long)]
+    pub share_links: bool,
+    /// Network cards that a node's GPUs share; implies --share-links [default: one for each GPU]
+    #[arg(long, value_name = "N", value_parser = count())]
+    pub nics_per_node: Option<u32>,
+    /// How many times slower a worker computes while it takes part in a transfer, such as 1.15 [default: 1]
+    #[arg(long, value_name = "FACTOR", value_parser = slowdown)]
+    pub overlap_slowdown: Option<f64>,
+}
+
+fn slowdown(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|factor| (1.0..=100.0).contains(factor)).ok_or("give a factor from 1 to 100, such as 1.15")
 }
 
 impl ClusterArgs {
@@ -48,7 +72,15 @@ impl ClusterArgs {
         cluster.gpus_per_node = self.gpus_per_node;
         cluster.inside_node = LinkSpeed::new(self.latency, self.bandwidth);
         cluster.between_nodes = LinkSpeed::new(self.inter_node_latency, self.inter_node_bandwidth);
+        cluster.nics_per_node = self.nics_per_node;
         cluster
+    }
+
+    fn contention(&self) -> Option<Contention> {
+        let mut contention = Contention::default();
+        contention.shares_links = self.share_links || self.nics_per_node.is_some();
+        contention.slowdown = self.overlap_slowdown.unwrap_or(contention.slowdown);
+        (contention != Contention::default()).then_some(contention)
     }
 }
 
@@ -66,6 +98,10 @@ impl CostArgs {
                 schedule.warnings.push(warning);
             }
         }
+        if let Some(contention) = self.cluster.contention() {
+            schedule.contention = Some((cluster.clone(), contention));
+            schedule.reporters.push(Box::new(move |_, timeline| Ok(vec![contention_fact(timeline, contention)])));
+        }
         let model = &loaded.model;
         if let (Some(loaded), Some(tokens), true) = (&schedule.pipeline, model.tokens(), model.knows_times()) {
             let sequences = [loaded.pipeline.microbatches(), model.microbatch_size(), cluster.replicas];
@@ -77,6 +113,24 @@ impl CostArgs {
         }
         Ok(())
     }
+
+    /// For a command that times each op on its own, a warning if the options ask for more.
+    /// `subject` goes before "leaves out".
+    pub fn contention_left_out(&self, subject: &str) -> Option<Warning> {
+        let message = format!("{subject} leaves out shared links and --overlap-slowdown; only `simulate` applies them");
+        self.cluster.contention().map(|_| Warning::new("contention_left_out", message))
+    }
+}
+
+fn contention_fact(timeline: &Timeline<'_>, contention: Contention) -> Fact {
+    let causes = [
+        contention.shares_links.then(|| "shared links".into()),
+        (contention.slowdown > 1.0).then(|| format!("compute {} times slower under transfers", contention.slowdown)),
+    ];
+    let causes = causes.into_iter().flatten().collect::<Vec<String>>().join(" and ");
+    let alone = timeline.graph().simulate().step_time();
+    Fact::new("contention", format!("{causes}; without that, as in an exported program, the step takes {alone}"))
+        .field("step_time_without_contention_ns", alone.0)
 }
 
 fn throughput(timeline: &Timeline<'_>, tokens: f64, gpus: u64) -> Option<Fact> {
@@ -106,7 +160,7 @@ impl Timer<'_> {
             self.seen.entry((operation, false)).or_insert_with(note);
             return time;
         }
-        let gpus = transfer.workers.iter().map(|worker| u64::from(worker.0) * u64::from(cluster.tensor_parallel));
+        let gpus = transfer.workers.iter().map(|worker| cluster.gpu_of(*worker));
         let count_nodes = || cluster.traffic(operation, transfer.bytes, gpus).nodes;
         let nodes = match operation {
             LinkOp::Send => count_nodes(),

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
-use debubble_sim::{CostNote, Finding, Graph, Program, Timeline, Warning};
+use debubble_sim::{Cluster, Contention, CostNote, Finding, Graph, Program, Timeline, Warning};
 use serde_json::{Map, Value};
 
 use super::pipeline::LoadedPipeline;
@@ -24,6 +25,8 @@ pub struct Schedule {
     /// `None` for a built-in.
     pub source: Option<SourceFile>,
     pub pipeline: Option<LoadedPipeline>,
+    /// Set if its ops slow each other down, which the program alone cannot say.
+    pub contention: Option<(Arc<Cluster>, Contention)>,
     /// What this kind of schedule adds to a summary. Only a summary pays for working it out.
     pub reporters: Vec<Reporter>,
 }
@@ -56,13 +59,17 @@ impl Schedule {
             costs: Vec::new(),
             source: None,
             pipeline: None,
+            contention: None,
             reporters: Vec::new(),
         }
     }
 
     /// Times a graph of this schedule's program on the cluster that the options describe.
     pub fn simulate<'g>(&self, graph: &'g Graph<'g>) -> Timeline<'g> {
-        graph.simulate()
+        match &self.contention {
+            Some((cluster, contention)) => cluster.simulate(graph, *contention),
+            None => graph.simulate(),
+        }
     }
 
     pub fn facts(&self, timeline: &Timeline<'_>) -> Result<Vec<Fact>> {

@@ -232,7 +232,10 @@ fn check_cluster(cluster: &Cluster) -> Result<(), CostError> {
         Some(size) if size == 0 || !size.is_multiple_of(tensor_parallel) && !tensor_parallel.is_multiple_of(size) => {
             format!("workers of --tensor-parallel {tensor_parallel} do not fit evenly into --gpus-per-node {size}")
         }
-        None if cluster.between_nodes.is_set() => {
+        Some(size) if cluster.nics_per_node.is_some_and(|cards| !size.is_multiple_of(cards)) => {
+            format!("--nics-per-node must divide --gpus-per-node {size}")
+        }
+        None if cluster.nics_per_node.is_some() || cluster.between_nodes.is_set() => {
             "a link between nodes needs --gpus-per-node; without it every GPU is in one node".into()
         }
         _ => return Ok(()),

@@ -73,13 +73,14 @@ impl Cluster {
         }
     }
 
-    /// NCCL runs a ring through each member's own port, so a collective with several members on
+    /// NCCL runs a ring through each member's network card, so a collective with several members on
     /// each node gets that many times the bandwidth, up to that inside a node.
     fn striped(&self, link: LinkSpeed, traffic: Traffic) -> LinkSpeed {
         let inside = self.inside_node.bandwidth.or(LinkSpeed::NVLINK.bandwidth.filter(|_| self.assumes_nominal_links));
         let has_rings = traffic.leaves_node() && traffic.operation != LinkOp::Collective(Collective::AllToAll);
         let stripe = |port: Bandwidth| {
-            let ports = Bandwidth((port.0 as f64 * traffic.gpus_per_node()) as u64);
+            let cards = traffic.gpus_per_node().min(self.nics_per_node.unwrap_or(u32::MAX).into());
+            let ports = Bandwidth((port.0 as f64 * cards) as u64);
             inside.map_or(ports, |inside| ports.min(inside.max(port)))
         };
         if has_rings { LinkSpeed::new(link.latency, link.bandwidth.map(stripe)) } else { link }

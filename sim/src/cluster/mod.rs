@@ -3,10 +3,12 @@
 //! GPUs are numbered tensor-parallel first, then by replica, then by pipeline worker, and fill the
 //! nodes in that order. There is one kind of link inside a node and one between nodes.
 
+mod contention;
 mod lookup;
 mod nccl_tests;
 mod ring;
 
+pub use contention::Contention;
 pub use nccl_tests::{LogError, NcclLog};
 pub use ring::{Bandwidth, BandwidthError, LinkSpeed};
 
@@ -22,6 +24,8 @@ pub struct Cluster {
     pub replicas: u32,
     /// `None` puts every GPU in one node.
     pub gpus_per_node: Option<u32>,
+    /// The network cards of a node, each serving neighbouring GPUs. `None` is one for each GPU.
+    pub nics_per_node: Option<u32>,
     /// What the user said of the links inside a node. It also serves between nodes, if nothing else does.
     pub inside_node: LinkSpeed,
     /// What the user said of each GPU's link to other nodes.
@@ -54,6 +58,7 @@ impl Default for Cluster {
             tensor_parallel: 1,
             replicas: 1,
             gpus_per_node: None,
+            nics_per_node: None,
             inside_node: LinkSpeed::default(),
             between_nodes: LinkSpeed::default(),
             curves: Vec::new(),
@@ -68,6 +73,17 @@ impl Cluster {
     pub fn first_gpu(&self, worker: WorkerId, replica: u32) -> u64 {
         let position = u64::from(worker.0) * u64::from(self.replicas) + u64::from(replica);
         position.saturating_mul(u64::from(self.tensor_parallel))
+    }
+
+    /// The first GPU of a program's worker. A program lists the replicas of a pipeline's worker in a row.
+    #[inline]
+    pub fn gpu_of(&self, worker: WorkerId) -> u64 {
+        u64::from(worker.0) * u64::from(self.tensor_parallel)
+    }
+
+    fn card_of(&self, gpu: u64) -> u64 {
+        let gpus_per_card = self.gpus_per_node.zip(self.nics_per_node).map_or(1, |(gpus, cards)| gpus / cards.max(1));
+        gpu / u64::from(gpus_per_card.max(1))
     }
 
     /// The node that holds a GPU.
