@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 
 use debubble_sim::{
-    Bandwidth, Cluster, Contention, CostNote, LinkOp, LinkSpeed, Nanos, Origin, Timeline, Traffic, Transfer, Warning,
-    WorkerId,
+    Bandwidth, Cluster, Contention, CostNote, LinkOp, LinkSpeed, Nanos, Origin, Traffic, Transfer, Warning, WorkerId,
 };
 
-use super::{CostArgs, count};
+use super::{CostArgs, count, facts};
 use crate::error::{Error, Result};
-use crate::schedule::{Fact, Schedule};
+use crate::schedule::Schedule;
 
 /// The options that [`CostArgs::apply_links`] reads, which mean something for any program.
 pub const LINK_OPTIONS: &[&str] = &[
@@ -100,17 +99,10 @@ impl CostArgs {
         }
         if let Some(contention) = self.cluster.contention() {
             schedule.contention = Some((cluster.clone(), contention));
-            schedule.reporters.push(Box::new(move |_, timeline| Ok(vec![contention_fact(timeline, contention)])));
+            schedule.reporters.push(Box::new(move |_, timeline| Ok(vec![facts::contention(timeline, contention)])));
         }
-        let model = &loaded.model;
-        if let (Some(loaded), Some(tokens), true) = (&schedule.pipeline, model.tokens(), model.knows_times()) {
-            let sequences = [loaded.pipeline.microbatches(), model.microbatch_size(), cluster.replicas];
-            let tokens = sequences.into_iter().map(f64::from).product::<f64>() * f64::from(tokens);
-            let gpus = cluster.first_gpu(WorkerId(loaded.pipeline.rows().len() as u32), 0);
-            schedule
-                .reporters
-                .push(Box::new(move |_, timeline| Ok(Vec::from_iter(throughput(timeline, tokens, gpus)))));
-        }
+        facts::add_stage_costs(schedule, &loaded.model);
+        facts::add_throughput(schedule, &loaded.model);
         Ok(())
     }
 
@@ -120,25 +112,6 @@ impl CostArgs {
         let message = format!("{subject} leaves out shared links and --overlap-slowdown; only `simulate` applies them");
         self.cluster.contention().map(|_| Warning::new("contention_left_out", message))
     }
-}
-
-fn contention_fact(timeline: &Timeline<'_>, contention: Contention) -> Fact {
-    let causes = [
-        contention.shares_links.then(|| "shared links".into()),
-        (contention.slowdown > 1.0).then(|| format!("compute {} times slower under transfers", contention.slowdown)),
-    ];
-    let causes = causes.into_iter().flatten().collect::<Vec<String>>().join(" and ");
-    let alone = timeline.graph().simulate().step_time();
-    Fact::new("contention", format!("{causes}; without that, as in an exported program, the step takes {alone}"))
-        .field("step_time_without_contention_ns", alone.0)
-}
-
-fn throughput(timeline: &Timeline<'_>, tokens: f64, gpus: u64) -> Option<Fact> {
-    let step = Some(timeline.step_time()).filter(|step| *step > Nanos::ZERO && timeline.is_complete())?;
-    let rate = tokens / step.as_seconds();
-    let each = rate / gpus as f64;
-    let fact = Fact::new("throughput", format!("{rate:.0} tokens/s on {gpus} GPUs, {each:.0} on each"));
-    Some(fact.field("tokens_per_second", rate).field("tokens_per_second_per_gpu", each).field("gpus", gpus))
 }
 
 /// Times transfers, and keeps a note and the first doubt for each kind.

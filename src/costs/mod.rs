@@ -1,5 +1,6 @@
 //! The cost options, and reading the files that they name.
 
+mod facts;
 mod links;
 mod sources;
 
@@ -7,7 +8,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::OnceLock;
 
-use debubble_schedules::{CostModel, CostOptions, Layout, ResolvedCosts, SliceCosts};
+use debubble_schedules::{CostModel, CostOptions, Layout, ResolvedCosts, Slice, SliceCosts};
 use debubble_sim::{Bytes, Nanos, Warning};
 
 pub use links::LINK_OPTIONS;
@@ -132,6 +133,11 @@ impl CostArgs {
     /// The costs of parts of a microbatch.
     pub fn slices(&self, stages: u32) -> Result<SliceCosts<'_>> {
         self.cost_model()?.slices(stages).map_err(Error::input)
+    }
+
+    /// The costs of a pipeline whose microbatches are these slices, over and over.
+    pub fn resolve_slices(&self, stages: u32, slices: &[Slice]) -> Result<Resolved> {
+        self.with_file_warnings(|model| model.slices(stages)?.resolve_slices(slices))
     }
 
     /// How the layers are split over so many stages, if they are known.

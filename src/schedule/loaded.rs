@@ -25,6 +25,8 @@ pub struct Schedule {
     /// `None` for a built-in.
     pub source: Option<SourceFile>,
     pub pipeline: Option<LoadedPipeline>,
+    /// Where there is no pipeline to tell, the microbatches that all workers take together in a step.
+    pub microbatches: Option<u64>,
     /// Set if its ops slow each other down, which the program alone cannot say.
     pub contention: Option<(Arc<Cluster>, Contention)>,
     /// What this kind of schedule adds to a summary. Only a summary pays for working it out.
@@ -59,6 +61,7 @@ impl Schedule {
             costs: Vec::new(),
             source: None,
             pipeline: None,
+            microbatches: None,
             contention: None,
             reporters: Vec::new(),
         }

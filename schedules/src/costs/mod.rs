@@ -8,7 +8,8 @@ mod model;
 mod notes;
 mod rules;
 mod shares;
-mod stages;
+mod sheets;
+mod split;
 
 use std::sync::Arc;
 
@@ -16,7 +17,7 @@ use debubble_sim::{Action, ActionKind, Bytes, Cluster, Collective, LinkOp, Memor
 
 pub use layout::Layout;
 pub use model::{CostError, CostModel, CostOptions, ResolvedCosts};
-pub use stages::{Slice, SliceCosts};
+pub use split::{Slice, SliceCosts};
 
 use crate::Message;
 
@@ -71,7 +72,7 @@ impl StageCosts {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Costs {
-    /// One entry for each stage, with its mean times.
+    /// One entry for each stage, for a typical whole microbatch.
     pub stages: Vec<StageCosts>,
     /// The time of one message, unless it leaves its node or was measured on its own.
     pub transfer: Nanos,
@@ -80,9 +81,17 @@ pub struct Costs {
     transfer_between_nodes: Option<Nanos>,
     /// Empty, or the time of a message after each stage but the last.
     transfer_by_boundary: Vec<Nanos>,
-    /// The stages' times for each of the first microbatches, if those differ.
-    by_microbatch: Vec<Vec<StageCosts>>,
+    variation: Variation,
     cluster: Arc<Cluster>,
+}
+
+/// How microbatches differ from the typical one.
+#[derive(Clone, Debug, PartialEq)]
+enum Variation {
+    /// The first few, if any, have costs of their own.
+    First(Vec<Costs>),
+    /// They are the slices of whole microbatches, in turn. There is at least one.
+    Slices(Vec<Costs>),
 }
 
 impl Costs {
@@ -94,14 +103,15 @@ impl Costs {
             message: Bytes(0),
             transfer_between_nodes: None,
             transfer_by_boundary: Vec::new(),
-            by_microbatch: Vec::new(),
+            variation: Variation::First(Vec::new()),
             cluster: Arc::default(),
         }
     }
 
-    /// Changes every stage, and with it each microbatch's own times.
+    /// Changes every stage, and with it each microbatch's own costs.
     pub fn map_stages(&mut self, change: impl Fn(StageCosts) -> StageCosts) {
-        for stage in self.stages.iter_mut().chain(self.by_microbatch.iter_mut().flatten()) {
+        let (Variation::First(others) | Variation::Slices(others)) = &mut self.variation;
+        for stage in self.stages.iter_mut().chain(others.iter_mut().flat_map(|other| &mut other.stages)) {
             *stage = change(*stage);
         }
     }
@@ -109,12 +119,35 @@ impl Costs {
     /// Whether any answer below depends on the microbatch.
     #[inline]
     pub fn varies_by_microbatch(&self) -> bool {
-        !self.by_microbatch.is_empty()
+        let (Variation::First(others) | Variation::Slices(others)) = &self.variation;
+        !others.is_empty()
+    }
+
+    /// How many of the pipeline's microbatches make up a whole one.
+    pub fn slice_count(&self) -> u32 {
+        match &self.variation {
+            Variation::First(_) => 1,
+            Variation::Slices(slices) => slices.len() as u32,
+        }
+    }
+
+    #[inline]
+    fn of_microbatch(&self, microbatch: u32) -> &Self {
+        match &self.variation {
+            Variation::First(first) => first.get(microbatch as usize).unwrap_or(self),
+            Variation::Slices(slices) => &slices[microbatch as usize % slices.len()],
+        }
+    }
+
+    #[inline]
+    fn stage_of(&self, action: Action) -> &StageCosts {
+        &self.of_microbatch(action.microbatch).stages[action.stage as usize]
     }
 
     /// How long an action takes.
+    #[inline]
     pub fn time(&self, action: Action) -> Nanos {
-        let stage = &self.by_microbatch.get(action.microbatch as usize).unwrap_or(&self.stages)[action.stage as usize];
+        let stage = self.stage_of(action);
         match action.kind {
             ActionKind::Forward => stage.forward,
             ActionKind::Backward => stage.backward,
@@ -126,12 +159,12 @@ impl Costs {
 
     /// How long an overlapped pair takes.
     pub fn pair_time(&self, forward: Action, backward: Action) -> Nanos {
-        self.stages[forward.stage as usize].pair.unwrap_or_else(|| self.time(forward) + self.time(backward))
+        self.stage_of(forward).pair.unwrap_or_else(|| self.time(forward) + self.time(backward))
     }
 
     /// The activation memory that an action takes at its start.
     pub fn allocates(&self, action: Action) -> Bytes {
-        let stage = &self.stages[action.stage as usize];
+        let stage = self.stage_of(action);
         match action.kind {
             ActionKind::Forward => stage.activation,
             ActionKind::Backward => stage.recomputed,
@@ -143,7 +176,7 @@ impl Costs {
 
     /// The activation memory that an action gives back at its end.
     pub fn frees(&self, action: Action) -> Bytes {
-        let stage = &self.stages[action.stage as usize];
+        let stage = self.stage_of(action);
         match action.kind {
             ActionKind::Backward => stage.recomputed + stage.activation,
             ActionKind::BackwardInput => stage.recomputed + (stage.activation - stage.kept_for_weight),
@@ -155,10 +188,11 @@ impl Costs {
     /// How long a message takes between two workers of the pipeline.
     #[inline]
     pub fn transfer_time(&self, message: Message, from: WorkerId, to: WorkerId) -> Nanos {
-        match (self.transfer_by_boundary.get(message.boundary as usize), self.transfer_between_nodes) {
+        let own = self.of_microbatch(message.microbatch);
+        match (own.transfer_by_boundary.get(message.boundary as usize), own.transfer_between_nodes) {
             (Some(time), _) => *time,
             (None, Some(time)) if leaves_node(&self.cluster, from, to) => time,
-            _ => self.transfer,
+            _ => own.transfer,
         }
     }
 
@@ -173,8 +207,8 @@ impl Costs {
     }
 
     /// The size of a message.
-    pub fn message_bytes(&self, _message: Message) -> Bytes {
-        self.message
+    pub fn message_bytes(&self, message: Message) -> Bytes {
+        self.of_microbatch(message.microbatch).message
     }
 }
 

@@ -146,7 +146,12 @@ impl CostModel {
 
     /// Whether the forward's time is more than the default.
     pub fn knows_times(&self) -> bool {
-        !self.options.forward.is_empty() || self.layer_table.is_some() || self.stage_table.is_some()
+        !self.options.forward.is_empty() || self.has_tables()
+    }
+
+    /// Whether a table gives the times of layers or stages.
+    pub fn has_tables(&self) -> bool {
+        self.layer_table.is_some() || self.stage_table.is_some()
     }
 
     /// How the layers are split over so many stages: as the layout says if it has that many, and

@@ -5,6 +5,8 @@ use debubble_sim::{Bytes, Collective, CostNote, ModelPart, Nanos, Origin, Traffi
 use super::rules::{Basis, Cost, Sheet};
 use super::{Slice, SliceCosts, replica_traffic};
 
+const BY_SHAPE: &str = "by the model's shape";
+
 pub(super) fn amount(cost: Cost, amount: u64) -> String {
     if cost.is_memory() { Bytes(amount).to_string() } else { Nanos(amount).to_string() }
 }
@@ -59,10 +61,10 @@ impl Report<'_> {
             Basis::Given => return self.note(cost.name(), Origin::Given, value),
             Basis::LayerTable => model.layer_table.as_ref().map_or("", |table| &table.source),
             Basis::StageTable => model.stage_table.as_ref().map_or("", |table| &table.source),
-            Basis::Shape => "by the model's shape",
+            Basis::Shape => BY_SHAPE,
             Basis::Arithmetic(reason) | Basis::Default(reason) => reason,
         };
-        self.note(cost.name(), origin(cost, &stages[0]), format!("{value}, {reason}"));
+        self.note(cost.name(), origin(cost, &stages[0]), reason);
     }
 
     fn tables(&mut self, slices: &[Slice]) {
@@ -150,7 +152,7 @@ impl Report<'_> {
         let size = costs.message_bytes(costs.whole());
         match (model.options.message, &model.options.model) {
             (Some(_), _) => self.note("message", Origin::Given, size.to_string()),
-            (None, Some(_)) => self.note("message", Origin::Assumed, format!("{size}, by the model's shape")),
+            (None, Some(_)) => self.note("message", Origin::Assumed, BY_SHAPE),
             (None, None) if size.0 > 0 => self.note("message", Origin::Measured, size.to_string()),
             (None, None) => {}
         }
@@ -203,8 +205,7 @@ impl Report<'_> {
     fn link(&mut self, cost: &str, transfers: impl Iterator<Item = Traffic> + Clone) {
         let cluster = &self.costs.model.cluster;
         let Some(first) = transfers.clone().next() else { return };
-        let (note, _) = cluster.describe(cost, first);
-        self.note(cost, note.origin, format!("{}, {}", cluster.time(first), note.detail));
+        self.notes.push(cluster.describe(cost, first).0);
         let mut sized = transfers.filter(|traffic| traffic.bytes.0 > 0 || traffic.tokens.is_some());
         let doubt = sized.find_map(|traffic| cluster.describe(cost, traffic).1);
         self.warnings.extend(doubt.filter(|doubt| !self.warnings.contains(doubt)));

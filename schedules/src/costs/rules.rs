@@ -134,7 +134,7 @@ impl Sheet {
     /// Fills in what is missing. Only a pair may stay unknown.
     pub(super) fn completed(mut self, default_forward: u64) -> Self {
         use Basis::{Arithmetic, Default};
-        let forward = self.fill(Cost::Forward, default_forward, Default("the default"));
+        let forward = self.fill(Cost::Forward, default_forward, Default("1 ms"));
         if let Some((whole, _)) = self.get(Cost::Backward) {
             if self.get(Cost::Input).is_none() && self.get(Cost::Weight).is_none() {
                 self.fill(Cost::Weight, whole / 2, Default("half of B"));
@@ -145,10 +145,10 @@ impl Sheet {
         }
         let [input, weight] = [Cost::Input, Cost::Weight].map(|half| self.fill(half, forward, Default("as F")));
         self.fill(Cost::Backward, input.saturating_add(weight), Arithmetic("I + W"));
-        self.fill(Cost::Update, 0, Default("the default"));
-        let activation = self.fill(Cost::Activation, 0, Default("the default"));
+        self.fill(Cost::Update, 0, Default("0"));
+        let activation = self.fill(Cost::Activation, 0, Default("0"));
         self.fill(Cost::Kept, activation, Default("all of the activation"));
-        let weights = self.fill(Cost::Weights, 0, Default("the default"));
+        let weights = self.fill(Cost::Weights, 0, Default("0"));
         self.fill(Cost::Gradients, weights, Default("as the weights"));
         self.fill(Cost::Optimizer, weights.saturating_mul(OPTIMIZER_PER_WEIGHT), Default("Adam in float32"));
         self

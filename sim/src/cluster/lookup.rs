@@ -50,7 +50,7 @@ impl Cluster {
                     traffic.operation,
                     super::nccl_tests::test_of(traffic.operation),
                 );
-                (note(Origin::Assumed, "free".into()), self.has_links().then(|| Warning::new("missing_link", advice)))
+                (note(Origin::Assumed, "0".into()), self.has_links().then(|| Warning::new("missing_link", advice)))
             }
         }
     }
