@@ -1,0 +1,90 @@
+//! What the step would take without one cause of idle time.
+
+use super::queue::{Hold, holds, is_channel_order};
+use super::{Idle, IdleCause};
+use crate::timeline::{NEVER, Times};
+use crate::{Cause, Moment, Nanos, OpId, OpKind, Phase, Timeline};
+
+impl Timeline<'_> {
+    /// What the step would take without `cause`. `idle` is this timeline's.
+    ///
+    /// The same ops are timed again, in the same order and each as long as it took here, except
+    /// that transfers or host ops take no time, no transfer waits for another, no op starts late, or
+    /// every worker that computes is equally busy. Filling, draining and dependencies belong to the
+    /// order itself; for them it is the step less what the busiest worker loses to them.
+    pub fn step_time_without(&self, cause: IdleCause, idle: &Idle) -> Nanos {
+        let busy: Vec<Nanos> = self.program().workers().map(|worker| idle.busy(worker)).collect();
+        if matches!(cause, IdleCause::FillAndDrain | IdleCause::Dependency) {
+            let busiest = self.program().workers().max_by_key(|worker| busy[worker.index()]);
+            return self.step_time() - busiest.map_or(Nanos::ZERO, |worker| idle.of(worker)[cause]);
+        }
+        let working = busy.iter().filter(|busy| busy.0 > 0).count().max(1);
+        let mean_busy = busy.iter().copied().sum::<Nanos>() / working as u64;
+        WhatIf { timeline: self, without: cause, busy, mean_busy }.step_time()
+    }
+}
+
+struct WhatIf<'t> {
+    timeline: &'t Timeline<'t>,
+    without: IdleCause,
+    busy: Vec<Nanos>,
+    mean_busy: Nanos,
+}
+
+impl WhatIf<'_> {
+    /// Settles every end, depth first. A moment counts as zero while its causes are being settled.
+    fn step_time(&self) -> Nanos {
+        let mut times = Times::new(self.timeline.graph(), NEVER);
+        let mut stack = Vec::new();
+        let mut step_time = 0;
+        for end in (0..self.timeline.program().op_count() as u32).map(|op| Moment::end(OpId(op))) {
+            stack.push((end, false));
+            while let Some((moment, is_open)) = stack.pop() {
+                if is_open {
+                    let mut latest = 0;
+                    self.causes(moment, |cause| latest = latest.max(times[cause]));
+                    times[moment] = latest.saturating_add(self.lag(moment).0);
+                } else if times[moment] == NEVER {
+                    times[moment] = 0;
+                    stack.push((moment, true));
+                    self.causes(moment, |cause| stack.extend((times[cause] == NEVER).then_some((cause, false))));
+                }
+            }
+            step_time = step_time.max(times[end]);
+        }
+        Nanos(step_time)
+    }
+
+    fn causes(&self, moment: Moment, mut visit: impl FnMut(Moment)) {
+        let graph = self.timeline.graph();
+        let is_unqueued = self.without == IdleCause::Queueing && graph.program().op(moment.op).kind().communicates();
+        if is_unqueued && moment.phase == Phase::Ready {
+            return holds(graph, moment.op, |hold| match hold {
+                Hold::Needs(needed) => visit(needed),
+                Hold::Behind(other) => visit(Moment::ready(other)),
+            });
+        }
+        graph.causes(moment, |cause| match cause {
+            Cause::After(earlier, reason) if !(is_unqueued && is_channel_order(reason)) => visit(earlier),
+            _ => {}
+        });
+    }
+
+    /// How long after its last cause the moment would come.
+    fn lag(&self, moment: Moment) -> Nanos {
+        let timeline = self.timeline;
+        let op = timeline.program().op(moment.op);
+        let work = timeline.work_before(moment);
+        let late = timeline.time(moment).unwrap_or_default() - timeline.latest_cause(moment).0.time - work;
+        match (self.without, op.kind()) {
+            (IdleCause::Overhead, _) => work,
+            (IdleCause::Host, OpKind::Host) => late,
+            (IdleCause::Transfer, kind) if kind.communicates() => late,
+            (IdleCause::SlowerStage, OpKind::Compute) => {
+                let busy = self.busy[op.worker().index()].0.max(1);
+                late + Nanos((u128::from(work.0) * u128::from(self.mean_busy.0) / u128::from(busy)) as u64)
+            }
+            _ => late + work,
+        }
+    }
+}
