@@ -6,10 +6,11 @@ use debubble_reports::{Panel, Picture, StepReport, printable};
 use debubble_sim::{Graph, Timeline};
 use serde_json::{Map, Value, json};
 
-use crate::draw::DrawArgs;
+use crate::draw::{self, DrawArgs};
 use crate::error::{Result, Status};
 use crate::files;
 use crate::judge::{JudgeArgs, Judgement};
+use crate::schedule::pipeline::pytorch_fact;
 use crate::schedule::{Fact, Schedule, ScheduleArgs};
 
 /// Check a schedule, time it, and draw its timeline
@@ -27,16 +28,14 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Status> {
-    args.draw.validate()?;
+    args.draw.validate_for(&args.schedule)?;
     let schedule = args.schedule.load()?;
     let graph = Graph::new(&schedule.program, args.judge.assumptions());
     let timeline = schedule.simulate(&graph);
     let judgement = args.judge.judge(&schedule, &timeline)?;
     let results = Results::new(&schedule, &timeline, &judgement)?;
 
-    let mut panel = Panel::new("", &timeline);
-    panel.cycle = judgement.cycle();
-    let mut picture = Picture::new(&schedule.title, vec![panel]);
+    let mut picture = results.picture();
     picture.memory_limit = args.judge.memory_limit;
     args.draw.draw(&picture)?;
 
@@ -68,6 +67,12 @@ impl<'a> Results<'a> {
         self.timeline.is_complete().then(|| StepReport::new(self.timeline))
     }
 
+    pub fn picture(&self) -> Picture<'a> {
+        let mut panel = Panel::new("", self.timeline);
+        panel.cycle = self.judgement.cycle();
+        Picture::new(&self.schedule.title, vec![panel])
+    }
+
     pub fn json(&self) -> Map<String, Value> {
         let mut result = self.judgement.json();
         result.extend(self.report().iter().flat_map(StepReport::json));
@@ -79,10 +84,14 @@ impl<'a> Results<'a> {
     pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "{}\n", printable(&self.schedule.title))?;
         if let Some(report) = self.report() {
-            let facts = self.facts.iter().map(|fact| (fact.label, fact.text.as_str()));
+            let in_pytorch = pytorch_fact(self.schedule, self.timeline);
+            let split = self.facts.iter().position(|fact| fact.label == "transfers").map_or(0, |index| index + 1);
+            let facts = self.facts[..split].iter().chain(&in_pytorch).chain(&self.facts[split..]);
+            let facts = facts.map(|fact| (fact.label, fact.text.as_str()));
             report.write_text(facts, &self.schedule.costs, out)?;
             writeln!(out)?;
         }
+        draw::write_terminal(&self.picture(), out)?;
         self.judgement.write_text(out)
     }
 }

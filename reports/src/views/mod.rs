@@ -1,11 +1,22 @@
-//! Views of timelines.
+//! Views of timelines: a summary, SVG, HTML, Perfetto and the terminal.
+//!
+//! `scene` decides what is shown on which row and in which colour. Each format only draws that.
 
+mod html;
+mod perfetto;
+mod scene;
 mod summary;
+mod svg;
+mod terminal;
 mod text;
+mod words;
 
-use debubble_sim::{Bytes, OpId, Timeline};
+use std::ops::{Range, RangeInclusive};
+
+use debubble_sim::{Bytes, Nanos, OpId, Timeline, WorkerId};
 
 pub use summary::StepReport;
+pub use terminal::TerminalStyle;
 pub use text::printable;
 
 /// One or more timelines, one above the other on one time axis.
@@ -18,6 +29,27 @@ pub struct Picture<'a> {
     pub panels: Vec<Panel<'a>>,
     /// Each worker's memory is drawn against this.
     pub memory_limit: Option<Bytes>,
+    /// What is drawn besides the ops. In HTML the reader can switch each on and off.
+    pub layers: Vec<Layer>,
+    /// The stretch of time to show, if not all.
+    pub window: Option<Range<Nanos>>,
+    /// The workers to show, if not all.
+    pub workers: Option<Vec<RangeInclusive<WorkerId>>>,
+}
+
+/// A part of a [`Picture`] that is drawn on request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Layer {
+    /// A row for each stream of a worker.
+    Streams,
+    /// The critical path, with all other ops faded.
+    CriticalPath,
+    /// Each worker's memory over time.
+    Memory,
+    /// The main cause of each idle gap, written in it.
+    Idle,
 }
 
 /// One timeline of a [`Picture`].
@@ -35,7 +67,23 @@ pub struct Panel<'a> {
 impl<'a> Picture<'a> {
     /// A picture of these panels.
     pub fn new(title: impl Into<String>, panels: Vec<Panel<'a>>) -> Self {
-        Self { title: title.into(), panels, memory_limit: None }
+        Self { title: title.into(), panels, memory_limit: None, layers: Vec::new(), window: None, workers: None }
+    }
+
+    /// When the longest timeline ends, or stalls.
+    pub fn end(&self) -> Nanos {
+        self.panels.iter().map(|panel| panel.timeline.step_time()).max().unwrap_or_default()
+    }
+
+    fn shows(&self, layer: Layer) -> bool {
+        self.layers.contains(&layer) || (layer == Layer::Memory && self.memory_limit.is_some())
+    }
+
+    /// The stretch of time that is shown. It is never empty.
+    fn shown_time(&self) -> Range<Nanos> {
+        let Range { start, end } = self.window.clone().unwrap_or(Nanos::ZERO..Nanos(u64::MAX));
+        let end = end.min(self.end());
+        start..if end > start { end } else { start + Nanos::from_millis(1) }
     }
 }
 

@@ -3,44 +3,68 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use debubble_sim::{Bytes, CostNote, Memory, Origin, Summary, Timeline, WorkerSummary};
+use debubble_sim::{Bytes, CostNote, Idle, IdleTime, Memory, Origin, Summary, Timeline, WorkerSummary};
 use serde_json::{Map, Value, json};
 
 use super::text::{percent, printable};
+use super::words::{self, CriticalShares};
 
 /// Up to so many workers each get a line.
 const LISTED_WORKERS: usize = 16;
 
 const LINE_WIDTH: usize = 100;
 
+/// Up to so many ops, JSON has the step without the largest cause. That takes a second simulation.
+const WHAT_IF_OPS: usize = 100_000;
+
 /// What there is to say about a timeline in which every op ended.
 #[derive(Clone, Debug)]
 pub struct StepReport<'a> {
     timeline: &'a Timeline<'a>,
     summary: Summary,
+    idle: Idle,
 }
 
 impl<'a> StepReport<'a> {
     /// Sums up a timeline.
     pub fn new(timeline: &'a Timeline<'a>) -> Self {
-        Self { timeline, summary: timeline.summary() }
+        Self { timeline, summary: timeline.summary(), idle: timeline.idle() }
     }
 
     /// The fields of a result object.
     pub fn json(&self) -> Map<String, Value> {
         let summary = &self.summary;
-        let workers = summary.workers.iter().map(|worker| {
+        let critical = CriticalShares::new(self.timeline, &self.idle);
+        let workers = self.timeline.program().workers().zip(&summary.workers).map(|(id, worker)| {
             let parts = worker.peak_memory.parts().map(|(part, bytes)| (format!("{part}_bytes"), json!(bytes)));
             json!({
                 "busy_ns": worker.busy,
                 "peak_memory_bytes": worker.peak_memory.total(),
                 "peak_memory": Map::from_iter(parts),
+                "idle": causes_json(&self.idle.of(id)),
+                "critical_compute_ns": critical.by_worker[id.index()],
             })
+        });
+        let idle = self.idle.total();
+        let largest = idle.largest().map(|cause| {
+            let is_cheap = self.timeline.program().op_count() <= WHAT_IF_OPS;
+            let without = is_cheap.then(|| self.timeline.step_time_without(cause, &self.idle));
+            json!({"cause": cause.name(), "step_time_without_ns": without})
+        });
+        let critical_path = json!({
+            "ops": self.idle.critical_path().len(),
+            "compute_ns": critical.compute(),
+            "transfer_ns": critical.transfer,
+            "host_ns": critical.host,
+            "overhead_ns": critical.overhead,
         });
         Map::from_iter([
             ("step_time_ns".into(), json!(summary.step_time)),
             ("longest_span_ns".into(), json!(summary.longest_span)),
             ("bubble".into(), json!(summary.bubble)),
+            ("idle".into(), causes_json(&idle)),
+            ("largest_idle".into(), json!(largest)),
+            ("critical_path".into(), critical_path),
             ("workers".into(), workers.collect()),
         ])
     }
@@ -57,6 +81,7 @@ impl<'a> StepReport<'a> {
             ("step time", self.summary.step_time.to_string()),
             ("bubble", format!("{:.1}%", 100.0 * self.summary.bubble)),
         ];
+        lines.extend(words::why(self.timeline, &self.idle).map(|why| ("why", why)));
         lines.extend(facts.into_iter().map(|(label, text)| (label, text.to_owned())));
         lines.extend(cost_lines(costs));
         let width = lines.iter().map(|(label, _)| label.chars().count()).max().unwrap_or(0) + 2;
@@ -90,16 +115,27 @@ impl<'a> StepReport<'a> {
     }
 }
 
-/// A line for each origin. Costs that share a detail are named together.
+fn causes_json(time: &IdleTime) -> Value {
+    time.parts().map(|(cause, time)| (format!("{}_ns", cause.name()), time.0)).collect()
+}
+
+/// A line for each origin. A detail is a value and then, after a comma, its source; neighbours
+/// that share either name it once.
 fn cost_lines(costs: &[CostNote]) -> [(&'static str, String); 3] {
     let origins = [(Origin::Measured, "measured"), (Origin::Given, "given"), (Origin::Assumed, "assumed")];
     origins.map(|(origin, label)| {
-        let notes: Vec<&CostNote> = costs.iter().filter(|note| note.origin == origin).collect();
-        let groups = notes.chunk_by(|one, next| one.detail == next.detail).map(|group| {
-            let names = group.iter().map(|note| note.cost.as_str()).collect::<Vec<_>>().join(", ");
-            if group[0].detail.is_empty() { names } else { format!("{names}: {}", group[0].detail) }
+        let notes = costs.iter().filter(|note| note.origin == origin);
+        let notes: Vec<(&str, (&str, &str))> =
+            notes.map(|note| (&*note.cost, note.detail.split_once(", ").unwrap_or((&note.detail, "")))).collect();
+        let by_source = notes.chunk_by(|one, next| one.1.1 == next.1.1).map(|notes| {
+            let by_value = notes.chunk_by(|one, next| one.1.0 == next.1.0).map(|notes| {
+                let names: Vec<&str> = notes.iter().map(|note| note.0).collect();
+                format!("{}: {}", names.join(", "), notes[0].1.0)
+            });
+            let (values, source) = (by_value.collect::<Vec<_>>().join("; "), notes[0].1.1);
+            if source.is_empty() { values } else { format!("{values} ({source})") }
         });
-        (label, groups.collect::<Vec<_>>().join("; "))
+        (label, by_source.collect::<Vec<_>>().join("; "))
     })
 }
 

@@ -94,13 +94,18 @@ impl IdleTime {
         let (largest, own_total) = (self.largest().unwrap_or(IdleCause::Overhead), self.total());
         if own_total != total {
             for time in &mut self.0 {
-                time.0 = (u128::from(time.0) * u128::from(total.0) / u128::from(own_total.0.max(1))) as u64;
+                *time = scaled(*time, total, own_total);
             }
             let left = total - self.total();
             self[largest] += left;
         }
         self
     }
+}
+
+/// `time` times `to` over `from`, rounded down.
+pub(super) fn scaled(time: Nanos, to: Nanos, from: Nanos) -> Nanos {
+    Nanos((u128::from(time.0) * u128::from(to.0) / u128::from(from.0.max(1))) as u64)
 }
 
 impl Index<IdleCause> for IdleTime {

@@ -64,7 +64,8 @@ impl<'t> Walker<'t> {
     fn step_back(&self, moment: Moment, work: Nanos, last: Latest, leg: &mut Leg, clock: &mut Nanos) -> Option<Moment> {
         let timeline = self.timeline;
         let kind = timeline.program().op(moment.op).kind();
-        let start = timeline.time(moment).unwrap_or_default() - work;
+        // A measured transfer may count as started while it still waits for its partner.
+        let start = last.time.max(timeline.time(moment).unwrap_or_default() - work);
         let mut followed = last;
         match (moment.phase, kind) {
             (Phase::End, OpKind::Host) => spend(leg, IdleCause::Host, clock, start),

@@ -40,10 +40,9 @@ impl Timeline<'_> {
     }
 
     /// The end of the op that ends last; of several, the first in the program.
-    pub(super) fn last_moment(&self) -> Latest {
-        let mut last = Latest::default();
-        (0..self.program().op_count() as u32).for_each(|op| last.offer(self, Moment::end(OpId(op))));
-        last
+    pub(super) fn last_moment(&self) -> Option<Moment> {
+        let mut ends = (0..self.program().op_count() as u32).map(|op| Moment::end(OpId(op)));
+        ends.find(|end| self.time(*end) == Some(self.step_time()))
     }
 
     /// No chain is longer than this, unless a measured run got past what the rules call a deadlock.
@@ -54,7 +53,7 @@ impl Timeline<'_> {
     /// The ops that take time on a chain from time zero to the end of the step, in which each
     /// waits for the one before. A message is there as its send, and a collective as its first op.
     pub fn critical_path(&self) -> Vec<OpId> {
-        self.path_to(self.last_moment().moment)
+        self.path_to(self.last_moment())
     }
 
     pub(super) fn path_to(&self, last: Option<Moment>) -> Vec<OpId> {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::cause::scaled;
 use super::chain::{Leg, Walker};
 use super::{IdleCause, IdleTime};
 use crate::{ActionKind, Moment, Nanos, OpId, OpKind, Timeline, WorkerId};
@@ -69,12 +70,12 @@ impl Timeline<'_> {
     pub fn idle(&self) -> Idle {
         let last = self.last_moment();
         let mut idle =
-            Idle { gaps: Vec::new(), firsts: vec![0], critical_path: self.path_to(last.moment), step_time: last.time };
+            Idle { gaps: Vec::new(), firsts: vec![0], critical_path: self.path_to(last), step_time: self.step_time() };
         let mut computes = Vec::new();
         for worker in self.program().workers() {
             self.find_gaps(worker, &mut computes, &mut idle);
         }
-        self.blame(&mut idle, last.moment);
+        self.blame(&mut idle, last);
         let most_busy = self.program().workers().map(|worker| idle.busy(worker)).max().unwrap_or_default();
         for worker in self.program().workers() {
             let (spare, range) = (most_busy - idle.busy(worker), idle.range_of(worker));
@@ -147,13 +148,9 @@ impl Timeline<'_> {
         let has_inner_waits = gaps.iter().any(|gap| is_inner(gap) && gap.causes[ELSEWHERE] > Nanos::ZERO);
         let (filled, draining) = if has_inner_waits { self.steady_phase(worker) } else { Default::default() };
         let is_steady = |gap: &IdleGap| is_inner(gap) && gap.start >= filled && gap.end <= draining;
-        for gap in gaps.iter_mut().filter(|gap| is_steady(gap)) {
-            spare = spare - gap.causes.shift(ELSEWHERE, IdleCause::SlowerStage, spare);
-        }
+        charge_slower_stage(gaps, is_steady, &mut spare);
+        charge_slower_stage(gaps, |gap| gap.start > Nanos::ZERO || gap.next.is_none(), &mut spare);
         for gap in gaps.iter_mut().filter(|gap| !is_steady(gap)) {
-            if gap.start > Nanos::ZERO || gap.next.is_none() {
-                spare = spare - gap.causes.shift(ELSEWHERE, IdleCause::SlowerStage, spare);
-            }
             gap.causes.shift(ELSEWHERE, IdleCause::FillAndDrain, gap.end);
         }
     }
@@ -183,6 +180,16 @@ impl Timeline<'_> {
         let filled = stages.iter().flat_map(|(_, ops)| &ops[..2]).filter_map(start).max();
         let draining = stages.iter().filter_map(|(_, ops)| start(&ops[2])).min();
         (filled.unwrap_or_default(), draining.unwrap_or(Nanos(u64::MAX)))
+    }
+}
+
+/// Spends `spare` on the chosen gaps, in proportion to their waits for compute elsewhere.
+fn charge_slower_stage(gaps: &mut [IdleGap], is_chosen: impl Fn(&IdleGap) -> bool, spare: &mut Nanos) {
+    let mut waits: Nanos = gaps.iter().filter(|gap| is_chosen(gap)).map(|gap| gap.causes[ELSEWHERE]).sum();
+    for gap in gaps.iter_mut().filter(|gap| is_chosen(gap)) {
+        let share = scaled(*spare, gap.causes[ELSEWHERE], waits);
+        waits = waits - gap.causes[ELSEWHERE];
+        *spare = *spare - gap.causes.shift(ELSEWHERE, IdleCause::SlowerStage, share);
     }
 }
 

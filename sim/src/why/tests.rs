@@ -142,6 +142,7 @@ fn assumptions() -> impl Strategy<Value = Assumptions> {
         buffer: buffered.then_some(Bytes(1)),
         cold,
         queues,
+        ..Assumptions::default()
     })
 }
 

@@ -1,8 +1,9 @@
 //! What the step would take without one cause of idle time.
 
+use super::cause::scaled;
 use super::queue::{Hold, holds, is_channel_order};
 use super::{Idle, IdleCause};
-use crate::timeline::{NEVER, Times};
+use crate::timeline::{Times, UNSEEN};
 use crate::{Cause, Moment, Nanos, OpId, OpKind, Phase, Timeline};
 
 impl Timeline<'_> {
@@ -34,23 +35,23 @@ struct WhatIf<'t> {
 impl WhatIf<'_> {
     /// Settles every end, depth first. A moment counts as zero while its causes are being settled.
     fn step_time(&self) -> Nanos {
-        let mut times = Times::new(self.timeline.graph(), NEVER);
+        let mut times = Times::new(self.timeline.graph());
         let mut stack = Vec::new();
         let mut step_time = 0;
         for end in (0..self.timeline.program().op_count() as u32).map(|op| Moment::end(OpId(op))) {
             stack.push((end, false));
             while let Some((moment, is_open)) = stack.pop() {
                 if is_open {
-                    let mut latest = 0;
-                    self.causes(moment, |cause| latest = latest.max(times[cause]));
-                    times[moment] = latest.saturating_add(self.lag(moment).0);
-                } else if times[moment] == NEVER {
-                    times[moment] = 0;
+                    let mut latest = 0u64;
+                    self.causes(moment, |cause| latest = latest.max(times.get(cause)));
+                    times.set(moment, latest.saturating_add(self.lag(moment).0));
+                } else if times.get(moment) == UNSEEN {
+                    times.set(moment, 0);
                     stack.push((moment, true));
-                    self.causes(moment, |cause| stack.extend((times[cause] == NEVER).then_some((cause, false))));
+                    self.causes(moment, |cause| stack.extend((times.get(cause) == UNSEEN).then_some((cause, false))));
                 }
             }
-            step_time = step_time.max(times[end]);
+            step_time = step_time.max(times.get(end));
         }
         Nanos(step_time)
     }
@@ -74,17 +75,17 @@ impl WhatIf<'_> {
     fn lag(&self, moment: Moment) -> Nanos {
         let timeline = self.timeline;
         let op = timeline.program().op(moment.op);
-        let work = timeline.work_before(moment);
-        let late = timeline.time(moment).unwrap_or_default() - timeline.latest_cause(moment).0.time - work;
+        let lag = timeline.time(moment).unwrap_or_default() - timeline.latest_cause(moment).0.time;
+        let work = timeline.work_before(moment).min(lag);
+        let late = lag - work;
         match (self.without, op.kind()) {
             (IdleCause::Overhead, _) => work,
             (IdleCause::Host, OpKind::Host) => late,
             (IdleCause::Transfer, kind) if kind.communicates() => late,
             (IdleCause::SlowerStage, OpKind::Compute) => {
-                let busy = self.busy[op.worker().index()].0.max(1);
-                late + Nanos((u128::from(work.0) * u128::from(self.mean_busy.0) / u128::from(busy)) as u64)
+                late + scaled(work, self.mean_busy, self.busy[op.worker().index()])
             }
-            _ => late + work,
+            _ => lag,
         }
     }
 }

@@ -1,0 +1,249 @@
+// Drawing the view on the canvas. A frame costs the ops in sight, and no more boxes than pixels.
+
+const canvas = element("canvas");
+const pen = canvas.getContext("2d", { alpha: false });
+const SHADES = 4;
+const HUES = picture.paints.length / SHADES;
+// A track with more ops narrower than a pixel than this merges them, in columns of COLUMN pixels.
+const HAIRLINES = 100;
+const COLUMN = 6;
+let theme;
+let isDrawPending = false;
+
+function redraw() {
+  if (isDrawPending) return;
+  isDrawPending = true;
+  requestAnimationFrame(() => {
+    isDrawPending = false;
+    draw();
+  });
+}
+
+function draw() {
+  const style = getComputedStyle(document.documentElement);
+  const names = ["page", "ink", "note", "grid", "edge", "zone", "memory", "alarm", "tint"];
+  theme = Object.fromEntries(names.map((name) => [name, style.getPropertyValue(`--${name}`)]));
+  pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+  pen.textBaseline = "middle";
+  fill(theme.page, 0, 0, view.width, view.height);
+  const bands = view.bands.filter((band) => band.y + band.height > view.scroll && band.y < view.scroll + view.height);
+  const ticks = findTicks();
+  for (const tick of ticks) fill(theme.grid, Math.round(xOf(tick)), 0, 1, view.bands.at(-1).y + view.bands.at(-1).height - view.scroll);
+  for (const band of bands) {
+    if (band.kind === "track") drawTrack(band);
+    if (band.kind === "memory") drawMemory(band);
+  }
+  drawLines();
+  fill(theme.page, 0, 0, view.gutter - 1, view.height);
+  bands.forEach(drawName);
+  drawAxis(ticks);
+  element("range").value = stretch(view.start, view.end);
+}
+
+function fill(colour, x, y, width, height) {
+  pen.fillStyle = colour;
+  pen.fillRect(x, y, width, height);
+}
+
+function outline(colour, lineWidth, { x, y, width, height }) {
+  pen.strokeStyle = colour;
+  pen.lineWidth = lineWidth;
+  pen.strokeRect(x, y, width, height);
+}
+
+function write(text, x, y, colour, align = "left", font = "12px", room = undefined) {
+  pen.font = `${font} Helvetica, Arial, "Liberation Sans", sans-serif`;
+  pen.fillStyle = colour;
+  pen.textAlign = align;
+  pen.fillText(text, x, y + 0.5, room);
+}
+
+/** Writes in the middle of a box, if there is room. A long name is cut short; a number never is. */
+function label(text, box, colour, style = "") {
+  const size = Math.min(12, Math.floor(0.8 * box.height));
+  const fitting = Math.floor((box.width - 2) / (0.56 * size));
+  if (size < 8 || (fitting < text.length && fitting < 8)) return;
+  const shown = fitting < text.length ? `${text.slice(0, fitting - 1)}…` : text;
+  write(shown, box.x + box.width / 2, box.y + box.height / 2, colour, "center", `${style} ${size}px`, box.width - 2);
+}
+
+function findTicks() {
+  const least = Math.max(1, ((view.end - view.start) * 90) / plotWidth());
+  const power = 10 ** Math.floor(Math.log10(least));
+  const step = [1, 2, 5, 10].map((factor) => factor * power).find((step) => step >= least);
+  const first = Math.ceil(view.start / step);
+  const count = Math.floor(Math.min(view.end, picture.end) / step) - first + 1;
+  return Array.from({ length: Math.max(0, count) }, (_, index) => (first + index) * step);
+}
+
+function drawAxis(ticks) {
+  fill(theme.page, 0, 0, view.width, AXIS_HEIGHT);
+  fill(theme.grid, 0, AXIS_HEIGHT - 1, view.width, 1);
+  const [unit, scale] = unitFor(view.end / 2, TIME_UNITS);
+  write(unit, 16, 12, theme.note);
+  for (const tick of ticks) {
+    fill(theme.note, Math.round(xOf(tick)), AXIS_HEIGHT - 5, 1, 4);
+    write(String(tick / scale), xOf(tick), 12, theme.note, "center");
+  }
+}
+
+function drawName({ kind, panel, worker, track, isFirst, y, height }) {
+  const middle = y - view.scroll + height / 2;
+  if (kind === "heading") {
+    fill(theme.page, 0, y - view.scroll + 2, view.width, height - 4);
+    write(panel.title, 16, middle + 2, theme.ink, "left", "bold 13px");
+    const x = 16 + (panel.title ? pen.measureText(panel.title).width + 10 : 0);
+    write(panel.outcome, x, middle + 2, theme.note, "left", "13px");
+  } else if (kind === "memory") {
+    write(rounded(worker.peak, SIZE_UNITS), view.gutter - 6, middle, theme.note, "right", "10px");
+  } else {
+    if (isFirst) write(`worker ${worker.id}`, 16, middle, theme.ink, "left", `${Math.min(12, height)}px`);
+    write(track.name.slice(0, 20), view.gutter - 6, middle, theme.note, "right", "11px", 96);
+  }
+}
+
+/** With something picked out, all else fades. */
+function isFaded(op, microbatch) {
+  if (view.followed) return microbatch !== view.followed.microbatch;
+  return view.layers.has("critical_path") && !op.isCritical;
+}
+
+function drawTrack(band) {
+  const { worker, track } = band;
+  const pixel = (view.end - view.start) / plotWidth();
+  let ops = opsBetween(track, view.start, view.end + RIGHT_MARGIN * pixel);
+  if (ops.reduce((count, op) => count + (op.end - op.start < 2 * pixel), 0) > HAIRLINES) {
+    drawMerged(band, ops, 4 * pixel);
+    ops = ops.filter((op) => op.end - op.start >= 4 * pixel);
+  }
+  for (const op of ops) drawOp(op, band);
+  if (!band.isFirst) return;
+  if (view.layers.has("idle")) {
+    for (const gap of gapsBetween(worker, view.start, view.end).filter((gap) => gap.end - gap.start > 24 * pixel)) {
+      label(picture.causes[gap.causes.indexOf(Math.max(...gap.causes))][0], boxOf(gap, band), theme.note, "italic");
+    }
+  }
+  for (const op of worker.stuck) {
+    const box = insetBox(op);
+    fill(op.isMarked ? theme.tint : theme.zone, box.x, box.y, box.width, box.height);
+    outline(op.isMarked ? theme.alarm : theme.note, op.isMarked ? 1.5 : 0.5, box);
+    label(op.name, box, op.isMarked ? theme.ink : theme.note);
+  }
+}
+
+function insetBox(op) {
+  const box = boxOf(op);
+  return { ...box, y: box.y + 0.14 * box.height, height: 0.72 * box.height };
+}
+
+function drawOp(op, band) {
+  const box = boxOf(op, band);
+  box.height /= op.pieces.length;
+  for (const [index, text, microbatch] of op.pieces) {
+    const [paint, faded] = [picture.paints[index], isFaded(op, microbatch)];
+    pen.globalAlpha = faded ? 0.3 : 1;
+    fill(paint.fill, box.x, box.y, Math.max(box.width, 0.5), box.height);
+    if (box.width >= 4 && band.track.role !== "sends") {
+      fill(theme.edge, box.x, box.y, 0.6, box.height);
+      fill(theme.edge, box.x, box.y + box.height - 0.5, box.width, 0.5);
+      if (box.width >= 8) outline(theme.edge, 0.4, box);
+    }
+    pen.globalAlpha = 1;
+    if (box.width >= 8) label(text, box, faded ? theme.note : paint.isDark ? "#fff" : "#15181c");
+    box.y += box.height;
+  }
+}
+
+/** Draws the ops shorter than `narrow` as the share of time that each kind of work takes. */
+function drawMerged(band, ops, narrow) {
+  const columns = Math.ceil((view.width - view.gutter) / COLUMN);
+  const scale = plotWidth() / COLUMN / (view.end - view.start);
+  // Columns are fixed in time, so that they do not flicker while the view pans.
+  const first = Math.floor(view.start * scale);
+  const hidden = new Float32Array(columns + 1);
+  const shares = [];
+  const cover = (list, op, weight) => {
+    const [left, right] = [Math.max(0, op.start * scale - first), Math.min(columns + 1, op.end * scale - first)];
+    for (let column = Math.floor(left); column < right; column++) {
+      list[column] += weight * (Math.min(right, column + 1) - Math.max(left, column));
+    }
+  };
+  for (const op of ops) {
+    if (op.end - op.start >= narrow) cover(hidden, op, 1);
+    else for (const piece of op.pieces) cover((shares[Math.floor(piece[0] / SHADES)] ??= new Float32Array(columns + 1)), op, 1 / op.pieces.length);
+  }
+  pen.globalAlpha = view.followed || view.layers.has("critical_path") ? 0.4 : 1;
+  const [left, foot] = [xOf(first / scale), band.y - view.scroll + band.height];
+  let below = new Float32Array(columns + 1);
+  for (let hue = HUES - 1; hue >= 0; hue--) {
+    if (!shares[hue]) continue;
+    const above = below.map((share, column) => share + shares[hue][column] / Math.max(1e-4, 1 - hidden[column]));
+    const level = (list, column) => Math.round(Math.min(1, list[column]) * band.height);
+    pen.fillStyle = picture.paints[hue * SHADES].fill;
+    for (let from = 0, to = 1; from <= columns; from = to++) {
+      const [low, high] = [level(below, from), level(above, from)];
+      while (to <= columns && level(below, to) === low && level(above, to) === high) to++;
+      if (high > low) pen.fillRect(Math.round(left) + from * COLUMN, foot - high, (to - from) * COLUMN, high - low);
+    }
+    below = above;
+  }
+  pen.globalAlpha = 1;
+}
+
+/** Each column of pixels has the most that is held in it, so that no peak is lost. */
+function drawMemory({ worker, y, height }) {
+  const [samples, limit] = [worker.memory, picture.memoryLimit ?? Infinity];
+  const scale = (height - 2) / Math.max(1, worker.panel.peak, picture.memoryLimit ?? 0);
+  const foot = y - view.scroll + height;
+  const column = (time) => Math.round(Math.max(view.gutter, Math.min(view.width, xOf(time))));
+  let most = 0;
+  for (let index = Math.max(0, search(samples, ([at]) => at <= view.start) - 1); index < samples.length; index++) {
+    const [left, right] = [column(samples[index][0]), column(samples[index + 1]?.[0] ?? worker.panel.end)];
+    if (left >= view.width) break;
+    if (most > samples[index][1] && right > left) fill(most > limit ? theme.alarm : theme.memory, left, foot, 1, -most * scale);
+    most = right > left ? 0 : Math.max(most, samples[index][1]);
+    if (right > left) fill(samples[index][1] > limit ? theme.alarm : theme.memory, left, foot, right - left, -samples[index][1] * scale);
+  }
+  if (limit < Infinity) fill(theme.alarm, view.gutter, foot - limit * scale, plotWidth(), 0.7);
+}
+
+function drawLines() {
+  if (view.followed) view.followed.paths.forEach(drawPath);
+  else if (view.layers.has("critical_path")) panels.forEach((panel) => drawPath(panel.critical));
+  for (const op of stuckOps) waitsOf(op).forEach((next) => drawArrow(insetBox(op), insetBox(next), theme.alarm));
+  if (!view.selected?.band) return;
+  if (view.selected.isStuck) return outline(theme.ink, 2.5, insetBox(view.selected));
+  const box = boxOf(view.selected);
+  for (const other of waitsOf(view.selected).filter((other) => other.band)) {
+    outline(theme.alarm, 2, boxOf(other));
+    if (other.band !== view.selected.band) drawArrow(boxOf(other), box, theme.alarm, [1, -1]);
+  }
+  outline(theme.ink, 2.5, box);
+}
+
+/** A line along the foot of ops in order of time. A message is the slope between two of them. */
+function drawPath(ops) {
+  pen.beginPath();
+  let last = -Infinity;
+  const inSight = ops.slice(Math.max(0, search(ops, (op) => op.end < view.start) - 2), search(ops, (op) => op.start < view.end) + 2);
+  for (const op of inSight) {
+    if (!op.band || op.band.track.role === "sends" || xOf(op.end) < last + 1) continue;
+    const y = op.band.y - view.scroll + 0.86 * op.band.height;
+    pen.lineTo(xOf(op.start), y);
+    pen.lineTo((last = xOf(op.end)), y);
+  }
+  Object.assign(pen, { strokeStyle: theme.ink, lineWidth: 2, lineJoin: "bevel" }).stroke();
+}
+
+/** A curve between the sides that face each other, or within a column one that bulges out. */
+function drawArrow(from, to, colour, sides) {
+  const [right, down] = [Math.sign(to.x - from.x), Math.sign(to.y - from.y)];
+  const [leaves, enters] = sides ?? (right ? [right, -right] : [down, down]);
+  const side = (box, sign) => [box.x + ((1 + sign) * box.width) / 2, box.y + box.height / 2];
+  const [[x0, y0], [x1, y1]] = [side(from, leaves), side(to, enters)];
+  Object.assign(pen, { strokeStyle: colour, fillStyle: colour, lineWidth: 1.5 }).beginPath();
+  pen.moveTo(x0, y0);
+  pen.bezierCurveTo(x0 + 20 * leaves, y0, x1 + 26 * enters, y1, x1 + 6 * enters, y1);
+  pen.stroke();
+  pen.fill(new Path2D(`M${x1} ${y1}l${8 * enters} -4v8z`));
+}

@@ -1,0 +1,76 @@
+//! What an op waited for, in terms of the ops that a reader can see.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use debubble_sim::{Cause, Moment, OpId, OpKind, Phase, Reason, Timeline};
+
+/// How many unseen ops are looked through, which keeps the work linear.
+const DEPTH: usize = 64;
+
+const MOST_SHOWN: usize = 6;
+
+pub(super) struct Waits<'a> {
+    timeline: &'a Timeline<'a>,
+    /// The last to arrive at each collective, by its leader.
+    stragglers: HashMap<OpId, Option<Moment>>,
+}
+
+impl<'a> Waits<'a> {
+    pub(super) fn new(timeline: &'a Timeline<'a>) -> Self {
+        Self { timeline, stragglers: HashMap::new() }
+    }
+
+    /// The ops that held `op` up, the last to end first.
+    pub(super) fn of(&mut self, op: OpId) -> Vec<OpId> {
+        let graph = self.timeline.graph();
+        let mut causes = Vec::new();
+        let mut next = Some(op);
+        for _ in 0..DEPTH {
+            let Some(current) = next.take() else { break };
+            let end = Moment::end(graph.leader(current));
+            causes.extend(if current == op { self.last_cause(end) } else { Some(end) });
+            graph.causes(Moment::ready(current), |cause| match cause {
+                Cause::After(earlier, Reason::Stream | Reason::Group) if !self.is_seen(earlier) => {
+                    next = Some(earlier.op)
+                }
+                Cause::After(earlier, _) => causes.push(earlier),
+                _ => {}
+            });
+        }
+        let mut found: Vec<OpId> = causes.into_iter().filter_map(|cause| self.first_seen(cause)).collect();
+        found.retain(|other| *other != op);
+        found.sort_by_key(|other| (Reverse(self.timeline.time(Moment::end(*other))), *other));
+        found.dedup();
+        found.truncate(MOST_SHOWN);
+        found
+    }
+
+    /// Whether the moment ends a box that every view has.
+    fn is_seen(&self, moment: Moment) -> bool {
+        let kind = self.timeline.program().op(moment.op).kind();
+        moment.phase == Phase::End
+            && matches!(kind, OpKind::Compute | OpKind::Send(_) | OpKind::Collective(_) | OpKind::Host)
+            && self.timeline.span(moment.op).is_some_and(|span| span.end > span.start)
+    }
+
+    fn first_seen(&mut self, mut moment: Moment) -> Option<OpId> {
+        for _ in 0..DEPTH {
+            if self.is_seen(moment) {
+                return Some(moment.op);
+            }
+            moment = self.last_cause(moment)?;
+        }
+        None
+    }
+
+    fn last_cause(&mut self, moment: Moment) -> Option<Moment> {
+        let timeline = self.timeline;
+        match (moment.phase, timeline.program().op(moment.op).kind()) {
+            (Phase::End, OpKind::Collective(_)) => {
+                *self.stragglers.entry(moment.op).or_insert_with(|| timeline.last_cause(moment))
+            }
+            _ => timeline.last_cause(moment),
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! The drawing surface: its geometry, and the few shapes that everything is made of.
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Display, Write};
+use std::ops::Range;
+
+use debubble_sim::Nanos;
+
+use crate::views::scene::Paint;
+use crate::views::text::Markup;
+
+pub(super) const WIDTH: f64 = 1200.0;
+pub(super) const MARGIN: f64 = 16.0;
+pub(super) const FONT: f64 = 12.0;
+
+/// What is drawn stays under this many bytes, so that the whole file stays under 5 MB.
+const SIZE_LIMIT: usize = 4_500_000;
+
+/// A coordinate, to a hundredth of a pixel.
+pub(super) struct Px(pub f64);
+
+impl Display for Px {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", (self.0 * 100.0).round() / 100.0)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Rect {
+    pub x: f64,
+    pub y: f64,
+    pub width: f64,
+    pub height: f64,
+}
+
+impl Rect {
+    pub(super) fn centre(self) -> (f64, f64) {
+        (self.x + self.width / 2.0, self.y + self.height / 2.0)
+    }
+}
+
+/// Writing to it fails once it holds too much.
+#[derive(Default)]
+pub(super) struct Sheet {
+    pub body: String,
+    /// The top of what is drawn next.
+    pub y: f64,
+    /// Where the time axis begins and ends.
+    pub plot: Range<f64>,
+    pub time: Range<Nanos>,
+    /// The finest detail in pixels: one, unless that made too large a file.
+    pub grain: f64,
+    /// The colours used so far.
+    pub paints: BTreeSet<Paint>,
+    /// Whether the legend must explain numbers in boxes.
+    pub has_numbers: bool,
+    /// Whether it must explain merged ops.
+    pub has_merged: bool,
+}
+
+impl Write for Sheet {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.body.push_str(text);
+        if self.body.len() > SIZE_LIMIT { Err(fmt::Error) } else { Ok(()) }
+    }
+}
+
+impl Sheet {
+    pub(super) fn width(&self) -> f64 {
+        self.plot.end - self.plot.start
+    }
+
+    /// Times outside the window are at its edges.
+    pub(super) fn x(&self, time: Nanos) -> f64 {
+        let share = (time.min(self.time.end) - self.time.start).0 as f64 / (self.time.end - self.time.start).0 as f64;
+        self.plot.start + share * self.width()
+    }
+
+    pub(super) fn rect_of(&self, start: Nanos, end: Nanos, y: f64, height: f64) -> Rect {
+        Rect { x: self.x(start), y, width: self.x(end) - self.x(start), height }
+    }
+
+    /// `hover` must be printable, apart from its line breaks.
+    pub(super) fn rect(&mut self, class: impl Display, rect: Rect, hover: &str) -> fmt::Result {
+        let [x, y, width, height] = [rect.x, rect.y, rect.width, rect.height].map(Px);
+        write!(self, r#"<rect class="{class}" x="{x}" y="{y}" width="{width}" height="{height}""#)?;
+        if hover.is_empty() { writeln!(self, "/>") } else { writeln!(self, "><title>{}</title></rect>", Markup(hover)) }
+    }
+
+    /// Printable text whose middle is at `y`.
+    pub(super) fn text(&mut self, class: &str, (x, y): (f64, f64), size: f64, text: &str) -> fmt::Result {
+        write!(self, r#"<text x="{}" y="{}""#, Px(x), Px(y + 0.35 * size))?;
+        if !class.is_empty() {
+            write!(self, r#" class="{class}""#)?;
+        }
+        if size != FONT {
+            write!(self, r#" font-size="{}""#, Px(size))?;
+        }
+        writeln!(self, ">{}</text>", Markup(text))
+    }
+
+    pub(super) fn path(&mut self, class: impl Display, outline: impl Display) -> fmt::Result {
+        writeln!(self, r#"<path class="{class}" d="{outline}"/>"#)
+    }
+
+    /// The area under columns of equal width, from the left of the plot. Heights are shares of the band's.
+    pub(super) fn area(
+        &mut self,
+        class: impl Display,
+        band: Rect,
+        column_width: f64,
+        heights: impl Iterator<Item = f64>,
+    ) -> fmt::Result {
+        let foot = band.y + band.height;
+        let mut outline = format!("M{} {}", Px(band.x), Px(foot));
+        let (mut level, mut is_empty) = (0.0, true);
+        for (column, height) in heights.enumerate() {
+            if height != level {
+                let x = (band.x + column as f64 * column_width).min(band.x + band.width);
+                write!(outline, "H{}V{}", Px(x), Px(foot - height * band.height))?;
+                (level, is_empty) = (height, false);
+            }
+        }
+        if is_empty {
+            Ok(())
+        } else {
+            self.path(class, format_args!("{outline}H{}V{}z", Px(band.x + band.width), Px(foot)))
+        }
+    }
+}
+
+/// About how wide Helvetica sets `text`, erring on the wide side.
+pub(super) fn text_width(text: &str, size: f64) -> f64 {
+    let width = |character: char| match character {
+        ' ' | '.' | ',' | ':' | ';' | '/' | '(' | ')' | 'f' | 'i' | 'j' | 'l' | 'r' | 't' | 'I' => 0.32,
+        'm' | 'w' | 'M' | 'W' | '%' | '@' => 0.88,
+        'A'..='Z' | '&' => 0.71,
+        _ if character.is_ascii() => 0.56,
+        _ => 1.0,
+    };
+    text.chars().map(width).sum::<f64>() * size
+}
+
+/// As much of `text` as fits in `width`, with an ellipsis if that is not all.
+pub(super) fn fitted(text: &str, size: f64, width: f64) -> String {
+    if text_width(text, size) <= width {
+        return text.to_owned();
+    }
+    let mut left = width - size;
+    let kept = text.chars().take_while(|character| {
+        left -= text_width(character.encode_utf8(&mut [0; 4]), size);
+        left >= 0.0
+    });
+    kept.chain(['…']).collect()
+}
