@@ -15,7 +15,7 @@ use std::ops::{Range, RangeInclusive};
 
 use debubble_sim::{Bytes, Nanos, OpId, Timeline, WorkerId};
 
-pub use summary::StepReport;
+pub use summary::{StepReport, why_idle};
 pub use terminal::TerminalStyle;
 pub use text::printable;
 

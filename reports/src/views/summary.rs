@@ -115,6 +115,12 @@ impl<'a> StepReport<'a> {
     }
 }
 
+/// The largest cause of a timeline's idle time and what the step would take without it, in words.
+/// `None` if no worker is ever idle, or the step never ends.
+pub fn why_idle(timeline: &Timeline<'_>) -> Option<String> {
+    timeline.is_complete().then(|| words::why(timeline, &timeline.idle())).flatten()
+}
+
 fn causes_json(time: &IdleTime) -> Value {
     time.parts().map(|(cause, time)| (format!("{}_ns", cause.name()), time.0)).collect()
 }

@@ -133,7 +133,8 @@ function drawTrack(band) {
 
 function insetBox(op) {
   const box = boxOf(op);
-  return { ...box, y: box.y + 0.14 * box.height, height: 0.72 * box.height };
+  const height = Math.min(20, 0.8 * box.height);
+  return { ...box, y: box.y + (box.height - height) / 2, height };
 }
 
 function drawOp(op, band) {
@@ -210,13 +211,13 @@ function drawMemory({ worker, y, height }) {
 function drawLines() {
   if (view.followed) view.followed.paths.forEach(drawPath);
   else if (view.layers.has("critical_path")) panels.forEach((panel) => drawPath(panel.critical));
-  for (const op of stuckOps) waitsOf(op).forEach((next) => drawArrow(insetBox(op), insetBox(next), theme.alarm));
+  for (const op of stuckOps) waitsOf(op).forEach((next) => drawStuckArrow(insetBox(op), insetBox(next)));
   if (!view.selected?.band) return;
   if (view.selected.isStuck) return outline(theme.ink, 2.5, insetBox(view.selected));
   const box = boxOf(view.selected);
   for (const other of waitsOf(view.selected).filter((other) => other.band)) {
     outline(theme.alarm, 2, boxOf(other));
-    if (other.band !== view.selected.band) drawArrow(boxOf(other), box, theme.alarm, [1, -1]);
+    if (other.band !== view.selected.band) drawArrow(pointOf(boxOf(other), 0.6, 0), pointOf(box, -0.6, 0));
   }
   outline(theme.ink, 2.5, box);
 }
@@ -235,15 +236,24 @@ function drawPath(ops) {
   Object.assign(pen, { strokeStyle: theme.ink, lineWidth: 2, lineJoin: "bevel" }).stroke();
 }
 
-/** A curve between the sides that face each other, or within a column one that bulges out. */
-function drawArrow(from, to, colour, sides) {
+/** A point of a box, from -1 to 1 in each direction. */
+const pointOf = (box, x, y) => [box.x + ((1 + x) * box.width) / 2, box.y + ((1 + y) * box.height) / 2];
+
+/** Within a column the arrow bulges out, so that two ops that wait for each other make a ring. */
+function drawStuckArrow(from, to) {
   const [right, down] = [Math.sign(to.x - from.x), Math.sign(to.y - from.y)];
-  const [leaves, enters] = sides ?? (right ? [right, -right] : [down, down]);
-  const side = (box, sign) => [box.x + ((1 + sign) * box.width) / 2, box.y + box.height / 2];
-  const [[x0, y0], [x1, y1]] = [side(from, leaves), side(to, enters)];
-  Object.assign(pen, { strokeStyle: colour, fillStyle: colour, lineWidth: 1.5 }).beginPath();
-  pen.moveTo(x0, y0);
-  pen.bezierCurveTo(x0 + 20 * leaves, y0, x1 + 26 * enters, y1, x1 + 6 * enters, y1);
-  pen.stroke();
-  pen.fill(new Path2D(`M${x1} ${y1}l${8 * enters} -4v8z`));
+  if (!right) drawArrow(pointOf(from, down, 0), pointOf(to, down, 0), 40 * down);
+  else if (!down) drawArrow(pointOf(from, right, 0.3 * right), pointOf(to, -right, 0.3 * right));
+  else drawArrow(pointOf(from, 0.5 * right, down), pointOf(to, -0.2 * right, -down));
+}
+
+function drawArrow([x0, y0], [x2, y2], bulge = 0) {
+  const [x1, y1] = [(x0 + x2) / 2 + bulge, (y0 + y2) / 2];
+  Object.assign(pen, { strokeStyle: theme.alarm, fillStyle: theme.alarm, lineWidth: 1.5 });
+  pen.stroke(new Path2D(`M${x0} ${y0}Q${x1} ${y1} ${x2} ${y2}`));
+  pen.save();
+  pen.translate(x2, y2);
+  pen.rotate(Math.atan2(y2 - y1, x2 - x1));
+  pen.fill(new Path2D("M1 0l-9 -4v8z"));
+  pen.restore();
 }

@@ -59,8 +59,10 @@ impl Picture<'_> {
         sheet.text("title", (MARGIN, sheet.y + 8.0), FONT + 4.0, &title)?;
         sheet.y += 20.0;
         let row_count: usize = scenes.iter().map(|scene| scene.workers.len().min(MOST_ROWS)).sum();
-        let (least, room) = if self.shows(Layer::Streams) { (22.0, 0.0) } else { (6.0, 720.0) };
-        let row_height = (room / row_count.max(1) as f64).floor().clamp(least, 30.0);
+        let (least, room) = if self.shows(Layer::Streams) { (22.0, 160.0) } else { (6.0, 720.0) };
+        // The arrows of a stall need room between the rows.
+        let most = if stall_width > 0.0 { 46.0 } else { 30.0 };
+        let row_height = (room / row_count.max(1) as f64).floor().clamp(least, most);
         for (scene, idle) in scenes.iter().zip(idles) {
             heading(&mut sheet, scene, idle.as_ref())?;
             Rows::new(self, scene, idle.as_ref(), row_height).draw(&mut sheet)?;

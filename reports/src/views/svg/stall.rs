@@ -1,7 +1,7 @@
 //! The ops that never end, drawn past the end of the time axis, with arrows along their cycle.
 
 use std::collections::BTreeMap;
-use std::fmt;
+use std::fmt::{self, Write};
 
 use debubble_sim::{OpId, WorkerId};
 
@@ -38,7 +38,8 @@ pub(super) fn draw(
     for stuck in stall.ops() {
         let op = scene.program.op(stuck.op);
         let (x, y) = (zone.x + GAP + stuck.column as f64 * (BOX_WIDTH + GAP), tops[&op.worker()]);
-        let rect = Rect { x, y: y + 0.14 * row_height, width: BOX_WIDTH, height: 0.72 * row_height };
+        let height = (0.8 * row_height).min(20.0);
+        let rect = Rect { x, y: y + (row_height - height) / 2.0, width: BOX_WIDTH, height };
         boxes.insert(stuck.op, rect);
         // Workers that share a row share its boxes.
         let place = Some((y, stuck.column, stuck.is_marked));
@@ -62,18 +63,25 @@ pub(super) fn draw(
     arrows.into_iter().try_for_each(|(from, to)| arrow(sheet, from, to))
 }
 
-/// A curve between the sides that face each other. Within a column it bulges to the right on its
-/// way down and to the left on its way up, so that two ops that wait for each other make a ring.
+/// Neighbours in a row are joined at their sides, and boxes in other rows and columns by a straight
+/// line. Within a column the arrow bulges to the right on its way down and to the left on its way
+/// up, so that two ops that wait for each other make a ring.
 fn arrow(sheet: &mut Sheet, from: Rect, to: Rect) -> fmt::Result {
-    let (leaves, enters) = match (to.x - from.x, to.y - from.y) {
-        (0.0, down) => (down.signum(), down.signum()),
-        (right, _) => (right.signum(), -right.signum()),
+    let sign = |difference: f64| if difference == 0.0 { 0.0 } else { difference.signum() };
+    let (right, down) = (sign(to.x - from.x), sign(to.y - from.y));
+    let at =
+        |rect: Rect, x: f64, y: f64| (rect.centre().0 + x * rect.width / 2.0, rect.centre().1 + y * rect.height / 2.0);
+    let (start, tip, bulge) = match (right, down) {
+        (0.0, _) => (at(from, down, 0.0), at(to, down, 0.0), (down * GAP, 0.0)),
+        (_, 0.0) if (to.x - from.x).abs() > BOX_WIDTH + GAP + 1.0 => {
+            (at(from, 0.0, right), at(to, 0.0, right), (0.0, right * 16.0))
+        }
+        (_, 0.0) => (at(from, right, 0.3 * right), at(to, -right, 0.3 * right), (0.0, 0.0)),
+        _ => (at(from, 0.5 * right, down), at(to, -0.2 * right, -down), (0.0, 0.0)),
     };
-    let side = |rect: Rect, side: f64| (rect.centre().0 + side * rect.width / 2.0, rect.centre().1);
-    let ((x0, y0), (x1, y1)) = (side(from, leaves), side(to, enters));
-    let reach = if to.x == from.x { 0.7 * GAP } else { 0.45 * GAP };
-    let [x0, y0, c0, c1, base, tip, y1] =
-        [x0, y0, x0 + leaves * reach, x1 + enters * (reach + 4.0), x1 + enters * 6.0, x1, y1].map(Px);
-    sheet.path("arrow", format_args!("M{x0} {y0}C{c0} {y0} {c1} {y1} {base} {y1}"))?;
-    sheet.path("alarm", format_args!("M{tip} {y1}l{} -4v8z", Px(enters * 8.0)))
+    let control = ((start.0 + tip.0) / 2.0 + 1.5 * bulge.0, (start.1 + tip.1) / 2.0 + bulge.1);
+    let angle = Px((tip.1 - control.1).atan2(tip.0 - control.0).to_degrees());
+    let [x0, y0, x1, y1, x2, y2] = [start.0, start.1, control.0, control.1, tip.0, tip.1].map(Px);
+    sheet.path("arrow", format_args!("M{x0} {y0}Q{x1} {y1} {x2} {y2}"))?;
+    writeln!(sheet, r#"<path class="alarm" d="M1 0l-9 -4v8z" transform="translate({x2} {y2}) rotate({angle})"/>"#)
 }
