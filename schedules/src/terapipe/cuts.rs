@@ -1,0 +1,146 @@
+//! Proposing slicings by dynamic programming.
+//!
+//! On p equal stages a step takes about the sum of its slices' times, plus p - 1 times the longest.
+//! So for each cap on the longest, the cheapest cuts of a sequence are found for each count of
+//! sequences in a slice, and a knapsack then covers the microbatch with those counts.
+
+use debubble_sim::Nanos;
+
+use super::ideal::transfer_after;
+use super::{MOST_SLICES, Slicing};
+use crate::{Slice, SliceCosts};
+
+/// Each cap is below the last answer's longest slice by one part in so many.
+const CAP_STEP: u64 = 500;
+
+/// The time of what cannot be done. Saturating sums keep it.
+const NEVER: Nanos = Nanos(u64::MAX);
+
+/// Slicings that are good for a pipeline whose stages are all like `stage`.
+pub(super) fn propose(costs: &SliceCosts<'_>, stage: u32, workers: u32, microbatches: u32) -> Vec<Slicing> {
+    let points = cut_points(costs);
+    let prices: Vec<Prices> =
+        group_sizes(costs.batch()).map(|batch| Prices::new(costs, stage, workers, batch, &points)).collect();
+    // A transfer delays the next stage, and may or may not hold up its own, so both readings get a try.
+    let has_transfers = prices.iter().any(|prices| prices.with_transfers != prices.compute);
+    let readings: &[Reading] = &[|prices| &prices.compute, |prices| &prices.with_transfers];
+
+    let mut proposals = Vec::new();
+    for reading in &readings[..1 + usize::from(has_transfers)] {
+        let (mut cap, mut best) = (NEVER, NEVER);
+        while let Some(plan) = cheapest_under(cap, &prices, *reading, costs.batch()) {
+            let work = plan.sum * microbatches.into();
+            best = best.min(work + plan.longest * u64::from(workers - 1));
+            if work > best {
+                break;
+            }
+            proposals.push(plan.slicing(&points));
+            match plan.longest.0.checked_sub(1 + plan.longest.0 / CAP_STEP) {
+                Some(lower) => cap = Nanos(lower),
+                None => break,
+            }
+        }
+    }
+    proposals
+}
+
+/// The token counts at which a sequence may be cut, with its start and its end.
+fn cut_points(costs: &SliceCosts<'_>) -> Vec<u32> {
+    let (tokens, step) = (costs.tokens(), costs.token_step().max(1));
+    // A table of a few long lengths is interpolated, so cuts need not keep to them.
+    let step = step.min(8);
+    let unit = tokens.div_ceil(MOST_SLICES).next_multiple_of(step).max(1);
+    (0..tokens).step_by(unit as usize).chain([tokens]).collect()
+}
+
+/// The counts of sequences that a slice may have: the small ones, the powers of two, and near-even shares.
+fn group_sizes(batch: u32) -> impl Iterator<Item = u32> {
+    (1..=batch).filter(move |size| *size <= 8 || size.is_power_of_two() || (1..=4).any(|parts| batch / parts == *size))
+}
+
+/// The forward and backward time of every slice of `batch` sequences, by its end and then its start.
+struct Prices {
+    batch: u32,
+    compute: Vec<Vec<Nanos>>,
+    with_transfers: Vec<Vec<Nanos>>,
+}
+
+type Reading = fn(&Prices) -> &Vec<Vec<Nanos>>;
+
+impl Prices {
+    fn new(costs: &SliceCosts<'_>, stage: u32, workers: u32, batch: u32, points: &[u32]) -> Self {
+        let price = |start: u32, end: u32| {
+            let slice = Slice { batch, tokens: end - start, context: start };
+            let own = costs.stage(stage, slice);
+            let transfer = workers.checked_sub(2).map(|last| transfer_after(costs, stage.min(last), slice));
+            let compute = own.forward + own.backward;
+            (compute, compute + transfer.unwrap_or_default() * 2)
+        };
+        let ending_at = |end: usize| points[..end].iter().map(|start| price(*start, points[end])).unzip();
+        let (compute, with_transfers) = (0..points.len()).map(ending_at).unzip();
+        Self { batch, compute, with_transfers }
+    }
+}
+
+/// Groups of sequences, each with the indices of the points that it is cut at.
+#[derive(Clone, Default)]
+struct Plan {
+    groups: Vec<(u32, Vec<usize>)>,
+    sum: Nanos,
+    longest: Nanos,
+}
+
+impl Plan {
+    fn slicing(&self, points: &[u32]) -> Slicing {
+        let lengths = |cuts: &[usize]| cuts.windows(2).map(|pair| points[pair[1]] - points[pair[0]]).collect::<Vec<_>>();
+        self.groups.iter().map(|(batch, cuts)| Slicing::of_lengths(*batch, lengths(cuts))).collect()
+    }
+}
+
+/// The cheapest way to make up each amount from parts, given each one's size and cost. Returns the parts of the
+/// last amount. Among equals the larger part wins, which gives fewer slices.
+fn cheapest<P: Copy, I: Iterator<Item = (P, usize, Nanos)>>(
+    total: usize,
+    last_parts: impl Fn(usize) -> I,
+) -> Option<Vec<P>> {
+    let mut sums = vec![Nanos::ZERO; total + 1];
+    let mut choices = vec![None; total + 1];
+    for amount in 1..=total {
+        let mut best = NEVER;
+        for (part, rest, cost) in last_parts(amount) {
+            if sums[rest] + cost < best {
+                (best, choices[amount]) = (sums[rest] + cost, Some((part, rest)));
+            }
+        }
+        sums[amount] = best;
+    }
+    let steps = std::iter::successors(choices[total], |(_, rest)| choices[*rest]);
+    choices[total].map(|_| steps.map(|(part, _)| part).collect())
+}
+
+/// The cheapest cuts of one group of sequences in which no slice takes longer than `cap`.
+fn cut_group(cap: Nanos, batch: u32, times: &[Vec<Nanos>]) -> Option<Plan> {
+    let last = times.len() - 1;
+    let slices_ending_at = |end: usize| {
+        times[end].iter().enumerate().filter(move |(_, time)| **time <= cap).map(|(start, time)| (start, start, *time))
+    };
+    let mut cuts = cheapest(last, slices_ending_at)?;
+    cuts.reverse();
+    cuts.push(last);
+    let slices = || cuts.windows(2).map(|pair| times[pair[1]][pair[0]]);
+    Some(Plan { sum: slices().sum(), longest: slices().max()?, groups: vec![(batch, cuts)] })
+}
+
+/// The cheapest plan for `batch` sequences in which no slice takes longer than `cap`.
+fn cheapest_under(cap: Nanos, prices: &[Prices], reading: Reading, batch: u32) -> Option<Plan> {
+    let options: Vec<Plan> = prices.iter().rev().filter_map(|prices| cut_group(cap, prices.batch, reading(prices))).collect();
+    let groups_ending_at = |sequences: usize| {
+        options.iter().filter_map(move |plan| Some((plan, sequences.checked_sub(plan.groups[0].0 as usize)?, plan.sum)))
+    };
+    let chosen = cheapest(batch as usize, groups_ending_at)?;
+    Some(Plan {
+        groups: chosen.iter().flat_map(|plan| plan.groups.clone()).collect(),
+        sum: chosen.iter().map(|plan| plan.sum).sum(),
+        longest: chosen.iter().map(|plan| plan.longest).max()?,
+    })
+}

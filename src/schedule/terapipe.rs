@@ -1,0 +1,116 @@
+//! `terapipe`: a pipeline of slices.
+
+use std::str::FromStr;
+
+use debubble_schedules::{PipelineError, Slice, Slicing};
+use debubble_sim::{Assumptions, Graph, Nanos, Warning};
+use serde_json::json;
+
+use super::{Fact, Schedule, ScheduleArgs, pipeline};
+use crate::costs::CostArgs;
+use crate::error::{Error, Result};
+
+const DEFAULT_TOKENS: u32 = 2048;
+
+/// The value of `--slices`.
+#[derive(Clone, Default)]
+pub enum Slices {
+    #[default]
+    Auto,
+    Equal(u32),
+    /// For each group of sequences, how many they are if not all, and the lengths of their slices.
+    Listed(Vec<(Option<u32>, Vec<u32>)>),
+}
+
+impl FromStr for Slices {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = |text: &str| {
+            let advice = "write `auto`, a count such as 4, or lengths such as 1024,640,384";
+            text.trim().parse().ok().filter(|number| *number > 0).ok_or(format!("`{text}` is no count; {advice}"))
+        };
+        let group = |text: &str| {
+            let (batch, lengths) = text.split_once('x').map_or((None, text), |(batch, lengths)| (Some(batch), lengths));
+            Ok((batch.map(number).transpose()?, lengths.split(',').map(number).collect::<Result<_, _>>()?))
+        };
+        match text {
+            _ if text.eq_ignore_ascii_case("auto") => Ok(Self::Auto),
+            _ if text.contains([',', 'x', '+']) => text.split('+').map(group).collect::<Result<_, _>>().map(Self::Listed),
+            _ => number(text).map(Self::Equal),
+        }
+    }
+}
+
+impl From<PipelineError> for Error {
+    fn from(error: PipelineError) -> Self {
+        Self::input(error)
+    }
+}
+
+pub fn built_in(args: &ScheduleArgs) -> Result<Schedule> {
+    let (workers, microbatches) = (args.shape.workers(), args.shape.microbatches());
+    if args.shape.chunks.is_some_and(|chunks| chunks != 1) {
+        return Err(Error::input("terapipe has one chunk for each worker; leave out -v"));
+    }
+    // Before any cost is worked out for so many workers.
+    Slicing::of_lengths(1, [1]).pipeline(workers, microbatches)?;
+    let mut with_length = args.costs.clone();
+    with_length.tokens = Some(DEFAULT_TOKENS);
+    let knows_length = args.costs.tokens.is_some() || args.costs.slices(workers)?.tokens() > 1;
+    let cost_args = if knows_length { &args.costs } else { &with_length };
+    let costs = cost_args.slices(workers)?;
+
+    let slicing = match args.slices.clone().unwrap_or_default() {
+        Slices::Equal(count) => Slicing::equal(costs.batch(), costs.tokens(), count)?,
+        Slices::Listed(groups) => listed(groups, costs.batch(), costs.tokens())?,
+        Slices::Auto => Slicing::fastest(&costs, workers, microbatches, |slicing| step_time(slicing, cost_args, args))?.0,
+    };
+    let mut schedule = lower(&slicing, cost_args, args)?;
+    if costs.token_step() == 1 {
+        let message = "with no layer table, a slice's cost is its share of the tokens, and more slices are always \
+                       faster; give --costs or --model";
+        schedule.warnings.push(Warning::new("proportional_slices", message));
+    }
+    schedule.reporters.push(Box::new(move |_, _| Ok(vec![slices_fact(slicing.slices())])));
+    Ok(schedule)
+}
+
+fn listed(groups: Vec<(Option<u32>, Vec<u32>)>, batch: u32, tokens: u32) -> Result<Slicing> {
+    let mut sums = groups.iter().map(|(_, lengths)| lengths.iter().copied().map(u64::from).sum::<u64>());
+    if let Some(sum) = sums.find(|sum| *sum != u64::from(tokens)) {
+        return Err(Error::input(format_args!("--slices adds up to {sum} tokens, and a sequence has {tokens}")));
+    }
+    let sequences: u64 = groups.iter().map(|(size, _)| u64::from(size.unwrap_or(batch))).sum();
+    if sequences != u64::from(batch) {
+        return Err(Error::input(format_args!("--slices has {sequences} sequences, and a microbatch has {batch}")));
+    }
+    Ok(groups.into_iter().map(|(size, lengths)| Slicing::of_lengths(size.unwrap_or(batch), lengths)).collect())
+}
+
+fn lower(slicing: &Slicing, costs: &CostArgs, args: &ScheduleArgs) -> Result<Schedule> {
+    let (workers, microbatches) = (args.shape.workers(), args.shape.microbatches());
+    let pipeline = slicing.pipeline(workers, microbatches)?;
+    let title = format!("terapipe, {workers} workers, {microbatches} × {} slices", slicing.slices().len());
+    pipeline::lower(title, pipeline, costs.resolve_slices(workers, slicing.slices())?, &args.pipeline)
+}
+
+fn step_time(slicing: &Slicing, costs: &CostArgs, args: &ScheduleArgs) -> Result<Nanos> {
+    let mut schedule = lower(slicing, costs, args)?;
+    costs.apply_links(&mut schedule)?;
+    let graph = Graph::new(&schedule.program, Assumptions::default());
+    let timeline = schedule.simulate(&graph);
+    Ok(if timeline.is_complete() { timeline.step_time() } else { Nanos(u64::MAX) })
+}
+
+/// The slices as `--slices` takes them.
+fn slices_fact(slices: &[Slice]) -> Fact {
+    let groups: Vec<&[Slice]> = slices.chunk_by(|_, next| next.context > 0).collect();
+    let spell = |group: &&[Slice]| {
+        let lengths: Vec<String> = group.iter().map(|slice| slice.tokens.to_string()).collect();
+        let is_plain = groups.len() == 1 && lengths.len() > 1;
+        format!("{}{}", if is_plain { String::new() } else { format!("{}x", group[0].batch) }, lengths.join(","))
+    };
+    let fields = slices.iter().map(|slice| json!({"batch": slice.batch, "tokens": slice.tokens, "context": slice.context}));
+    Fact::new("slices", groups.iter().map(spell).collect::<Vec<_>>().join("+")).field("slices", fields.collect::<Vec<_>>())
+}
