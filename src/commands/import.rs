@@ -29,7 +29,8 @@ pub fn run(args: &Args) -> Result<Status> {
         paths.extend(if path.is_dir() { traces_in(path)? } else { vec![path.clone()] });
     }
     refuse_overwriting(&paths, args)?;
-    let read = |path: &PathBuf| Trace::parse(&files::read_text(path)?).map_err(|error| Error::at(path.display(), error));
+    let read =
+        |path: &PathBuf| Trace::parse(&files::read_text(path)?).map_err(|error| Error::at(path.display(), error));
     let run = ProfiledRun::new(paths.iter().map(read).collect::<Result<_>>()?).map_err(Error::input)?;
     for warning in &run.warnings {
         files::print_note(format_args!("warning: {}", warning.message));
@@ -53,7 +54,11 @@ fn traces_in(folder: &Path) -> Result<Vec<PathBuf>> {
     });
     // Shorter first, so that rank 10 follows rank 9.
     paths.sort_by_cached_key(|path| (path.as_os_str().len(), path.clone()));
-    if paths.is_empty() { Err(Error::at(folder.display(), "this folder has no .json or .json.gz file")) } else { Ok(paths) }
+    if paths.is_empty() {
+        Err(Error::at(folder.display(), "this folder has no .json or .json.gz file"))
+    } else {
+        Ok(paths)
+    }
 }
 
 /// `import -o rank*.json` would otherwise replace the first trace.
@@ -75,7 +80,8 @@ fn write_summary(run: &ProfiledRun, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "stages {}, workers {}, steps {}; mean times on {gpu}\n", stages.len(), run.rows.len(), run.steps)?;
     writeln!(out, "stage{:>11}{:>11}{:>11}{:>11}{:>11}", "F", "B", "I", "W", "update")?;
     for (stage, costs) in stages.iter().map(|stage| stage.costs).enumerate() {
-        let cell = |timing: Option<Timing>| format!("{:>11}", timing.map_or("-".into(), |timing| timing.mean.to_string()));
+        let cell =
+            |timing: Option<Timing>| format!("{:>11}", timing.map_or("-".into(), |timing| timing.mean.to_string()));
         let times = [costs.forward, costs.backward, costs.backward_input, costs.backward_weight, costs.update];
         writeln!(out, "{stage:>5}{}", times.map(cell).concat())?;
     }

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use debubble_schedules::{DataParallelError, Ddp, Fsdp, InterBatch, Launcher, Layer, Overlap, Reshard, SingleProcess};
-use debubble_sim::{Bytes, CostNote, Nanos, OpKind, Origin, Program, Timeline, Warning};
+use debubble_sim::{Bytes, CostNote, Memory, Nanos, OpKind, Origin, Program, Timeline, Warning};
 
 use super::{Fact, Schedule, ScheduleArgs, communication};
+use crate::costs::PerStage;
 use crate::error::{Error, Result};
 use crate::files;
 
@@ -60,11 +61,11 @@ pub const LAYER_OPTIONS: &[&str] = &[
     "update",
     "activation",
     "weights",
+    "gradients",
     "optimizer-state",
     "tokens",
     "microbatch-size",
     "tensor-parallel",
-    "recompute",
 ];
 
 pub fn ddp(args: &ScheduleArgs) -> Result<Schedule> {
@@ -183,19 +184,24 @@ impl Model {
         })
     }
 
-    /// Costs are worked out as for a pipeline with one layer on each stage, whose weights are one tensor.
+    /// The weights of each layer are one tensor.
     fn from_options(args: &ScheduleArgs) -> Result<Self> {
-        let mut resolved = args.costs.resolve(DEFAULT_LAYERS)?;
-        let has_weights = args.given.has("weights") || args.given.has("model");
+        let mut options = args.costs.clone();
+        let has_weights = options.weights.is_some() || options.model.is_some();
         if !has_weights {
+            options.weights = Some(PerStage(vec![DEFAULT_WEIGHTS]));
+        }
+        let mut resolved = options.resolve_layers(DEFAULT_LAYERS)?;
+        if !has_weights {
+            resolved.notes.retain(|note| note.cost != "weights");
             resolved.notes.push(CostNote::new("weights", Origin::Assumed, format!("{DEFAULT_WEIGHTS} a layer")));
         }
         let layers = resolved.costs.stages.iter().enumerate().map(|(index, costs)| {
-            let weights = if has_weights { costs.resident.weights } else { DEFAULT_WEIGHTS };
-            let parameters = Vec::from_iter((weights > Bytes(0)).then_some(weights));
-            let mut layer = Layer::new(format!("layer {index}"), parameters, costs.forward, costs.backward);
+            let Memory { weights, gradients, optimizer, .. } = costs.resident;
+            let mut layer = Layer::new(format!("layer {index}"), Vec::new(), costs.forward, costs.backward);
+            layer.gradients.extend((gradients > Bytes(0)).then_some(gradients));
             (layer.update, layer.activation) = (costs.update, costs.activation);
-            layer.optimizer_state = costs.resident.optimizer;
+            (layer.weights, layer.optimizer_state) = (weights, optimizer);
             layer
         });
         Ok(Self {

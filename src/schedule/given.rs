@@ -17,10 +17,6 @@ impl Given {
         let warn = |option| Warning::new("ignored_option", format!("--{option} has no effect on {schedule}"));
         self.0.iter().filter(|option| !is_used(option)).map(warn).collect()
     }
-
-    pub fn has(&self, option: &str) -> bool {
-        self.0.iter().any(|given| given == option)
-    }
 }
 
 /// The long names of the options that `A` declares.

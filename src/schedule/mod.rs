@@ -15,7 +15,7 @@ use debubble_sim::{CostNote, Origin, ProgramFile, did_you_mean};
 
 pub use loaded::{Fact, Schedule, SourceFile};
 
-use crate::costs::CostArgs;
+use crate::costs::{CostArgs, LINK_OPTIONS};
 use crate::error::{Error, Result};
 use crate::files;
 use content::Content;
@@ -85,9 +85,6 @@ const BUILT_INS: &[(&str, Kind, Loader)] = &[
     ("fsdp", Kind::Fsdp, data_parallel::fsdp),
     ("single-process-dp", Kind::SingleProcess, data_parallel::single_process),
 ];
-
-const LINK_OPTIONS: &[&str] =
-    &["costs", "transfer-time", "latency", "bandwidth", "inter-node-latency", "inter-node-bandwidth", "gpus-per-node"];
 
 impl ScheduleArgs {
     pub fn load(&self) -> Result<Schedule> {

@@ -46,7 +46,7 @@ impl Ddp {
     fn buckets(&self, layers: &[Layer]) -> Vec<Bucket> {
         let mut buckets: Vec<Bucket> = Vec::new();
         for (last_layer, layer) in layers.iter().enumerate().rev() {
-            for &size in layer.parameters.iter().rev() {
+            for &size in layer.gradients.iter().rev() {
                 let full = self.bucket_size.unwrap_or(Bytes(if buckets.len() == 1 { 1 << 20 } else { 25 << 20 }));
                 match buckets.last_mut().filter(|open| open.size < full) {
                     Some(open) => *open = Bucket { size: open.size + size, last_layer },

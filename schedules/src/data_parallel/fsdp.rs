@@ -8,7 +8,7 @@
 //!
 //! Both collectives share a communicator, so they take turns on the link in the order of issue.
 
-use debubble_sim::{Collective, Memory, Op, Program, ProgramBuilder};
+use debubble_sim::{Bytes, Collective, Memory, Op, Program, ProgramBuilder};
 
 use super::script::{Script, check_size};
 use super::{DataParallelError, Layer, layers};
@@ -96,22 +96,26 @@ impl Pass<'_> {
     }
 
     fn is_sharded(&self, index: usize) -> bool {
-        self.fsdp.workers > 1 && !self.layers[index].parameters.is_empty()
+        self.fsdp.workers > 1 && self.layers[index].weights > Bytes(0)
     }
 
     /// The whole weights of a layer, and its whole gradients, which are held beside their shards.
     fn unsharded(&self, index: usize) -> (Memory, Memory) {
-        let size = if self.is_sharded(index) { self.layers[index].weights() } else { Default::default() };
-        (Memory { weights: size, ..Memory::default() }, Memory { gradients: size, ..Memory::default() })
+        let (layer, none) = (&self.layers[index], Memory::default());
+        if self.is_sharded(index) {
+            (Memory { weights: layer.weights, ..none }, Memory { gradients: layer.all_gradients(), ..none })
+        } else {
+            (none, none)
+        }
     }
 
-    fn collective(&self, collective: Collective, stream: &str, index: usize) -> Op {
-        let layer = &self.layers[index];
-        Op::collective(collective, layer.weights().0).name(format!("{} {stream} ", layer.name)).on(stream)
+    fn collective(&self, collective: Collective, stream: &str, index: usize, buffer: Memory) -> Op {
+        Op::collective(collective, buffer.total().0).name(format!("{} {stream} ", self.layers[index].name)).on(stream)
     }
 
     fn gather(&mut self, index: usize) {
-        let op = self.collective(Collective::AllGather, GATHER, index).allocates(self.unsharded(index).0);
+        let (weights, _) = self.unsharded(index);
+        let op = self.collective(Collective::AllGather, GATHER, index, weights).allocates(weights);
         self.script.follow(GATHER, "compute");
         self.script.numbered(op, self.microbatch);
         self.script.record(GATHER, &format!("layer {index} gathered"));
@@ -128,7 +132,7 @@ impl Pass<'_> {
         self.script
             .numbered(self.layers[index].backward_op(index).allocates(gradients).frees(weights), self.microbatch);
         if self.is_sharded(index) {
-            let op = self.collective(Collective::ReduceScatter, SCATTER, index).frees(gradients);
+            let op = self.collective(Collective::ReduceScatter, SCATTER, index, gradients).frees(gradients);
             self.script.follow(SCATTER, "compute");
             self.script.numbered(op, self.microbatch);
         }

@@ -21,8 +21,10 @@ const NAME_LIMIT: usize = 256;
 pub struct Layer {
     /// What its ops are called.
     pub name: String,
-    /// The size of each parameter tensor, in the order of definition. Gradients have the same sizes.
-    pub parameters: Vec<Bytes>,
+    /// The size of all its parameters.
+    pub weights: Bytes,
+    /// The size of each parameter's gradient, in the order of their definition.
+    pub gradients: Vec<Bytes>,
     /// The forward pass.
     pub forward: Nanos,
     /// The backward pass. All of the layer's gradients appear at its end.
@@ -66,9 +68,10 @@ struct LayerJson {
 }
 
 impl Layer {
-    /// A layer with these parameters and times, which costs nothing else.
+    /// A layer with these times and parameters, whose gradients have the same sizes, and which costs nothing else.
     pub fn new(name: impl Into<String>, parameters: Vec<Bytes>, forward: Nanos, backward: Nanos) -> Self {
-        Self { name: name.into(), parameters, forward, backward, ..Self::default() }
+        let weights = parameters.iter().copied().sum();
+        Self { name: name.into(), weights, gradients: parameters, forward, backward, ..Self::default() }
     }
 
     /// Reads a file of layers, from the model's input to its output.
@@ -89,7 +92,8 @@ impl Layer {
             }
             layers.extend((0..count).map(|copy| Self {
                 name: if count > 1 { format!("{}.{copy}", read.name) } else { read.name.clone() },
-                parameters: read.parameters.iter().map(|size| size.0).collect(),
+                weights: read.parameters.iter().map(|size| size.0).sum(),
+                gradients: read.parameters.iter().map(|size| size.0).collect(),
                 forward: read.forward.0,
                 backward: read.backward.0,
                 update: read.update.0,
@@ -100,9 +104,8 @@ impl Layer {
         if layers.is_empty() { Err(JsonError::at(text, text, "the file has no layers")) } else { Ok(layers) }
     }
 
-    /// The size of all its parameters.
-    pub fn weights(&self) -> Bytes {
-        self.parameters.iter().copied().sum()
+    pub(super) fn all_gradients(&self) -> Bytes {
+        self.gradients.iter().copied().sum()
     }
 
     /// Its forward, as stage `index`. The name is left for a microbatch to end.
@@ -119,15 +122,15 @@ impl Layer {
 
 /// How many layers and tensors there are.
 pub(super) fn entries(layers: &[Layer]) -> u64 {
-    layers.iter().map(|layer| 1 + layer.parameters.len() as u64).sum()
+    layers.iter().map(|layer| 1 + layer.gradients.len() as u64).sum()
 }
 
 /// What one of `shards` workers holds of the weights, the gradients and the optimizer's state.
 pub(super) fn resident(layers: &[Layer], shards: u32) -> Memory {
-    let share = |size: Bytes| Bytes(size.0.div_ceil(shards.into()));
-    let weights = layers.iter().map(|layer| share(layer.weights())).sum();
-    let optimizer = layers.iter().map(|layer| share(layer.optimizer_state)).sum();
-    Memory { weights, gradients: weights, optimizer, ..Memory::default() }
+    let share =
+        |size: fn(&Layer) -> Bytes| layers.iter().map(|layer| Bytes(size(layer).0.div_ceil(shards.into()))).sum();
+    let (weights, optimizer) = (share(|layer| layer.weights), share(|layer| layer.optimizer_state));
+    Memory { weights, gradients: share(Layer::all_gradients), optimizer, ..Memory::default() }
 }
 
 /// The optimizer's step on one of `shards` workers, if it takes any time.

@@ -81,7 +81,7 @@ impl SingleProcess {
         let mut ops: Vec<Op> = indexed().map(|(index, layer)| layer.forward_op(index)).collect();
         ops.extend(indexed().rev().map(|(index, layer)| layer.backward_op(index)));
         for layer in layers.iter().rev().filter(|_| self.workers > 1) {
-            for (tensor, size) in layer.parameters.iter().enumerate().rev() {
+            for (tensor, size) in layer.gradients.iter().enumerate().rev() {
                 let sum = |collective| {
                     Op::collective(collective, size.0).root(ROOT).data(format!("{} gradient {tensor}", layer.name))
                 };

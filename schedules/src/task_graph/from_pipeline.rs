@@ -35,20 +35,13 @@ impl TaskGraph {
             }
         }
         if let Some(work) = rows.iter().zip(cursors).find_map(|(row, cursor)| row.get(cursor)) {
-            return Err(NoTaskGraph(format!("{} waits for an input that never comes", name_of(*work))));
+            return Err(NoTaskGraph(format!("{work} waits for an input that never comes")));
         }
         binder.bind_updates();
         let actors = (0..rows.len()).map(|worker| format!("w{worker}")).collect();
         let mut graph = Self { actors, tasks: binder.tasks, outputs: Vec::new(), collectives: Vec::new() }.linked();
         graph.outputs = graph.ids().filter(|id| graph.task(*id).readers.is_empty()).collect();
         Ok(graph)
-    }
-}
-
-fn name_of(work: Work) -> String {
-    match work {
-        Work::Single(action) => action.to_string(),
-        Work::Pair(forward, backward) => format!("({forward};{backward})OVERLAP_F_B"),
     }
 }
 
@@ -85,7 +78,8 @@ impl Binder<'_> {
             Work::Single(action) => self.costs.time(action),
             Work::Pair(forward, backward) => self.costs.pair_time(forward, backward),
         };
-        let mut task = Task { name: name_of(work), actor, time, actions: work.actions().collect(), ..Task::default() };
+        let mut task =
+            Task { name: work.to_string(), actor, time, actions: work.actions().collect(), ..Task::default() };
         for action in work.actions() {
             match self.input_of(action) {
                 Some(input) => task.inputs.push(self.fetch(input, actor)),

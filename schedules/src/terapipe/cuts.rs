@@ -92,7 +92,8 @@ struct Plan {
 
 impl Plan {
     fn slicing(&self, points: &[u32]) -> Slicing {
-        let lengths = |cuts: &[usize]| cuts.windows(2).map(|pair| points[pair[1]] - points[pair[0]]).collect::<Vec<_>>();
+        let lengths =
+            |cuts: &[usize]| cuts.windows(2).map(|pair| points[pair[1]] - points[pair[0]]).collect::<Vec<_>>();
         self.groups.iter().map(|(batch, cuts)| Slicing::of_lengths(*batch, lengths(cuts))).collect()
     }
 }
@@ -133,7 +134,8 @@ fn cut_group(cap: Nanos, batch: u32, times: &[Vec<Nanos>]) -> Option<Plan> {
 
 /// The cheapest plan for `batch` sequences in which no slice takes longer than `cap`.
 fn cheapest_under(cap: Nanos, prices: &[Prices], reading: Reading, batch: u32) -> Option<Plan> {
-    let options: Vec<Plan> = prices.iter().rev().filter_map(|prices| cut_group(cap, prices.batch, reading(prices))).collect();
+    let options: Vec<Plan> =
+        prices.iter().rev().filter_map(|prices| cut_group(cap, prices.batch, reading(prices))).collect();
     let groups_ending_at = |sequences: usize| {
         options.iter().filter_map(move |plan| Some((plan, sequences.checked_sub(plan.groups[0].0 as usize)?, plan.sum)))
     };

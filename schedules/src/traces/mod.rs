@@ -136,7 +136,8 @@ impl Trace {
     /// A step ends where an action or a message comes again.
     fn first_step(&self) -> Vec<Step> {
         let mut seen = HashSet::new();
-        let is_new = |step: &Step| !matches!(step, Step::Compute(_) | Step::Send(_) | Step::Recv(_)) || seen.insert(*step);
+        let is_new =
+            |step: &Step| !matches!(step, Step::Compute(_) | Step::Send(_) | Step::Recv(_)) || seen.insert(*step);
         let mut row: Vec<Step> = self.steps().map(|(step, _)| step).take_while(is_new).collect();
         while row.pop_if(|last| matches!(last, Step::Unshard(_))).is_some() {}
         row
