@@ -170,6 +170,8 @@ struct Model {
     notes: Vec<CostNote>,
     warnings: Vec<Warning>,
     knows_activations: bool,
+    /// Whether its times are those of the options' tokens.
+    counts_tokens: bool,
 }
 
 impl Model {
@@ -180,6 +182,7 @@ impl Model {
             notes: vec![CostNote::new("layers", Origin::Given, format!("in {}", path.display()))],
             warnings: Vec::new(),
             knows_activations: layers.iter().any(|layer| layer.activation > Bytes(0)),
+            counts_tokens: false,
             layers,
         })
     }
@@ -209,6 +212,7 @@ impl Model {
             notes: resolved.notes,
             warnings: resolved.warnings,
             knows_activations: resolved.knows_activations,
+            counts_tokens: true,
         })
     }
 
@@ -224,6 +228,8 @@ impl Model {
         let mut schedule = Schedule::new(title, program);
         (schedule.costs, schedule.warnings) = (self.notes, self.warnings);
         schedule.knows_activations = self.knows_activations;
+        schedule.microbatches =
+            self.counts_tokens.then_some(u64::from(microbatches) * schedule.program.worker_count() as u64);
         schedule.reporters.push(Box::new(communication::report));
         Ok(schedule)
     }

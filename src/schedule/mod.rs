@@ -7,6 +7,7 @@ mod given;
 mod loaded;
 pub mod pipeline;
 pub mod task_graph;
+mod terapipe;
 
 use std::path::Path;
 
@@ -34,6 +35,9 @@ pub struct ScheduleArgs {
     pub shape: ShapeArgs,
     #[command(flatten)]
     pub pipeline: PipelineArgs,
+    /// For terapipe: auto, a count of equal slices, or their lengths, such as 1024,640,384 [default: auto]
+    #[arg(long, value_name = "SLICES", help_heading = "Pipeline")]
+    pub slices: Option<terapipe::Slices>,
     #[command(flatten)]
     pub costs: CostArgs,
     #[command(flatten)]
@@ -68,6 +72,7 @@ impl ShapeArgs {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Pipeline,
+    TeraPipe,
     Program,
     TaskGraph,
     InterBatch,
@@ -80,6 +85,7 @@ type Loader = fn(&ScheduleArgs) -> Result<Schedule>;
 
 /// The built-ins that are no [`Generator`].
 const BUILT_INS: &[(&str, Kind, Loader)] = &[
+    ("terapipe", Kind::TeraPipe, terapipe::built_in),
     ("inter-batch", Kind::InterBatch, data_parallel::inter_batch),
     ("ddp", Kind::Ddp, data_parallel::ddp),
     ("fsdp", Kind::Fsdp, data_parallel::fsdp),
@@ -125,8 +131,12 @@ impl ScheduleArgs {
         let shapes_model = is_in(&["workers", "layer-file"])
             || is_in(LINK_OPTIONS)
             || (self.data_parallel.layer_file.is_none() && is_in(LAYER_OPTIONS));
+        let shapes_pipeline = || !options_of::<DataParallelArgs>().iter().any(|other| other == option);
         match kind {
-            Kind::Pipeline => !options_of::<DataParallelArgs>().iter().any(|other| other == option),
+            Kind::Pipeline => shapes_pipeline() && option != "slices",
+            Kind::TeraPipe => {
+                shapes_pipeline() && !is_in(&["lead", "group-size", "forward-backward", "kept-for-weight"])
+            }
             Kind::Program => is_in(LINK_OPTIONS),
             Kind::TaskGraph => is_in(LINK_OPTIONS) || option == "transfers",
             Kind::InterBatch => {

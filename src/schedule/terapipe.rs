@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use debubble_schedules::{PipelineError, Slice, Slicing};
+use debubble_schedules::{Slice, Slicing};
 use debubble_sim::{Assumptions, Graph, Nanos, Warning};
 use serde_json::json;
 
@@ -36,15 +36,11 @@ impl FromStr for Slices {
         };
         match text {
             _ if text.eq_ignore_ascii_case("auto") => Ok(Self::Auto),
-            _ if text.contains([',', 'x', '+']) => text.split('+').map(group).collect::<Result<_, _>>().map(Self::Listed),
+            _ if text.contains([',', 'x', '+']) => {
+                text.split('+').map(group).collect::<Result<_, _>>().map(Self::Listed)
+            }
             _ => number(text).map(Self::Equal),
         }
-    }
-}
-
-impl From<PipelineError> for Error {
-    fn from(error: PipelineError) -> Self {
-        Self::input(error)
     }
 }
 
@@ -54,17 +50,17 @@ pub fn built_in(args: &ScheduleArgs) -> Result<Schedule> {
         return Err(Error::input("terapipe has one chunk for each worker; leave out -v"));
     }
     // Before any cost is worked out for so many workers.
-    Slicing::of_lengths(1, [1]).pipeline(workers, microbatches)?;
+    Slicing::of_lengths(1, [1]).pipeline(workers, microbatches).map_err(Error::input)?;
     let mut with_length = args.costs.clone();
     with_length.tokens = Some(DEFAULT_TOKENS);
-    let knows_length = args.costs.tokens.is_some() || args.costs.slices(workers)?.tokens() > 1;
-    let cost_args = if knows_length { &args.costs } else { &with_length };
+    let cost_args = if args.costs.cost_model()?.tokens().is_some() { &args.costs } else { &with_length };
     let costs = cost_args.slices(workers)?;
 
     let slicing = match args.slices.clone().unwrap_or_default() {
-        Slices::Equal(count) => Slicing::equal(costs.batch(), costs.tokens(), count)?,
+        Slices::Equal(count) => Slicing::equal(costs.batch(), costs.tokens(), count).map_err(Error::input)?,
         Slices::Listed(groups) => listed(groups, costs.batch(), costs.tokens())?,
-        Slices::Auto => Slicing::fastest(&costs, workers, microbatches, |slicing| step_time(slicing, cost_args, args))?.0,
+        Slices::Auto => Slicing::fastest(&costs, workers, microbatches, |slicing| step_time(slicing, cost_args, args))
+            .map_err(Error::input)?,
     };
     let mut schedule = lower(&slicing, cost_args, args)?;
     if costs.token_step() == 1 {
@@ -90,17 +86,17 @@ fn listed(groups: Vec<(Option<u32>, Vec<u32>)>, batch: u32, tokens: u32) -> Resu
 
 fn lower(slicing: &Slicing, costs: &CostArgs, args: &ScheduleArgs) -> Result<Schedule> {
     let (workers, microbatches) = (args.shape.workers(), args.shape.microbatches());
-    let pipeline = slicing.pipeline(workers, microbatches)?;
+    let pipeline = slicing.pipeline(workers, microbatches).map_err(Error::input)?;
     let title = format!("terapipe, {workers} workers, {microbatches} × {} slices", slicing.slices().len());
     pipeline::lower(title, pipeline, costs.resolve_slices(workers, slicing.slices())?, &args.pipeline)
 }
 
-fn step_time(slicing: &Slicing, costs: &CostArgs, args: &ScheduleArgs) -> Result<Nanos> {
-    let mut schedule = lower(slicing, costs, args)?;
-    costs.apply_links(&mut schedule)?;
+fn step_time(slicing: &Slicing, costs: &CostArgs, args: &ScheduleArgs) -> Option<Nanos> {
+    let mut schedule = lower(slicing, costs, args).ok()?;
+    costs.apply_links(&mut schedule).ok()?;
     let graph = Graph::new(&schedule.program, Assumptions::default());
     let timeline = schedule.simulate(&graph);
-    Ok(if timeline.is_complete() { timeline.step_time() } else { Nanos(u64::MAX) })
+    timeline.is_complete().then(|| timeline.step_time())
 }
 
 /// The slices as `--slices` takes them.
@@ -111,6 +107,8 @@ fn slices_fact(slices: &[Slice]) -> Fact {
         let is_plain = groups.len() == 1 && lengths.len() > 1;
         format!("{}{}", if is_plain { String::new() } else { format!("{}x", group[0].batch) }, lengths.join(","))
     };
-    let fields = slices.iter().map(|slice| json!({"batch": slice.batch, "tokens": slice.tokens, "context": slice.context}));
-    Fact::new("slices", groups.iter().map(spell).collect::<Vec<_>>().join("+")).field("slices", fields.collect::<Vec<_>>())
+    let fields =
+        slices.iter().map(|slice| json!({"batch": slice.batch, "tokens": slice.tokens, "context": slice.context}));
+    Fact::new("slices", groups.iter().map(spell).collect::<Vec<_>>().join("+"))
+        .field("slices", fields.collect::<Vec<_>>())
 }

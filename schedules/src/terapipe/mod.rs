@@ -51,21 +51,21 @@ impl Slicing {
         Ok(Self::of_lengths(batch, (0..count).map(|piece| tokens / count + u32::from(piece < tokens % count))))
     }
 
-    /// The fastest slicing found for a stage on each of `workers`, with its time.
+    /// The fastest slicing found for a stage on each of `workers`.
     ///
     /// Dynamic programming proposes cuts by tokens and by sequences, and every count of equal slices up to 256
     /// joins them. They are ranked by their step time with ideal transfers, which no placement can beat, and
-    /// `simulate` times the first few for as long as one can still win.
-    pub fn fastest<E: From<PipelineError>>(
+    /// `simulate` times the first few for as long as one can still win. It gives `None` for one that cannot run.
+    pub fn fastest(
         costs: &SliceCosts<'_>,
         workers: u32,
         microbatches: u32,
-        mut simulate: impl FnMut(&Self) -> Result<Nanos, E>,
-    ) -> Result<(Self, Nanos), E> {
+        mut simulate: impl FnMut(&Self) -> Option<Nanos>,
+    ) -> Result<Self, PipelineError> {
         check_size(workers, microbatches.into())?;
         if costs.batch() > BATCH_LIMIT {
             let message = format!("slices are chosen for at most {BATCH_LIMIT} sequences in a microbatch");
-            return Err(PipelineError::Shape(message).into());
+            return Err(PipelineError::Shape(message));
         }
         let ideal = Ideal::new(costs, workers, microbatches);
         let equal = |count| Self::equal(costs.batch(), costs.tokens(), count).ok();
@@ -85,12 +85,12 @@ impl Slicing {
         let mut best: Option<(Nanos, usize)> = None;
         for (place, (bound, index)) in ranked.into_iter().enumerate() {
             if best.is_none_or(|(time, _)| bound < time && (place < SHORTLIST || is_usual(index))) {
-                let result = (simulate(&candidates[index])?, index);
+                let result = (simulate(&candidates[index]).unwrap_or(Nanos(u64::MAX)), index);
                 best = Some(best.map_or(result, |best| best.min(result)));
             }
         }
-        let (time, index) = best.ok_or_else(|| PipelineError::Shape("there are no tokens to slice".into()))?;
-        Ok((candidates[index].clone(), time))
+        let (_, index) = best.ok_or_else(|| PipelineError::Shape("there are no tokens to slice".into()))?;
+        Ok(candidates[index].clone())
     }
 
     /// The slices of one microbatch.
