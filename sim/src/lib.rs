@@ -58,5 +58,5 @@ pub use suggest::{closest, did_you_mean};
 pub use summary::{Summary, WorkerSummary};
 pub use table::*;
 pub use timeline::{Span, Timeline};
-pub use units::{Bytes, Nanos, UnitError};
+pub use units::{Bytes, Nanos, Quantity, UnitError};
 pub use why::*;

@@ -5,7 +5,7 @@ use std::iter::Sum;
 use std::ops::{Add, AddAssign, Div, Mul, Sub};
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::limits;
 
@@ -97,6 +97,29 @@ impl FromStr for Bytes {
             bytes if bytes <= limits::BYTES => Ok(Self(bytes)),
             _ => Err(UnitError { text: text.into(), problem: "is over the limit of 1 PiB" }),
         }
+    }
+}
+
+/// A time or a size as people write it in JSON: text with a unit, or a bare number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Quantity<T>(pub T);
+
+impl<'de, T: FromStr<Err = UnitError>> Deserialize<'de> for Quantity<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = serde_json::Value::deserialize(deserializer)?;
+        value.as_str().map_or_else(|| value.to_string().parse(), str::parse).map(Self).map_err(de::Error::custom)
+    }
+}
+
+impl Serialize for Quantity<Nanos> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.0.exact())
+    }
+}
+
+impl Serialize for Quantity<Bytes> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.serialize(serializer)
     }
 }
 

@@ -113,7 +113,8 @@ impl Graph<'_> {
         let sends = &channel.sends.ops;
         for (index, send) in sends.iter().enumerate() {
             let mut held = Bytes(0);
-            let latest = sends[..=index].iter().rev().take(self.assumptions.slots.unwrap_or(Assumptions::BUFFERED_MESSAGES));
+            let latest =
+                sends[..=index].iter().rev().take(self.assumptions.slots.unwrap_or(Assumptions::BUFFERED_MESSAGES));
             let fitting = latest
                 .take_while(|send| {
                     held += self.program.op(**send).bytes();

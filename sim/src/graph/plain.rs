@@ -27,7 +27,8 @@ impl Graph<'_> {
             return None;
         }
         let (op, previous) = (self.program.op(id), self.previous.get(id));
-        let transfer = |partner, duration| Plain { previous, other: self.previous.get(partner), partner: Some(partner), duration };
+        let transfer =
+            |partner, duration| Plain { previous, other: self.previous.get(partner), partner: Some(partner), duration };
         match op.kind() {
             OpKind::Compute => Some(Plain { previous, other: None, partner: None, duration: op.time() }),
             OpKind::Record => Some(Plain { previous, other: None, partner: None, duration: Nanos::ZERO }),

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 pub use read::{JsonError, ProgramFile};
 
-use crate::{Action, Bytes, Memory, Nanos};
+use crate::{Action, Bytes, Memory, Nanos, Quantity};
 
 const FORMAT: &str = "debubble-program";
 const VERSION: u32 = 1;
@@ -34,7 +34,7 @@ struct OpJson<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     bytes: Option<Size>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    time: Option<Time>,
+    time: Option<Quantity<Nanos>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     comm: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -53,13 +53,7 @@ struct OpJson<'a> {
     ops: Option<Vec<&'a RawValue>>,
 }
 
-/// Text with a unit, or a number of milliseconds.
-#[derive(Clone, Copy)]
-struct Time(Nanos);
-
-/// Text with a unit, or a number of bytes.
-#[derive(Clone, Copy, Default, Serialize)]
-struct Size(Bytes);
+type Size = Quantity<Bytes>;
 
 /// A size, which means activations, or an object with a size for each part.
 #[derive(Clone, Copy)]
@@ -73,36 +67,6 @@ struct MemoryParts {
     optimizer: Size,
     activations: Size,
     receive_buffers: Size,
-}
-
-/// Reads a number or a text with a unit through `T`'s parser.
-fn quantity<'de, D: Deserializer<'de>, T>(deserializer: D) -> Result<T, D::Error>
-where
-    T: std::str::FromStr<Err = crate::UnitError>,
-{
-    let text = match serde_json::Value::deserialize(deserializer)? {
-        serde_json::Value::String(text) => text,
-        other => other.to_string(),
-    };
-    text.parse().map_err(de::Error::custom)
-}
-
-impl<'de> Deserialize<'de> for Time {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        quantity(deserializer).map(Self)
-    }
-}
-
-impl Serialize for Time {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.0.exact())
-    }
-}
-
-impl<'de> Deserialize<'de> for Size {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        quantity(deserializer).map(Self)
-    }
 }
 
 impl<'de> Deserialize<'de> for MemoryJson {

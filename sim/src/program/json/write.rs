@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use serde_json::value::to_raw_value;
 
-use super::{FORMAT, MemoryJson, OpJson, Size, Time, VERSION};
-use crate::{CommId, Memory, OpKind, OpRef, Program, StreamId};
+use super::{FORMAT, MemoryJson, OpJson, VERSION};
+use crate::{CommId, Memory, OpKind, OpRef, Program, Quantity, StreamId};
 
 impl Program {
     /// Writes the JSON that [`ProgramFile::parse`](crate::ProgramFile::parse) reads.
@@ -56,8 +56,8 @@ impl Program {
             root: op.root.map(|root| root.0),
             event: op.event,
             data: op.data,
-            bytes: (kind.communicates() && kind != OpKind::Group).then_some(Size(op.bytes)),
-            time: op.time.map(Time),
+            bytes: (kind.communicates() && kind != OpKind::Group).then_some(Quantity(op.bytes)),
+            time: op.time.map(Quantity),
             comm: (kind.communicates() && op.comm != CommId::WORLD).then(|| self.comm_name(op.comm).into()),
             stream: op.stream.filter(|_| names_stream),
             actions: unless_empty(op.actions),

@@ -1,0 +1,32 @@
+//! What `replay` does before it needs a GPU.
+
+mod common;
+
+use std::process::Command;
+
+use common::Folder;
+
+#[test]
+fn without_a_gpu_it_exits_3_with_advice() {
+    let output = Command::new(env!("CARGO_BIN_EXE_debubble"))
+        .args(["replay", "1f1b"])
+        .env("CUDA_VISIBLE_DEVICES", "")
+        .output()
+        .unwrap();
+    assert_eq!(output.status.code(), Some(3));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("nvidia-smi"));
+}
+
+#[test]
+fn an_unsafe_schedule_is_not_run_unless_allowed() {
+    let run = Folder::new()
+        .write("p.json", r#"{"version": 1, "workers": [[{"op": "recv", "peer": 1}], []]}"#)
+        .run("replay p.json --json");
+    assert_eq!((run.status, run.json()["findings"][0]["kind"].as_str()), (1, Some("deadlock")));
+    assert!(run.stderr.contains("--allow-unsafe") && run.json().get("observed").is_none(), "{run:?}");
+}
+
+#[test]
+fn a_schedule_too_wide_for_one_gpu_is_refused() {
+    common::debubble("replay 1f1b -p 64").refuses_with("316 streams, over the limit of 128");
+}
