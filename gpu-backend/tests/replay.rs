@@ -72,8 +72,8 @@ fn swapped_receives_get_each_others_messages() {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn more_streams_than_queues_is_no_deadlock() {
-    let last = 47;
-    let link = |worker| [(worker < last).then(|| recv(worker + 1, "x")), (worker > 0).then(|| send(worker - 1, "x"))];
+    let last: usize = 47;
+    let link = |worker: usize| [(worker < last).then(|| recv(worker + 1, "x")), (worker > 0).then(|| send(worker - 1, "x"))];
     let chain = Draft { workers: (0..=last).map(|worker| link(worker).into_iter().flatten().collect()).collect() };
     assert_eq!(replay(&chain.program()).stuck, []);
 }

@@ -65,7 +65,8 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 
 pub fn run(args: &Args) -> Result<Status> {
     args.draw.validate()?;
-    let schedule = args.schedule.load()?;
+    let mut schedule = args.schedule.load()?;
+    schedule.warnings.extend(args.schedule.costs.contention_left_out("a replay"));
     let judge = JudgeArgs::default();
     let graph = Graph::new(&schedule.program, judge.assumptions());
     let judgement = judge.judge(&schedule, &graph.simulate())?;
