@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use debubble_reports::{Layer, Picture, TerminalStyle};
 use debubble_sim::{Nanos, WorkerId};
 
+use crate::costs::CostArgs;
 use crate::error::{Error, Result};
 use crate::files;
 use crate::schedule::ScheduleArgs;
@@ -15,7 +16,7 @@ use crate::schedule::ScheduleArgs;
 /// The width of a timeline in text that does not go to a terminal.
 const PIPED_WIDTH: usize = 100;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Output")]
 pub struct DrawArgs {
     /// Draw the timeline as .svg, .html or .json (for Perfetto); may be repeated
@@ -67,25 +68,35 @@ impl DrawArgs {
         &self.output
     }
 
+    /// Takes out the files with this ending, for a command that writes those itself.
+    pub fn without(&self, ending: &str) -> (Vec<PathBuf>, Self) {
+        let has_ending = |path: &PathBuf| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending));
+        let (taken, output) = self.output.iter().cloned().partition(has_ending);
+        (taken, Self { output, ..self.clone() })
+    }
+
     /// Refuses files that could not be written. Call it before any long work.
     pub fn validate(&self) -> Result<()> {
         let formats: Vec<Format> = self.output.iter().map(|path| Format::of(path)).collect::<Result<_>>()?;
+        if formats.is_empty() && (self.window.is_some() || !self.only_workers.is_empty()) {
+            return Err(Error::input("--window and --only-workers need a picture; add -o timeline.svg"));
+        }
         if !self.show.is_empty() && formats.iter().all(|format| *format == Format::Perfetto) {
             return Err(Error::input("--show is for .svg and .html; a Perfetto trace always has streams and memory"));
         }
         self.output.iter().try_for_each(|path| check_writable(path))
     }
 
-    /// As [`Self::validate`], and refuses to draw over a file that the schedule is read from.
-    pub fn validate_for(&self, schedule: &ScheduleArgs) -> Result<()> {
+    /// As [`Self::validate`], and refuses to draw over a file that the costs are read from.
+    pub fn validate_with(&self, costs: &CostArgs) -> Result<()> {
         self.validate()?;
-        let named = [Some(&schedule.schedule), schedule.costs.model.as_ref()].into_iter().flatten().map(Path::new);
-        let inputs = named.chain(schedule.costs.costs.iter().map(PathBuf::as_path));
-        let inputs: Vec<PathBuf> = inputs.filter_map(|path| path.canonicalize().ok()).collect();
-        match self.output.iter().find(|path| path.canonicalize().is_ok_and(|path| inputs.contains(&path))) {
-            Some(path) => Err(Error::at(path.display(), "this is an input; give the picture another name")),
-            None => Ok(()),
-        }
+        self.output.iter().try_for_each(|path| check_not_input(path, costs))
+    }
+
+    /// As [`Self::validate_with`], and refuses to draw over the schedule.
+    pub fn validate_for(&self, schedule: &ScheduleArgs) -> Result<()> {
+        self.validate_with(&schedule.costs)?;
+        self.output.iter().try_for_each(|path| check_differs(path, Path::new(&schedule.schedule)))
     }
 
     /// Writes every file that was asked for.
@@ -159,6 +170,21 @@ fn parse_workers(text: &str) -> Result<RangeInclusive<WorkerId>, &'static str> {
     match (first.trim().parse(), last.trim().parse()) {
         (Ok(first), Ok(last)) if first <= last => Ok(WorkerId(first)..=WorkerId(last)),
         _ => Err("write workers and rising ranges of them, such as 0-3,7"),
+    }
+}
+
+/// Refuses to write over a file that the costs are read from.
+pub fn check_not_input(path: &Path, costs: &CostArgs) -> Result<()> {
+    let mut inputs = costs.costs.iter().map(PathBuf::as_path).chain(costs.model.as_deref().map(Path::new));
+    inputs.try_for_each(|input| check_differs(path, input))
+}
+
+fn check_differs(output: &Path, input: &Path) -> Result<()> {
+    match (output.canonicalize(), input.canonicalize()) {
+        (Ok(one), Ok(other)) if one == other => {
+            Err(Error::at(output.display(), "this is an input; write to another file"))
+        }
+        _ => Ok(()),
     }
 }
 
