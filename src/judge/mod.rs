@@ -1,12 +1,15 @@
 //! The verdict on a schedule, as every command gives it.
 
-use std::io::{self, Write};
+mod grounds;
+mod judgement;
+pub mod placements;
 
-use debubble_sim::{Assumptions, Bytes, Finding, OpId, Queues, Timeline, Verdict};
-use serde_json::{Map, Value, json};
+use debubble_reports::SourceText;
+use debubble_sim::{Assumptions, Bytes, Queues, Timeline};
 
-use crate::error::{Error, Result, Status};
-use crate::files;
+pub use judgement::Judgement;
+
+use crate::error::{Error, Result};
 use crate::schedule::Schedule;
 
 #[derive(clap::Args, Clone, Default)]
@@ -50,55 +53,11 @@ impl JudgeArgs {
         let mut verdict = debubble_sim::check(timeline, self.memory_limit);
         verdict.findings.splice(..0, schedule.findings.iter().cloned());
         verdict.warnings.splice(..0, schedule.warnings.iter().cloned());
-        let messages =
-            verdict.findings.iter().map(|finding| debubble_reports::explain(finding, timeline.graph())).collect();
-        Ok(Judgement { verdict, messages })
-    }
-}
-
-/// A verdict with its explanations.
-pub struct Judgement {
-    pub verdict: Verdict,
-    messages: Vec<String>,
-}
-
-impl Judgement {
-    pub fn status(&self) -> Status {
-        if self.verdict.is_safe() { Status::Fine } else { Status::Unsafe }
-    }
-
-    /// The ops to mark in a picture.
-    pub fn cycle(&self) -> Vec<OpId> {
-        let mut cycle: Vec<OpId> =
-            match self.verdict.findings.iter().find(|finding| matches!(finding, Finding::Deadlock(_))) {
-                Some(Finding::Deadlock(deadlock)) => deadlock.links.iter().map(|link| link.moment.op).collect(),
-                _ => Vec::new(),
-            };
-        cycle.dedup();
-        cycle
-    }
-
-    /// The fields `verdict`, `findings` and `warnings`.
-    pub fn json(&self) -> Map<String, Value> {
-        let findings = self.verdict.findings.iter().zip(&self.messages);
-        let findings: Vec<Value> =
-            findings.map(|(finding, message)| json!({"kind": finding.kind(), "message": message})).collect();
-        Map::from_iter([
-            ("verdict".into(), json!(if self.verdict.is_safe() { "safe" } else { "unsafe" })),
-            ("findings".into(), json!(findings)),
-            ("warnings".into(), json!(self.verdict.warnings)),
-        ])
-    }
-
-    /// The verdict and its findings.
-    pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
-        writeln!(out, "{}", if self.verdict.is_safe() { "safe" } else { "unsafe" })?;
-        self.messages.iter().try_for_each(|message| writeln!(out, "{message}"))
-    }
-
-    pub fn print_warnings(&self) {
-        for warning in &self.verdict.warnings {
-            files::print_note(format_args!("warning: {}", warning.message));
+        if verdict.is_safe() {
+            verdict.warnings.extend(grounds::warnings(schedule, self.assumptions()));
         }
+        let source = schedule.source.as_ref().map(|file| SourceText::new(&file.path, &file.text, &file.places));
+        let grounds = grounds::of_faults(schedule, self.assumptions(), &verdict.findings);
+        Ok(Judgement::of_program(verdict, timeline, source.as_ref(), grounds))
     }
 }

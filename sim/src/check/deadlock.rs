@@ -1,48 +1,201 @@
 //! Why some ops never end.
+//!
+//! A stalled program stands at its fronts: ops that got their turn and never end, and cold calls
+//! that were made and never return. Whatever is stuck waits for a front, and every front waits for
+//! something stuck, so each stall comes down to a cycle through a front or to a missing op.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
-use crate::{Cause, Moment, Timeline};
+use super::cycles::{Digraph, Edge};
+use super::moments::PerMoment;
+use crate::{Cause, Graph, Moment, OpId, OpKind, Phase, Program, Reason, Timeline, WorkerId};
 
-/// A moment that never comes, and one thing that it waits for.
+/// One op waiting for another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Link {
     /// What waits.
-    pub moment: Moment,
+    pub op: OpId,
     /// What it waits for.
-    pub cause: Cause,
+    pub waits_for: OpId,
+    /// The rule that makes it wait.
+    pub reason: Reason,
 }
 
-/// Ops that can never end.
-#[derive(Clone, Debug, PartialEq)]
+impl Link {
+    /// Whether it waits for the other end of a channel or another member of a collective, as
+    /// opposed to something earlier on its own worker.
+    pub fn is_meeting(&self) -> bool {
+        is_meeting(self.reason)
+    }
+}
+
+fn is_meeting(reason: Reason) -> bool {
+    matches!(reason, Reason::Partner | Reason::Together | Reason::BufferSpace | Reason::Connect(_))
+}
+
+/// One reason why ops never end.
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Deadlock {
-    /// A cycle, in which each link waits for the next; or one op whose partner is missing.
-    pub links: Vec<Link>,
+pub enum Deadlock {
+    /// Each link waits for the next, and the last for the first, which [is a meeting](Link::is_meeting).
+    ///
+    /// Of the cycles through the ops at which the workers stand, it has the fewest meetings.
+    Cycle(Vec<Link>),
+    /// An op has no partner. Later ones on the same channel or communicator are left out.
+    NoPartner {
+        /// The send, receive or collective.
+        op: OpId,
+        /// Who never issues its counterpart.
+        worker: WorkerId,
+    },
 }
 
-/// Follows unmet causes from the first op that never ends, until they repeat or run out.
-pub(super) fn find(timeline: &Timeline<'_>) -> Option<Deadlock> {
-    if timeline.is_complete() {
-        return None;
-    }
-    let mut ends = timeline.program().ops().map(|op| Moment::end(op.id()));
-    let mut moment = ends.find(|end| timeline.time(*end).is_none())?;
-    let mut links = Vec::new();
-    let mut positions = HashMap::new();
-    loop {
-        if let Some(position) = positions.insert(moment, links.len()) {
-            return Some(Deadlock { links: links.split_off(position) });
+impl Deadlock {
+    /// The ops of the cycle in order, or the one without a partner.
+    pub fn ops(&self) -> Vec<OpId> {
+        match self {
+            Self::Cycle(links) => links.iter().map(|link| link.op).collect(),
+            Self::NoPartner { op, .. } => vec![*op],
         }
-        let mut unmet = None;
-        timeline.graph().causes(moment, |cause| {
-            if !matches!(cause, Cause::After(earlier, _) if timeline.time(earlier).is_some()) {
-                unmet.get_or_insert(cause);
-            }
-        });
-        let link = Link { moment, cause: unmet? };
-        let Cause::After(next, _) = link.cause else { return Some(Deadlock { links: vec![link] }) };
-        links.push(link);
-        moment = next;
     }
+
+    /// The workers in the cycle, or the one that leaves an op out, in rising order.
+    pub fn culprits(&self, program: &Program) -> Vec<WorkerId> {
+        let mut workers: Vec<WorkerId> = match self {
+            Self::Cycle(links) => links.iter().map(|link| program.op(link.op).worker()).collect(),
+            Self::NoPartner { worker, .. } => vec![*worker],
+        };
+        workers.sort_unstable();
+        workers.dedup();
+        workers
+    }
+}
+
+/// Every independent reason for a stall. Those at which the workers stand come first.
+pub(super) fn find(timeline: &Timeline<'_>) -> Vec<Deadlock> {
+    if timeline.is_complete() {
+        return Vec::new();
+    }
+    let (mut deadlocks, unreached): (Vec<_>, Vec<_>) =
+        without_partner(timeline).partition(|deadlock| timeline.time(Moment::ready(deadlock.ops()[0])).is_some());
+    deadlocks.extend(cycles(timeline));
+    deadlocks.extend(unreached);
+    deadlocks
+}
+
+fn without_partner<'a>(timeline: &'a Timeline<'a>) -> impl Iterator<Item = Deadlock> + 'a {
+    let graph = timeline.graph();
+    let mut told = HashSet::new();
+    let stuck = graph.program().ops().filter(|op| timeline.time(Moment::end(op.id())).is_none());
+    stuck.filter_map(move |op| {
+        let (worker, channel) = match op.kind() {
+            OpKind::Send(peer) | OpKind::Recv(peer) if graph.partner(op.id()).is_none() => {
+                (peer, Some((op.worker(), op.kind())))
+            }
+            OpKind::Collective(_) => (absent_member(graph, op.id())?, None),
+            _ => return None,
+        };
+        told.insert((op.comm(), channel)).then_some(Deadlock::NoPartner { op: op.id(), worker })
+    })
+}
+
+fn absent_member(graph: &Graph<'_>, collective: OpId) -> Option<WorkerId> {
+    let mut absent = None;
+    graph.causes(Moment::end(collective), |cause| {
+        if let Cause::Missing(worker) = cause {
+            absent = Some(worker);
+        }
+    });
+    absent
+}
+
+fn unmet_causes(timeline: &Timeline<'_>, moment: Moment, mut visit: impl FnMut(Moment, Reason)) {
+    timeline.graph().causes(moment, |cause| match cause {
+        Cause::After(earlier, reason) if timeline.time(earlier).is_none() => visit(earlier, reason),
+        _ => {}
+    });
+}
+
+fn fronts(timeline: &Timeline<'_>) -> Vec<Moment> {
+    let mut fronts = Vec::new();
+    for op in timeline.program().ops().filter(|op| op.kind().communicates()).map(|op| op.id()) {
+        if timeline.time(Moment::ready(op)).is_some() {
+            fronts.extend(timeline.time(Moment::end(op)).is_none().then_some(Moment::end(op)));
+        } else if timeline.graph().assumptions().cold {
+            unmet_causes(timeline, Moment::ready(op), |call, reason| {
+                if (call.phase, reason) == (Phase::Connected, Reason::Itself) {
+                    let mut was_made = true;
+                    unmet_causes(timeline, call, |_, reason| was_made &= reason != Reason::Host);
+                    fronts.extend(was_made.then_some(call));
+                }
+            });
+        }
+    }
+    fronts
+}
+
+/// A collective's members all wait through its first op, which is no meeting of its own.
+fn is_relay(graph: &Graph<'_>, op: OpId, reason: Reason) -> bool {
+    reason == Reason::Together && matches!(graph.program().op(op).kind(), OpKind::Collective(_))
+}
+
+fn cycles(timeline: &Timeline<'_>) -> Vec<Deadlock> {
+    /// More than any number of steps within workers.
+    const MEETING: u64 = 1 << 31;
+    let graph = timeline.graph();
+    let mut moments = fronts(timeline);
+    let front_count = moments.len() as u32;
+    // Each moment's place in `moments`, plus one.
+    let mut numbers = PerMoment::new(graph);
+    (1..).zip(&moments).for_each(|(number, front)| numbers[*front] = number);
+
+    let mut stuck = Digraph::default();
+    let mut edges = Vec::new();
+    for index in 0.. {
+        let Some(moment) = moments.get(index).copied() else { break };
+        unmet_causes(timeline, moment, |cause, reason| {
+            if numbers[cause] == 0 {
+                moments.push(cause);
+                numbers[cause] = moments.len() as u32;
+            }
+            let length = if is_meeting(reason) && !is_relay(graph, moment.op, reason) { MEETING } else { 1 };
+            edges.push(Edge { target: numbers[cause] - 1, length });
+        });
+        stuck.add_node(edges.drain(..));
+    }
+    let cycles = stuck.shortest_cycles(front_count).into_iter();
+    cycles.map(|cycle| links(graph, &cycle.iter().map(|node| moments[*node as usize]).collect::<Vec<_>>())).collect()
+}
+
+/// From a cycle of moments to one of ops.
+fn links(graph: &Graph<'_>, cycle: &[Moment]) -> Deadlock {
+    let mut steps = Vec::new();
+    let mut is_relayed = Vec::new();
+    for (moment, next) in cycle.iter().zip(cycle.iter().cycle().skip(1)) {
+        let mut found = None;
+        graph.causes(*moment, |cause| match cause {
+            Cause::After(earlier, reason) if earlier == *next => _ = found.get_or_insert(reason),
+            _ => {}
+        });
+        let reason = found.expect("the cycle follows the graph's edges");
+        if reason != Reason::Itself {
+            steps.push((moment.op, reason));
+            is_relayed.push(is_relay(graph, moment.op, reason));
+        }
+        if let Reason::Connect(call) = reason {
+            steps.push((call, Reason::Host));
+            is_relayed.push(false);
+        }
+    }
+    is_relayed.rotate_right(1);
+    let mut is_relayed = is_relayed.into_iter();
+    steps.retain(|_| is_relayed.next() == Some(false));
+
+    let first = (0..steps.len()).filter(|step| is_meeting(steps[*step].1)).min_by_key(|step| steps[*step].0);
+    steps.rotate_left(first.unwrap_or(0));
+    let pairs = steps.iter().zip(steps.iter().cycle().skip(1));
+    Deadlock::Cycle(
+        pairs.map(|((op, reason), (next, _))| Link { op: *op, waits_for: *next, reason: *reason }).collect(),
+    )
 }

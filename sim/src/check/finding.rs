@@ -1,7 +1,7 @@
 //! What the checker can say.
 
 use super::Deadlock;
-use crate::{Bytes, MemorySample, OpId, WorkerId};
+use crate::{BufferId, Bytes, MemorySample, OpId, WorkerId};
 
 /// Everything that was found in a schedule.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -32,6 +32,17 @@ pub enum Finding {
     SizeMismatch(OpId, OpId),
     /// Two ops that meet differ in `data`. A send comes first.
     WrongMessage(OpId, OpId),
+    /// Two ops of a worker touch one buffer, one of them writing, and nothing orders them.
+    DataRace {
+        /// The buffer.
+        buffer: BufferId,
+        /// The op that is issued first.
+        first: OpId,
+        /// The other.
+        second: OpId,
+    },
+    /// A buffered send ends, and nothing ever receives it. Its kind is `incomplete`.
+    Unreceived(OpId),
     /// The schedule leaves out or repeats a part of its job.
     Incomplete {
         /// What is amiss, in the terms of whatever made the program.
@@ -58,8 +69,23 @@ impl Finding {
             Self::CollectiveMismatch(..) => "collective_mismatch",
             Self::SizeMismatch(..) => "size_mismatch",
             Self::WrongMessage(..) => "wrong_message",
-            Self::Incomplete { .. } => "incomplete",
+            Self::DataRace { .. } => "data_race",
+            Self::Unreceived(_) | Self::Incomplete { .. } => "incomplete",
             Self::OutOfMemory { .. } => "out_of_memory",
+        }
+    }
+
+    /// The ops involved.
+    pub fn ops(&self) -> Vec<OpId> {
+        match self {
+            Self::Deadlock(deadlock) => deadlock.ops(),
+            Self::CollectiveMismatch(first, second)
+            | Self::SizeMismatch(first, second)
+            | Self::WrongMessage(first, second)
+            | Self::DataRace { first, second, .. } => vec![*first, *second],
+            Self::Unreceived(send) => vec![*send],
+            Self::Incomplete { ops, .. } => ops.clone(),
+            Self::OutOfMemory { .. } => Vec::new(),
         }
     }
 }

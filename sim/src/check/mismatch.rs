@@ -1,18 +1,41 @@
-//! Ops that meet and disagree.
+//! Ops that meet and disagree, and ops that find nothing to meet and go on all the same.
 
-use crate::{Finding, Graph, OpKind, OpRef};
+use crate::{Finding, Moment, OpKind, OpRef, Timeline, Verdict, Warning};
 
-pub(super) fn find(graph: &Graph<'_>, findings: &mut Vec<Finding>) {
-    let program = graph.program();
+pub(super) fn find(timeline: &Timeline<'_>, verdict: &mut Verdict) {
+    let (graph, program) = (timeline.graph(), timeline.program());
+    let mut findings = Vec::new();
+    let mut unbound = Vec::new();
     for op in program.ops() {
-        match (op.kind(), graph.partner(op.id())) {
-            (OpKind::Send(_), Some(recv)) => findings.extend(compare_payloads(op, program.op(recv))),
-            (OpKind::Collective(_), Some(first)) if first == op.id() => {
-                findings.extend(compare_meeting(op, graph.meeting(first).iter().map(|id| program.op(*id))));
+        match op.kind() {
+            OpKind::Send(_) => match graph.partner(op.id()) {
+                Some(recv) => findings.extend(compare_payloads(op, program.op(recv))),
+                None => findings.extend(timeline.span(op.id()).map(|_| Finding::Unreceived(op.id()))),
+            },
+            OpKind::Collective(_) if graph.leader(op.id()) == op.id() => {
+                findings.extend(compare_meeting(op, graph.meeting(op.id()).iter().map(|id| program.op(*id))));
             }
+            OpKind::Wait | OpKind::SyncEvent if graph.partner(op.id()).is_none() => unbound.push(op),
             _ => {}
         }
     }
+    // One slip puts all later messages of its channel out of step, so the earliest matters most.
+    findings.sort_by_cached_key(|finding| {
+        let time = timeline.time(Moment::ready(finding.ops()[0]));
+        (time.is_none(), time)
+    });
+    verdict.findings.extend(findings);
+    verdict.warnings.extend(warn_of_unbound(&unbound));
+}
+
+fn warn_of_unbound(waits: &[OpRef<'_>]) -> Option<Warning> {
+    let first = waits.first()?;
+    let more = if waits.len() > 1 { format!(" (the first of {} such waits)", waits.len()) } else { String::new() };
+    let message = format!(
+        "worker {}: `{first}` does nothing, because no record of that event is issued before it{more}",
+        first.worker()
+    );
+    Some(Warning::new("wait_without_record", message))
 }
 
 /// The gravest disagreement in one meeting.

@@ -1,0 +1,148 @@
+//! What is said of each kind of finding.
+
+use debubble_sim::{
+    BufferId, Bytes, Deadlock, Finding, Graph, MemorySample, OpId, OpKind, OpRef, WorkerId, name_workers,
+};
+use serde_json::json;
+
+use super::words::Words;
+use super::{Explanation, SourceText, cycle};
+
+/// The most ops of a finding that are pointed at.
+const MARKED: usize = 4;
+
+/// Puts a finding in the names that the program's author gave its ops.
+pub fn explain(finding: &Finding, graph: &Graph<'_>, source: Option<&SourceText<'_>>) -> Explanation {
+    let words = Words { program: graph.program(), source };
+    let kind = finding.kind();
+    let explanation = match finding {
+        Finding::Deadlock(deadlock) => {
+            let culprits = deadlock.culprits(words.program);
+            let explanation = match deadlock {
+                Deadlock::Cycle(links) => cycle::explain(links, &culprits, words),
+                _ => no_partner(kind, deadlock.ops()[0], culprits[0], graph, words),
+            };
+            explanation.field("culprits", json!(culprits))
+        }
+        Finding::CollectiveMismatch(one, other) => mismatch(kind, [*one, *other], graph, words, |op| match op.root() {
+            Some(root) => format!("calls {} with root {root}", op.kind().name()),
+            None => format!("calls {}", op.kind().name()),
+        }),
+        Finding::SizeMismatch(one, other) => {
+            let explanation =
+                mismatch(kind, [*one, *other], graph, words, |op| format!("{} {} bytes", verb(op), op.bytes().0));
+            explanation.field("bytes", json!([words.op(*one).bytes(), words.op(*other).bytes()]))
+        }
+        Finding::WrongMessage(one, other) => mismatch(kind, [*one, *other], graph, words, |op| match op.data() {
+            Some(data) => format!("{} `{data}`", verb(op)),
+            None => "names no data".into(),
+        }),
+        Finding::DataRace { buffer, first, second } => race(kind, *buffer, [*first, *second], words),
+        Finding::Unreceived(send) => {
+            Explanation::new(kind, format!("{} is buffered and never received", words.name_on_worker(*send)))
+                .mark(*send, "has no partner")
+        }
+        Finding::Incomplete { message, ops } => {
+            ops.iter().take(MARKED).fold(Explanation::new(kind, message), |explanation, op| explanation.mark(*op, ""))
+        }
+        Finding::OutOfMemory { worker, peak, limit } => out_of_memory(kind, *worker, peak, *limit),
+        _ => Explanation::new(kind, "the schedule is unsafe"),
+    };
+    if explanation.fields.contains_key("cycle") {
+        return explanation;
+    }
+    explanation.field("ops", finding.ops().into_iter().map(|op| words.json(op)).collect())
+}
+
+fn verb(op: OpRef<'_>) -> &'static str {
+    match op.kind() {
+        OpKind::Send(_) => "sends",
+        OpKind::Recv(_) => "expects",
+        _ => "brings",
+    }
+}
+
+fn no_partner(kind: &'static str, id: OpId, absent: WorkerId, graph: &Graph<'_>, words: Words<'_>) -> Explanation {
+    let op = words.op(id);
+    let (what, counterpart) = match op.kind() {
+        OpKind::Send(_) => (format!("receives from worker {}", op.worker()), OpKind::Recv(op.worker())),
+        OpKind::Recv(_) => (format!("sends to worker {}", op.worker()), OpKind::Send(op.worker())),
+        kind => ("collectives".into(), kind),
+    };
+    let like = |worker, like: OpKind| {
+        let is_like =
+            move |kind| kind == like || matches!((kind, like), (OpKind::Collective(_), OpKind::Collective(_)));
+        words.program.ops_of(worker).filter(move |other| is_like(other.kind()))
+    };
+    let count = |worker, kind| like(worker, kind).filter(|other| other.comm() == op.comm()).count();
+    let headline = format!("{} has no partner", words.name_on_worker(id));
+    let mut explanation = Explanation::new(kind, headline).mark(id, "has no partner");
+    explanation.steps.push(format!(
+        "worker {absent} issues too few {what} on {}: {} of the {} that are needed",
+        words.comm(id),
+        count(absent, counterpart),
+        count(op.worker(), op.kind()),
+    ));
+    match like(absent, counterpart).find(|other| graph.partner(other.id()).is_none()).map(OpRef::id) {
+        Some(stray) if stray != id => explanation.mark(stray, "is on another communicator").note(format!(
+            "{} has none either, but it is on {}",
+            words.name_on_worker(stray),
+            words.comm(stray)
+        )),
+        _ => explanation,
+    }
+}
+
+fn mismatch(
+    kind: &'static str,
+    ops: [OpId; 2],
+    graph: &Graph<'_>,
+    words: Words<'_>,
+    describe: impl Fn(OpRef<'_>) -> String,
+) -> Explanation {
+    let [one, other] = ops.map(|op| describe(words.op(op)));
+    let [first, second] = ops.map(|op| words.name_on_worker(op));
+    let mut explanation = Explanation::new(kind, format!("{first} meets {second}"));
+    let meeting = graph.meeting(ops[0]);
+    let members = if meeting.is_empty() { &ops[..] } else { meeting };
+    for description in [&one, &other] {
+        let alike = members.iter().map(|op| words.op(*op)).filter(|op| describe(*op) == *description);
+        let workers: Vec<WorkerId> = alike.map(OpRef::worker).collect();
+        explanation.steps.push(format!("{}: {description}", name_workers("worker", &workers)));
+    }
+    let rule = match (meeting.is_empty(), kind) {
+        (true, "wrong_message") => "a channel's k-th send meets its k-th receive: there are no tags",
+        (true, _) => "a send and the receive that it meets must have the same size",
+        (false, _) => "the k-th collectives on a communicator meet, whatever they are: has a worker skipped one?",
+    };
+    explanation.mark(ops[0], one).mark(ops[1], other).note(rule)
+}
+
+fn race(kind: &'static str, buffer: BufferId, ops: [OpId; 2], words: Words<'_>) -> Explanation {
+    let name = words.program.buffer_name(buffer);
+    let touch = |op| format!("{} `{name}`", if words.op(op).writes().contains(&buffer) { "writes" } else { "reads" });
+    let [first, second] = ops;
+    let headline = format!("nothing orders two uses of buffer `{name}` on worker {}", words.op(first).worker());
+    let mut explanation = Explanation::new(kind, headline);
+    explanation.steps = ops.map(|op| format!("{} {} on {}", words.name(op), touch(op), words.stream(op))).into();
+    let advice = if words.op(first).stream() == words.op(second).stream() {
+        "the members of a group run at once: give each a buffer of its own".into()
+    } else {
+        format!("record an event after {}, and wait for it on {}", words.name(first), words.stream(second))
+    };
+    explanation.mark(first, touch(first)).mark(second, touch(second)).note(advice).field("buffer", json!(name))
+}
+
+fn out_of_memory(kind: &'static str, worker: WorkerId, peak: &MemorySample, limit: Bytes) -> Explanation {
+    let total = peak.held.total();
+    let headline =
+        format!("worker {worker} holds {total} at {}, which is {} over the limit of {limit}", peak.time, total - limit);
+    let mut explanation = Explanation::new(kind, headline);
+    let parts = peak.held.parts().into_iter().filter(|(_, bytes)| bytes.0 > 0);
+    let parts: Vec<String> = parts.map(|(name, bytes)| format!("{bytes} of {}", name.replace('_', " "))).collect();
+    explanation.steps.push(parts.join(", "));
+    explanation
+        .field("worker", json!(worker))
+        .field("peak_memory_bytes", json!(total))
+        .field("limit_bytes", json!(limit))
+}

@@ -1,0 +1,105 @@
+//! The fields of a dump that are used, as PyTorch writes them. It adds fields between releases, so
+//! unknown ones are passed over.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::pickle::Pickle;
+
+#[derive(Deserialize)]
+#[serde(expecting = "a Flight Recorder dump")]
+pub(super) struct File<'a> {
+    pub version: String,
+    pub pg_config: BTreeMap<String, GroupConfig>,
+    /// It has a key for each group that has seen any call.
+    #[serde(default)]
+    pub pg_status: BTreeMap<String, IgnoredAny>,
+    #[serde(default, borrow)]
+    pub entries: Vec<Entry<'a>>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct GroupConfig {
+    #[serde(default)]
+    pub desc: String,
+    /// A list, as text.
+    pub ranks: String,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Entry<'a> {
+    pub record_id: u64,
+    /// Its name and its description.
+    #[serde(borrow)]
+    pub process_group: (Cow<'a, str>, Cow<'a, str>),
+    #[serde(borrow)]
+    pub profiling_name: Cow<'a, str>,
+    pub collective_seq_id: u64,
+    pub p2p_seq_id: u64,
+    pub op_id: Option<u64>,
+    #[serde(borrow)]
+    pub state: Cow<'a, str>,
+    #[serde(default)]
+    pub retired: bool,
+    pub time_created_ns: Option<i64>,
+    #[serde(default)]
+    pub input_sizes: Vec<Vec<u64>>,
+    #[serde(default)]
+    pub output_sizes: Vec<Vec<u64>>,
+    #[serde(default)]
+    pub input_dtypes: Vec<String>,
+    #[serde(default)]
+    pub output_dtypes: Vec<String>,
+    /// The stack, innermost first.
+    #[serde(default, borrow)]
+    pub frames: Vec<Frame<'a>>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Frame<'a> {
+    #[serde(borrow)]
+    pub name: Cow<'a, str>,
+    #[serde(borrow)]
+    pub filename: Cow<'a, str>,
+    pub line: i64,
+}
+
+const PICKLE_START: u8 = 0x80;
+
+/// The JSON in `bytes`, if they start as an object does.
+fn json_of(bytes: &[u8]) -> Option<&[u8]> {
+    Some(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_start())
+        .filter(|json| json.starts_with(b"{"))
+}
+
+impl<'a> File<'a> {
+    pub(super) fn is_likely(bytes: &[u8]) -> bool {
+        bytes.first() == Some(&PICKLE_START) || json_of(bytes).is_some()
+    }
+
+    pub(super) fn parse(bytes: &'a [u8]) -> Result<Self, String> {
+        let file: Self = match json_of(bytes) {
+            Some(json) => serde_json::from_slice(json).map_err(|error| error.to_string())?,
+            None => Pickle::parse(bytes)?.read()?,
+        };
+        if file.version.split('.').next() != Some("2") {
+            return Err(format!("its version is {}, and only versions 2.x are known", file.version));
+        }
+        Ok(file)
+    }
+}
+
+/// The bytes in one element of a type, by its name in PyTorch's C++.
+pub(super) fn element_size(dtype: &str) -> Option<u64> {
+    match dtype {
+        "Byte" | "Char" | "Bool" => Some(1),
+        "Short" | "UInt16" | "Half" | "BFloat16" => Some(2),
+        "Int" | "UInt32" | "Float" | "ComplexHalf" => Some(4),
+        "Long" | "UInt64" | "Double" | "ComplexFloat" => Some(8),
+        "ComplexDouble" => Some(16),
+        _ => dtype.starts_with("Float8").then_some(1),
+    }
+}
