@@ -1,1 +1,20 @@
-//! Repairing unsafe schedules.
+//! Repairs: the same work, with its transfers in other places.
+
+mod layout;
+mod pipeline;
+mod program;
+mod rules;
+
+use debubble_sim::WorkerId;
+
+pub use program::{ProgramRepair, RepairError};
+
+/// One thing that a repair changed.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// In whose list.
+    pub worker: WorkerId,
+    /// What happened, in the user's names.
+    pub description: String,
+}

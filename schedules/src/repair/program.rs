@@ -1,0 +1,241 @@
+//! Repairing a program, one fault at a time.
+//!
+//! The checker names a fault, the fault suggests a few moves, and the one after which the program
+//! gets furthest is kept. Programs are loops, so the move is also tried wherever else the same ops
+//! stand in the same order. Every step is judged by the checker itself, under the given assumptions.
+
+use debubble_sim::{
+    Assumptions, Deadlock, Finding, Graph, Link, Moment, OpId, OpKind, OpRef, Program, ProgramError, WorkerId, check,
+};
+
+use super::Change;
+use super::layout::{Built, Layout, Manner, Move};
+use super::rules::share_channel;
+
+/// The most legs of a cycle, ops of a leg and members of a group that suggest moves.
+const BREADTH: usize = 6;
+
+/// The longest stretch of ops that is looked for elsewhere.
+const PATTERN: usize = 64;
+
+/// A safe program that differs from a given one only in the order and grouping of its transfers.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ProgramRepair {
+    /// The safe program.
+    pub program: Program,
+    /// The moves that made it, in order.
+    pub changes: Vec<Change>,
+}
+
+/// Why a program was not repaired.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages document the variants")]
+pub enum RepairError {
+    #[error("an op has no partner, and no order gives it one")]
+    NoPartner,
+    #[error("it has a data race, which needs an event or a sync")]
+    Race,
+    #[error("ops that meet disagree, and their `data` shows no better partner that can be moved up")]
+    Mismatch,
+    #[error("no transfer of the cycle can be moved or grouped without changing what is computed")]
+    Cycle,
+    #[error("it has too many different faults; {0} moves did not reach its end")]
+    TooManyFaults(usize),
+    #[error(transparent)]
+    Program(#[from] ProgramError),
+}
+
+impl ProgramRepair {
+    /// Reorders and groups transfers until the checker finds nothing. It may miss a repair that exists.
+    pub fn find(program: &Program, assumptions: Assumptions) -> Result<Self, RepairError> {
+        let mut search = Search { assumptions, effort: 0 };
+        let budget = 10_000_000 + 40 * program.op_count();
+        let mut state = search.judge(Layout::new(program))?;
+        while !state.findings.is_empty() {
+            if search.effort > budget {
+                return Err(RepairError::TooManyFaults(state.layout.changes.len()));
+            }
+            state = search.improve(&state)?;
+        }
+        let changes = state.layout.changes.iter().map(|(op, manner, beside)| {
+            let (op, beside) = (program.op(*op), program.op(*beside));
+            let verb = match manner {
+                Manner::Join => "is now grouped with",
+                Manner::Hoist | Manner::Overtake => "now comes before",
+                Manner::Sink => "now comes after",
+            };
+            Change { worker: op.worker(), description: format!("`{op}` {verb} `{beside}`") }
+        });
+        Ok(Self { changes: changes.collect(), program: state.built.program })
+    }
+}
+
+struct State<'p> {
+    layout: Layout<'p>,
+    built: Built,
+    findings: Vec<Finding>,
+    /// The mismatches, and then the ops that never end.
+    badness: (usize, usize),
+    /// For each worker, the place of its first item that never ends.
+    stuck_from: Vec<usize>,
+}
+
+impl State<'_> {
+    fn has(&self, is_wanted: impl Fn(&Finding) -> bool) -> bool {
+        self.findings.iter().any(is_wanted)
+    }
+
+    fn step(&self, from: OpId, manner: Manner, to: OpId) -> Move {
+        let (worker, places) = (self.built.program.op(from).worker(), &self.built.places);
+        Move { worker, from: places[from.index()], to: places[to.index()], manner }
+    }
+}
+
+fn mismatch(finding: &Finding) -> Option<(OpId, OpId)> {
+    match finding {
+        Finding::CollectiveMismatch(one, other)
+        | Finding::SizeMismatch(one, other)
+        | Finding::WrongMessage(one, other) => Some((*one, *other)),
+        _ => None,
+    }
+}
+
+fn is_race(finding: &Finding) -> bool {
+    matches!(finding, Finding::DataRace { .. })
+}
+
+struct Search {
+    assumptions: Assumptions,
+    /// The ops that have been built and checked.
+    effort: usize,
+}
+
+impl Search {
+    fn judge<'p>(&mut self, layout: Layout<'p>) -> Result<State<'p>, ProgramError> {
+        let built = layout.build()?;
+        let program = &built.program;
+        self.effort += program.op_count() + program.worker_count() + 1000;
+        let graph = Graph::new(program, self.assumptions);
+        let timeline = graph.simulate();
+        let findings = check(&timeline, None).findings;
+        let is_stuck = |op: &OpRef<'_>| op.kind() != OpKind::Group && timeline.time(Moment::end(op.id())).is_none();
+        let first_stuck =
+            |worker| program.ops_of(worker).find(is_stuck).map_or(usize::MAX, |op| built.places[op.id().index()]);
+        let badness = (findings.iter().filter_map(mismatch).count(), program.ops().filter(is_stuck).count());
+        let stuck_from = program.workers().map(first_stuck).collect();
+        Ok(State { layout, built, findings, badness, stuck_from })
+    }
+
+    fn improve<'p>(&mut self, state: &State<'p>) -> Result<State<'p>, RepairError> {
+        if state
+            .has(|finding| matches!(finding, Finding::Unreceived(_) | Finding::Deadlock(Deadlock::NoPartner { .. })))
+        {
+            return Err(RepairError::NoPartner);
+        }
+        // Mending the first mismatch of a channel is progress, even if it leaves as many.
+        let (moves, to_beat, failure) = match (state.findings.iter().filter_map(mismatch).min(), &state.findings[0]) {
+            _ if state.has(is_race) => return Err(RepairError::Race),
+            (Some(pair), _) => (rematchings(state, pair), (usize::MAX, 0), RepairError::Mismatch),
+            (None, Finding::Deadlock(Deadlock::Cycle(links))) => {
+                (breaks(state, links), state.badness, RepairError::Cycle)
+            }
+            (None, _) => return Err(RepairError::Cycle),
+        };
+        let mut best: Option<(State<'p>, Move)> = None;
+        for step in moves.into_iter().filter(|step| state.layout.allows(*step)) {
+            let mut layout = state.layout.clone();
+            layout.apply(step);
+            let tried = self.judge(layout)?;
+            if !tried.has(is_race) && tried.badness < best.as_ref().map_or(to_beat, |(best, _)| best.badness) {
+                best = Some((tried, step));
+            }
+        }
+        let (mut best, step) = best.ok_or(failure)?;
+        let everyone: Vec<WorkerId> = state.built.program.workers().collect();
+        for workers in [&[step.worker][..], &everyone] {
+            if best.findings.is_empty() {
+                break;
+            }
+            let tried = self.judge(repeat(state, step, workers))?;
+            if !tried.has(is_race) && tried.badness < best.badness {
+                best = tried;
+            }
+        }
+        Ok(best)
+    }
+}
+
+/// Moves that bring up, on either side of a mismatch, the op that the other side is meant to meet.
+fn rematchings(state: &State<'_>, (one, other): (OpId, OpId)) -> Vec<Move> {
+    let program = &state.built.program;
+    let bring_up = |wrong: OpId, partner: OpId| {
+        let (wrong, partner) = (program.op(wrong), program.op(partner));
+        let content =
+            |op: OpRef<'_>| (matches!(op.kind(), OpKind::Collective(_)).then(|| op.kind()), op.root(), op.bytes());
+        let mut later = program.ops_of(wrong.worker()).filter(|op| op.id() > wrong.id() && share_channel(*op, wrong));
+        let right = later.find(|op| op.data() == partner.data() && content(*op) == content(partner))?;
+        Some(state.step(right.id(), Manner::Overtake, wrong.id()))
+    };
+    bring_up(other, one).into_iter().chain(bring_up(one, other)).collect()
+}
+
+/// Moves that take one leg out of a cycle. Grouping comes first, as it forces no new order.
+fn breaks(state: &State<'_>, cycle: &[Link]) -> Vec<Move> {
+    let program = &state.built.program;
+    let mut moves = Vec::new();
+    for leg in cycle.chunk_by(|_, next| !next.is_meeting()).take(BREADTH) {
+        let (awaited, front) = (program.op(leg[0].waits_for), leg[leg.len() - 1].waits_for);
+        let obstacles =
+            leg[1..].iter().rev().map(|link| link.waits_for).filter(|op| program.op(*op).kind().communicates());
+        let movers = (0..=awaited.members().len().min(BREADTH) as u32).map(|member| OpId(awaited.id().0 + member));
+        for (obstacle, mover) in
+            obstacles.take(BREADTH).flat_map(|obstacle| movers.clone().map(move |mover| (obstacle, mover)))
+        {
+            moves.extend([Manner::Join, Manner::Hoist].map(|manner| state.step(mover, manner, obstacle)));
+        }
+        moves.push(state.step(front, Manner::Sink, awaited.id()));
+        // A cold group waits for all its peers at once, and its members alone would not.
+        for group in [awaited, program.op(front)] {
+            moves
+                .extend(group.members().take(BREADTH).map(|member| state.step(member.id(), Manner::Hoist, group.id())));
+        }
+    }
+    let mut distinct = Vec::new();
+    moves.sort_by_key(|step| step.manner != Manner::Join);
+    for step in moves {
+        distinct.extend((!distinct.contains(&step)).then_some(step));
+    }
+    distinct
+}
+
+/// Makes `step` at every place of these workers where ops of the same sorts stand in the same order.
+fn repeat<'p>(state: &State<'p>, step: Move, workers: &[WorkerId]) -> Layout<'p> {
+    let before = &state.layout;
+    let sort = |worker: WorkerId, place: usize| {
+        let op = before.op(worker, place);
+        let count = before.rows.len();
+        let distance = match op.kind() {
+            OpKind::Send(peer) | OpKind::Recv(peer) => (count + peer.index() - worker.index()) % count,
+            _ => 0,
+        };
+        (std::mem::discriminant(&op.kind()), distance, op.stream(), before.row(worker)[place].group.is_some())
+    };
+    let (start, length) = (step.from.min(step.to), step.from.abs_diff(step.to) + 1);
+    let mut layout = before.clone();
+    for worker in workers.iter().copied().filter(|_| length <= PATTERN) {
+        let mut place = if step.manner == Manner::Overtake { 0 } else { state.stuck_from[worker.index()] };
+        while place.saturating_add(length) <= before.row(worker).len() {
+            let copy = Move { worker, from: place + step.from - start, to: place + step.to - start, ..step };
+            let is_alike = (0..length).all(|offset| sort(worker, place + offset) == sort(step.worker, start + offset));
+            if is_alike && layout.allows(copy) {
+                layout.apply(copy);
+                place += length;
+            } else {
+                place += 1;
+            }
+        }
+    }
+    layout
+}
