@@ -27,6 +27,11 @@ CASES: list[tuple[str, float]] = [
     (f"dualpipe-v -p 4 -m 8 {LINK}", 1),
     ("1f1b -p 4 -m 8 --forward 100us", 3),
     ("zb-v -p 4 -m 32 --forward 100us --transfer-time 20us --message 1MiB", 3),
+    ("examples/fan-out.graph.json --bandwidth 8GB/s --transfers overlap", 3),
+    ("inter-batch -p 2 -m 8 --route-indices 20ms --lookup 10ms --route-result 15ms", 3),
+    ("ddp -p 4 --layer-file examples/resnet50.layers.json --latency 10us --bandwidth 1.25GB/s", 3),
+    ("fsdp -p 4 --layer-file examples/transformer.layers.json --latency 10us --bandwidth 25GB/s", 3),
+    ("single-process-dp -p 4 --layers 8 --weights 16MiB --launch-time 1ms --bandwidth 10GB/s --batch-bytes 64MiB", 3),
     (f"1f1b -p 4 -m 8 --replicas 2 {REPLICAS}", 3),
     (f"interleaved -p 2 -m 4 --replicas 4 --shard {REPLICAS}", 3),
 ]
