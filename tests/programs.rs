@@ -130,3 +130,9 @@ fn a_failed_export_leaves_the_old_file() {
     folder.write("p.json", "old").run("export 1f1b --forward 1,2 --to program -o p.json").refuses_with("--forward");
     assert_eq!(folder.read("p.json"), "old");
 }
+
+#[test]
+fn the_example_of_the_docs_takes_what_they_say() {
+    assert!(include_str!("../docs/programs.md").contains(include_str!("../examples/handover.program.json")));
+    assert_eq!(debubble("simulate examples/handover.program.json --json").json()["step_time_ns"], 4_100_000);
+}

@@ -64,7 +64,7 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(args: &Args) -> Result<Status> {
-    args.draw.validate()?;
+    args.draw.validate_for(&args.schedule)?;
     let mut schedule = args.schedule.load()?;
     schedule.warnings.extend(args.schedule.costs.contention_left_out("a replay"));
     let judge = JudgeArgs::default();

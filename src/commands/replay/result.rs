@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use debubble_gpu::{Calibration, Observation, Replay};
-use debubble_reports::printable;
+use debubble_reports::{StepReport, printable, why_idle};
 use debubble_sim::{Agreement, Finding, Nanos, OpId, OpRef, Overhead, Timeline};
 use serde_json::{Map, Value, json};
 
@@ -94,6 +94,7 @@ impl Outcome<'_> {
                 "mean_start_error_ns": times.mean_start_error,
                 "worst_start_error_ns": times.worst_start_error,
                 "step_times_ns": self.step_times,
+                "measured": StepReport::new(self.measured).json(),
             })
         });
         let parts = [head, self.judgement.json().into(), body, times.unwrap_or_default()];
@@ -122,6 +123,9 @@ impl Outcome<'_> {
                 "op starts",
                 format!("off by {} on average, {} at worst", times.mean_start_error, times.worst_start_error),
             )?;
+        }
+        if let Some(why) = why_idle(self.measured) {
+            line("why", why)?;
         }
         if self.observed() == Behaviour::Hangs {
             line("stalled", "the watchdog freed the GPU".into())?;
