@@ -12,7 +12,7 @@ use debubble_schedules::{CostModel, CostOptions, Layout, ResolvedCosts, Slice, S
 use debubble_sim::{Bytes, Nanos, Warning};
 
 pub use links::LINK_OPTIONS;
-pub use sources::{load_model, load_table};
+pub use sources::{load_model, load_table, shipped_table};
 
 use crate::error::{Error, Result};
 use links::ClusterArgs;
