@@ -48,6 +48,9 @@ enum Format {
 
 pub fn run(args: &Args) -> Result<Status> {
     let schedule = args.schedule.load()?;
+    if let Some(warning) = args.schedule.costs.contention_left_out("an exported schedule") {
+        files::print_note(format_args!("warning: {}", warning.message));
+    }
     let judged = || args.admit(&schedule, "the schedule");
     let path = args.output.as_deref();
     match args.to {
@@ -106,6 +109,7 @@ impl Args {
             let program = placed.to_program(&loaded.costs, loaded.lowering).map_err(Error::input)?;
             let mut in_pytorch = Schedule::new(schedule.title.clone(), program);
             in_pytorch.knows_activations = schedule.knows_activations;
+            in_pytorch.contention = schedule.contention.clone();
             step_time = self.admit(&in_pytorch, "the file, as PyTorch would run it,")?;
         }
 

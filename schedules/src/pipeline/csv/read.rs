@@ -204,7 +204,8 @@ fn resembles_step(word: &str) -> bool {
 /// Whether a line above the first worker is a title or a header. `1F1B` is a fine title.
 fn is_heading(line: &str) -> bool {
     let all_words = || fields(line).flat_map(words);
-    !all_words().any(|word| word.parse::<Step>().is_ok())
+    let is_pair = |word: &str| word.starts_with('(') && word.to_ascii_uppercase().ends_with("_F_B");
+    !all_words().any(|word| matches!(word.parse::<Step>(), Ok(_) | Err(StepError::TooLarge)) || is_pair(word))
         && (all_words().nth(1).is_none() || !all_words().all(resembles_step))
 }
 

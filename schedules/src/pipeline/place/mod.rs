@@ -30,11 +30,14 @@ pub enum Transfers {
     MegatronOverlap,
     /// Where PyTorch 2.11's lowering puts them.
     PyTorch,
+    /// Where simulation finds them cheapest for the costs and the communicators.
+    Tuned,
 }
 
 impl Transfers {
     /// Every placement.
-    pub const ALL: &[Self] = &[Self::Overlap, Self::Blocking, Self::Batched, Self::MegatronOverlap, Self::PyTorch];
+    pub const ALL: &[Self] =
+        &[Self::Overlap, Self::Blocking, Self::Batched, Self::MegatronOverlap, Self::PyTorch, Self::Tuned];
 
     /// Its name on the command line.
     pub fn name(self) -> &'static str {
@@ -44,6 +47,7 @@ impl Transfers {
             Self::Batched => "batched",
             Self::MegatronOverlap => "megatron-overlap",
             Self::PyTorch => "pytorch-2.11",
+            Self::Tuned => "tuned",
         }
     }
 
@@ -54,7 +58,7 @@ impl Transfers {
 
     /// Whether PyTorch's runtime can run it, so that [`Pipeline::place`] can write it out.
     pub fn suits_pytorch(self) -> bool {
-        self == Self::PyTorch
+        matches!(self, Self::PyTorch | Self::Tuned)
     }
 
     /// The only communicators that it can use, if it leaves no choice.
@@ -147,13 +151,15 @@ impl Pipeline {
             Transfers::Overlap => Ok(overlap::lower(job)?),
             Transfers::Blocking => Ok(blocking::lower(job)?),
             Transfers::Batched | Transfers::MegatronOverlap => megatron::lower(job, lowering.transfers),
-            Transfers::PyTorch => self.place(costs, lowering)?.to_program(costs, lowering),
+            Transfers::PyTorch | Transfers::Tuned => self.place(costs, lowering)?.to_program(costs, lowering),
         }
     }
 
     /// Writes out its transfers for PyTorch's runtime, if that can run the placement.
-    pub fn place(&self, _costs: &Costs, lowering: impl Into<Lowering>) -> Result<PlacedPipeline, PipelineError> {
-        match lowering.into().transfers {
+    pub fn place(&self, costs: &Costs, lowering: impl Into<Lowering>) -> Result<PlacedPipeline, PipelineError> {
+        let lowering = lowering.into();
+        match lowering.transfers {
+            Transfers::Tuned => self.tuned(costs, lowering),
             Transfers::PyTorch => Ok(self.placed_by_pytorch()),
             transfers => Err(PipelineError::NotForPyTorch(format!(
                 "its runtime has no way to run the `{}` placement; use pytorch-2.11 or tuned",
