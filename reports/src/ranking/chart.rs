@@ -1,0 +1,142 @@
+//! Time against memory, with a dot for each contender.
+
+use std::io::{self, Write};
+use std::ops::Range;
+
+use debubble_sim::{Bytes, Nanos};
+use plotters::coord::Shift;
+use plotters::prelude::*;
+
+use super::{Ranking, Standing};
+use crate::printable;
+
+const SIZE: (u32, u32) = (900, 560);
+const FONT: (&str, u32) = ("sans-serif", 15);
+/// The room that a character of a label takes, in pixels.
+const CHARACTER: (i32, i32) = (7, 14);
+const RADIUS: i32 = 4;
+const UNBEATEN: RGBColor = RGBColor(0x00, 0x72, 0xb2);
+const BEATEN: RGBColor = RGBColor(0x70, 0x70, 0x70);
+const LIMIT: RGBColor = RGBColor(0xd5, 0x5e, 0x00);
+
+type Pixel = (i32, i32);
+
+struct Dot {
+    label: String,
+    /// Bytes and nanoseconds.
+    place: (f64, f64),
+    /// Whether no other is as good in both and better in one.
+    is_unbeaten: bool,
+}
+
+/// An axis whose ticks are round numbers of the unit that its largest value prints in.
+struct Axis {
+    range: Range<f64>,
+    unit: f64,
+}
+
+impl Axis {
+    fn new(values: impl Iterator<Item = f64> + Clone, base: f64) -> Self {
+        let (least, most) = (values.clone().fold(f64::MAX, f64::min), values.fold(1.0, f64::max));
+        let unit = base.powf(most.log(base).floor());
+        let margin = 0.08 * (most - least.min(most)).max(0.1 * most);
+        Self { range: (least.min(most) - margin).max(0.0) / unit..(most + 2.0 * margin) / unit, unit }
+    }
+}
+
+impl Ranking {
+    /// Writes an SVG chart of time against peak memory. A line joins those that nothing beats in both.
+    pub fn write_chart(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut svg = String::new();
+        self.draw(&SVGBackend::with_string(&mut svg, SIZE).into_drawing_area()).map_err(io::Error::other)?;
+        out.write_all(svg.as_bytes())
+    }
+
+    /// From the least memory to the most.
+    fn dots(&self) -> Vec<Dot> {
+        let has_one_size = self.has_one_batch_size();
+        let dot = |standing: &Standing| {
+            let time = if has_one_size { standing.step_time.0 as f64 } else { standing.time_per_microbatch() };
+            let label = printable(self.label(&standing.contender));
+            Some(Dot { label, place: (standing.peak_memory?.0 as f64, time), is_unbeaten: false })
+        };
+        let mut dots: Vec<Dot> = self.standings.iter().filter_map(dot).collect();
+        dots.sort_by(|a, b| a.place.0.total_cmp(&b.place.0).then(a.place.1.total_cmp(&b.place.1)));
+        let mut fastest = (0.0, f64::INFINITY);
+        for dot in &mut dots {
+            dot.is_unbeaten = dot.place.1 < fastest.1 || dot.place == fastest;
+            fastest = if dot.is_unbeaten { dot.place } else { fastest };
+        }
+        dots
+    }
+
+    fn draw(&self, page: &DrawingArea<SVGBackend<'_>, Shift>) -> Result<(), DrawingAreaErrorKind<io::Error>> {
+        let (dots, limit) = (self.dots(), self.memory_limit.map(|limit| limit.0 as f64));
+        let x = Axis::new(dots.iter().map(|dot| dot.place.0).chain(limit), 1024.0);
+        let y = Axis::new(dots.iter().map(|dot| dot.place.1), 1000.0);
+        let place = |dot: &Dot| (dot.place.0 / x.unit, dot.place.1 / y.unit);
+        page.fill(&WHITE)?;
+        let mut plot = ChartBuilder::on(page)
+            .caption(self.title(), (FONT.0, 20))
+            .margin(16)
+            .x_label_area_size(44)
+            .y_label_area_size(84)
+            .build_cartesian_2d(x.range.clone(), y.range.clone())?;
+        plot.configure_mesh()
+            .max_light_lines(0)
+            .bold_line_style(BLACK.mix(0.08))
+            .label_style(FONT)
+            .x_desc("peak memory of the fullest worker")
+            .y_desc(if self.has_one_batch_size() { "step time" } else { "step time for each microbatch" })
+            .x_label_formatter(&|value| Bytes((value * x.unit).round() as u64).to_string())
+            .y_label_formatter(&|value| Nanos((value * y.unit).round() as u64).to_string())
+            .draw()?;
+        plot.draw_series(LineSeries::new(dots.iter().filter(|dot| dot.is_unbeaten).map(place), UNBEATEN.mix(0.4)))?;
+        if let Some(limit) = limit.map(|limit| limit / x.unit) {
+            plot.draw_series(LineSeries::new([(limit, y.range.start), (limit, y.range.end)], LIMIT))?;
+            let (left, top) = plot.backend_coord(&(limit, y.range.end));
+            page.draw_text("limit", &FONT.into_text_style(page).color(&LIMIT), (left + RADIUS, top))?;
+        }
+
+        let pixels: Vec<Pixel> = dots.iter().map(|dot| plot.backend_coord(&place(dot))).collect();
+        let mut labels = Labels::new(&pixels, plot.plotting_area().get_pixel_range());
+        for (is_unbeaten, colour) in [(true, UNBEATEN), (false, BEATEN)] {
+            for (dot, &pixel) in dots.iter().zip(&pixels).filter(|(dot, _)| dot.is_unbeaten == is_unbeaten) {
+                page.draw(&Circle::new(pixel, RADIUS, colour.filled()))?;
+                if let Some(corner) = labels.place(pixel, &dot.label) {
+                    page.draw_text(&dot.label, &FONT.into_text_style(page).color(&colour), corner)?;
+                }
+            }
+        }
+        page.present()
+    }
+}
+
+/// Finds each label a place beside its dot that covers nothing else, if there is one.
+struct Labels {
+    frame: (Range<i32>, Range<i32>),
+    /// Upper left and lower right corners.
+    taken: Vec<(Pixel, Pixel)>,
+}
+
+impl Labels {
+    fn new(dots: &[Pixel], frame: (Range<i32>, Range<i32>)) -> Self {
+        Self { frame, taken: dots.iter().map(|(x, y)| ((x - RADIUS, y - RADIUS), (x + RADIUS, y + RADIUS))).collect() }
+    }
+
+    fn place(&mut self, (x, y): Pixel, text: &str) -> Option<Pixel> {
+        let (width, height) = (CHARACTER.0 * text.chars().count() as i32, CHARACTER.1);
+        let (right, left, level) = (x + 2 * RADIUS, x - 2 * RADIUS - width, y - height / 2);
+        let (above, below) = (level - height, level + height);
+        let corners = [(right, level), (x, above), (x, below), (left, level), (x - width, above), (x - width, below)];
+        let mut boxes = corners.into_iter().map(|corner| (corner, (corner.0 + width, corner.1 + height)));
+        let free = boxes.find(|(from, to)| {
+            let covers =
+                |(start, end): &(Pixel, Pixel)| from.0 < end.0 && start.0 < to.0 && from.1 < end.1 && start.1 < to.1;
+            let is_inside = [from, to].iter().all(|(x, y)| self.frame.0.contains(x) && self.frame.1.contains(y));
+            is_inside && !self.taken.iter().any(covers)
+        })?;
+        self.taken.push(free);
+        Some(free.0)
+    }
+}

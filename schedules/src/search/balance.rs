@@ -1,0 +1,153 @@
+//! Splitting a model's layers over the stages.
+//!
+//! The embedding and the head make the first and the last stage dearer, and early stages hold more
+//! microbatches than late ones. From the even split, one layer at a time moves to another stage for as
+//! long as that helps: first by the workers' loads, and then by the lower bound, which knows of memory
+//! and of the pipeline's ends. Under Megatron's placements its own orders are timed instead.
+
+use debubble_sim::Bytes;
+use rayon::prelude::*;
+
+use super::bound::bound;
+use super::model::{F, Model, Time};
+use super::{Search, SearchMonitor, StageOrder};
+use crate::{Costs, Layout};
+
+/// The work that one descent may do, in ops timed.
+const WORK: u64 = 1_500_000;
+/// The work of finding one stage's costs.
+const COSTS_WORK: u64 = 20;
+
+/// How good a split is. The lower, the better, in the order of the first three fields.
+struct Merit {
+    /// The memory that the workers lack, the most first.
+    shortfalls: Vec<i64>,
+    /// The times that it is judged by, the longest first.
+    times: Vec<Time>,
+    /// The stages' own times, the longest first.
+    stage_times: Vec<Time>,
+    /// What presses on each worker, so that the worst off is the first to give up a layer.
+    pressures: Vec<(i64, Time)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Measure {
+    Load,
+    Bound,
+    BuiltIns,
+}
+
+struct Descent<'a> {
+    search: &'a Search,
+    stage_order: StageOrder,
+    costs_of: &'a (dyn Fn(&Layout) -> Option<Costs> + Sync),
+    monitor: &'a dyn SearchMonitor,
+}
+
+impl Search {
+    /// The splits that are worth a search, `even` first. `costs_of` gives a split's costs.
+    ///
+    /// Only the first and the last stage may be left without a layer, and only if they still have work.
+    pub fn balance(
+        &self,
+        even: &Layout,
+        costs_of: &(dyn Fn(&Layout) -> Option<Costs> + Sync),
+        monitor: &dyn SearchMonitor,
+    ) -> Vec<Layout> {
+        let mut layouts = vec![even.clone()];
+        if costs_of(even).is_none_or(|costs| self.check(&costs).is_err()) {
+            return layouts;
+        }
+        let last = if self.lowering.transfers.is_megatrons() { Measure::BuiltIns } else { Measure::Bound };
+        for &stage_order in StageOrder::all(self.workers as usize, even.layers().len()) {
+            let descent = Descent { search: self, stage_order, costs_of, monitor };
+            let mut layers = even.layers().to_vec();
+            for measure in [Measure::Load, last] {
+                descent.run(&mut layers, measure);
+                if layouts.iter().all(|layout| layout.layers() != layers) {
+                    layouts.push(Layout::new(layers.clone()));
+                }
+            }
+        }
+        layouts
+    }
+}
+
+impl Descent<'_> {
+    fn run(&self, layers: &mut Vec<u32>, measure: Measure) {
+        let Some(mut best) = self.merit(layers, measure) else { return };
+        let ops = 3 * u64::from(self.search.microbatches);
+        let each = COSTS_WORK
+            + match measure {
+                Measure::Load => 0,
+                Measure::Bound => 2 * ops,
+                Measure::BuiltIns => Search::ENGINE_WORK * ops,
+            };
+        let mut tries = WORK / (each * layers.len() as u64);
+        loop {
+            let worker = |stage: &usize| self.stage_order.worker(self.search.workers as usize, *stage);
+            let mut stages: Vec<usize> = (0..layers.len()).collect();
+            stages.sort_by_key(|stage| (best.pressures[worker(stage)], layers[*stage]));
+            let givers = stages.iter().rev().filter(|&&from| layers[from] > 0);
+            let moves =
+                givers.flat_map(|&from| stages.iter().filter(move |&&to| to != from).map(move |&to| (from, to)));
+            let mut affordable = moves.take_while(|_| {
+                tries = tries.saturating_sub(1);
+                tries > 0 && !self.monitor.should_stop()
+            });
+            let better = affordable.find_map(|(from, to)| {
+                let mut moved = layers.clone();
+                moved[from] -= 1;
+                moved[to] += 1;
+                self.merit(&moved, measure).filter(|merit| merit.is_better_than(&best)).map(|merit| (moved, merit))
+            });
+            let Some(better) = better else { return };
+            (*layers, best) = better;
+        }
+    }
+
+    fn merit(&self, layers: &[u32], measure: Measure) -> Option<Merit> {
+        let costs = (self.costs_of)(&Layout::new(layers.to_vec())).filter(|costs| self.search.check(costs).is_ok())?;
+        let is_idle = |stage: usize| stage > 0 && stage + 1 < layers.len() || costs.stages[stage].forward.0 == 0;
+        if (0..layers.len()).any(|stage| layers[stage] == 0 && is_idle(stage)) {
+            return None;
+        }
+        let microbatches = if measure == Measure::Bound { self.search.microbatches } else { 1 };
+        let model = Search { microbatches, ..*self.search }.relaxed(&costs, self.stage_order);
+        let shortfalls: Vec<i64> = (0..model.workers()).map(|worker| shortfall(&model, worker)).collect();
+        let own_times =
+            if measure == Measure::Bound && model.is_feasible() { bound(&model).by_worker } else { model.loads() };
+        let mut merit = Merit {
+            shortfalls: largest_first(shortfalls.iter().copied()),
+            times: largest_first(own_times.iter().copied()),
+            stage_times: largest_first(model.stages.iter().map(|stage| stage.times[F] + stage.whole)),
+            pressures: shortfalls.into_iter().zip(own_times).collect(),
+        };
+        if measure == Measure::BuiltIns {
+            let built_ins = self.search.built_ins(layers.len(), self.stage_order);
+            let scores = built_ins.filter_map(|(_, pipeline)| self.search.score(&pipeline, &costs).ok()?);
+            let over = |peak: Bytes| self.search.memory_limit.map_or(0, |limit| (peak - limit).0 as i64);
+            let (shortfall, time) = scores.map(|score| (over(score.peak), score.time.0 as Time)).min()?;
+            merit.shortfalls.insert(0, shortfall);
+            merit.times.insert(0, time);
+        }
+        Some(merit)
+    }
+}
+
+impl Merit {
+    fn is_better_than(&self, other: &Self) -> bool {
+        (&self.shortfalls, &self.times, &self.stage_times) < (&other.shortfalls, &other.times, &other.stage_times)
+    }
+}
+
+/// What a worker lacks for one microbatch and one receive buffer.
+fn shortfall(model: &Model, worker: usize) -> i64 {
+    (model.least_memory(worker) + model.message - model.capacity[worker]).max(0)
+}
+
+fn largest_first(values: impl Iterator<Item = i64>) -> Vec<i64> {
+    let mut values: Vec<i64> = values.collect();
+    values.sort_unstable_by(|a, b| b.cmp(a));
+    values
+}

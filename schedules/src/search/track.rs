@@ -1,0 +1,109 @@
+//! The places where a search looks.
+
+use super::attempt::{Record, Start};
+use super::bound::{Windows, bound};
+use super::model::{I, Model, Order, Time, W};
+use super::setting::{self, StageOrder};
+use super::sweep::Sweeper;
+use super::{Search, solver};
+use crate::{Costs, Pipeline};
+
+/// One set of costs with one [`StageOrder`]. It has its own lower bound.
+pub(super) struct Ground {
+    /// An index into the costs offered.
+    pub costs: usize,
+    pub stage_order: StageOrder,
+    pub bound: Time,
+    /// What the solver needs, if the ground is small enough for it.
+    pub small: Option<(Model, Windows)>,
+}
+
+impl Ground {
+    /// `None` if not even one microbatch fits.
+    pub fn new(search: &Search, index: usize, costs: &Costs, stage_order: StageOrder) -> Option<Self> {
+        let relaxed = Some(search.relaxed(costs, stage_order)).filter(Model::is_feasible)?;
+        let bound = bound(&relaxed);
+        let small = (relaxed.op_count() <= solver::OP_LIMIT).then_some((relaxed, bound.windows));
+        Some(Self { costs: index, stage_order, bound: bound.length, small })
+    }
+}
+
+/// A ground with a choice of which backwards are whole, and the best that has been found on it.
+pub(super) struct Track {
+    /// An index into the grounds.
+    pub ground: usize,
+    pub model: Model,
+    /// By the model's own times.
+    pub own: Record,
+    /// By the engine's, where the two differ.
+    pub refereed: Record,
+    /// Built-in orders that no attempt has begun from yet, the best last.
+    unused: Vec<(Order, Time)>,
+    attempts: usize,
+}
+
+impl Track {
+    /// A split backward can do all that a whole one does, unless it takes more time or memory. Then
+    /// whole ones are tried as well: throughout, and until the pipeline drains.
+    pub fn all(search: &Search, index: usize, ground: &Ground, costs: &Costs) -> Vec<Self> {
+        let setting = search.setting(costs, ground.stage_order);
+        let (microbatches, workers) = (setting.microbatches, setting.capacity.len());
+        let mut wholes = vec![0];
+        if setting
+            .stages
+            .iter()
+            .any(|stage| stage.whole < stage.times[I] + stage.times[W] || stage.kept > stage.activation)
+        {
+            wholes.extend([2 * workers, workers, 0].map(|split| microbatches.saturating_sub(split)));
+            wholes.dedup();
+        }
+        let models = wholes.into_iter().map(|whole| Model::new(setting.clone(), whole)).filter(Model::is_feasible);
+        let track = |model| Self {
+            ground: index,
+            model,
+            own: Record::default(),
+            refereed: Record::default(),
+            unused: Vec::new(),
+            attempts: 0,
+        };
+        models.map(track).collect()
+    }
+
+    /// Offers an order from elsewhere, and gives its length if it fits.
+    pub fn adopt(&mut self, order: &Order) -> Option<Time> {
+        let length = self.model.fits(order).then(|| Sweeper::new(&self.model).load(order))??;
+        self.own.offer(order, length);
+        Some(length)
+    }
+
+    /// Takes a built-in with these stages as a start.
+    pub fn add_built_in(&mut self, pipeline: &Pipeline) {
+        let order = setting::order(&self.model, pipeline);
+        if let Some(length) = self.adopt(&order) {
+            self.unused.insert(self.unused.partition_point(|(_, other)| *other > length), (order, length));
+        }
+    }
+
+    pub fn is_untried(&self) -> bool {
+        self.attempts == 0
+    }
+
+    /// Where the next attempt begins, and whether the engine referees it. They take turns.
+    pub fn next_start(&mut self, is_ideal: bool) -> (Start, bool) {
+        let (turn, is_refereed) =
+            if is_ideal { (self.attempts, false) } else { (self.attempts / 3, !self.attempts.is_multiple_of(3)) };
+        // Two refereed attempts in a row are of different kinds.
+        let turn = turn + usize::from(is_refereed && self.attempts % 3 == 2);
+        self.attempts += 1;
+        let record = if is_refereed { &self.refereed } else { &self.own };
+        let best_order = || record.order.as_ref().map(|(order, _)| Start::Order(order.clone()));
+        let best_rule = || record.rule.map(|(rule, _)| Start::Rule(Some(rule)));
+        let start = match turn % 7 {
+            1 | 5 => best_order(),
+            2 | 6 => best_rule(),
+            3 => self.unused.pop().map(|(order, _)| Start::Order(order)).or_else(best_rule),
+            _ => None,
+        };
+        (start.unwrap_or(Start::Rule(None)), is_refereed)
+    }
+}
