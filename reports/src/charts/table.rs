@@ -153,7 +153,7 @@ impl<'a> TableCharts<'a> {
                 Axis { base: Some(10.0), ..TIME },
                 curves(SizeUnit::Bytes, |_, time| time),
             ),
-            chart("Its size over its time", SIZE, rate, curves(SizeUnit::Bytes, |size, time| size / time)),
+            chart("Bandwidth: size over time", SIZE, rate, curves(SizeUnit::Bytes, |size, time| size / time)),
             chart(
                 "A message's time",
                 Axis { label: "tokens", ..TOKENS },

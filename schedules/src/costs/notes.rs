@@ -1,6 +1,8 @@
 //! Saying where each cost came from, and what to doubt.
 
-use debubble_sim::{Bytes, Collective, CostNote, ModelPart, Nanos, Origin, Traffic, Warning, WorkerId};
+use debubble_sim::{
+    Bytes, Collective, CostNote, LinkOp, ModelPart, Nanos, Origin, SizeUnit, Traffic, Warning, WorkerId,
+};
 
 use super::rules::{Basis, Cost, Sheet};
 use super::{Slice, SliceCosts, replica_traffic};
@@ -162,12 +164,15 @@ impl Report<'_> {
         if let Some(table) = model.stage_table.as_ref().filter(|_| costs.traced_transfers().is_some()) {
             return self.note("transfer-time", Origin::Measured, table.source.clone());
         }
-        let is_by_tokens = cluster.curves.iter().any(|(_, curve)| curve.unit == debubble_sim::SizeUnit::Tokens);
-        if size.0 == 0 && model.options.message.is_none() && cluster.has_links() && !is_by_tokens {
-            self.warn(
-                "unknown_size",
-                "the size of a message is not known, so it is taken to be empty; give --message or --model",
-            );
+        let is_sized = size.0 > 0 || model.options.message.is_some();
+        let sends = || cluster.curves.iter().map(|(_, curve)| curve).filter(|curve| curve.operation == LinkOp::Send);
+        let has_bandwidth = cluster.inside_node.bandwidth.or(cluster.between_nodes.bandwidth).is_some();
+        let missing = match sends().any(|curve| curve.unit == SizeUnit::Tokens) {
+            true => model.tokens().is_none().then_some("--tokens"),
+            false => (!is_sized && (has_bandwidth || sends().next().is_some())).then_some("--message"),
+        };
+        if let Some(option) = missing {
+            self.warn("unknown_size", format!("the size of a message is not known; give {option} or --model"));
         }
         let worker_gpus = cluster.first_gpu(WorkerId(1), 0);
         if cluster.gpus_per_node.is_none_or(|size| u64::from(size) >= 2 * worker_gpus) {
@@ -206,7 +211,9 @@ impl Report<'_> {
         let cluster = &self.costs.model.cluster;
         let Some(first) = transfers.clone().next() else { return };
         self.notes.push(cluster.describe(cost, first).0);
-        let mut sized = transfers.filter(|traffic| traffic.bytes.0 > 0 || traffic.tokens.is_some());
+        // An unknown size has drawn its own warning.
+        let is_unknown = self.warnings.iter().any(|warning| warning.kind == "unknown_size");
+        let mut sized = transfers.filter(|traffic| traffic.bytes.0 > 0 || !is_unknown);
         let doubt = sized.find_map(|traffic| cluster.describe(cost, traffic).1);
         self.warnings.extend(doubt.filter(|doubt| !self.warnings.contains(doubt)));
     }
