@@ -13,6 +13,8 @@ use crate::schedule::Schedule;
 /// The options that [`CostArgs::apply_links`] reads, which mean something for any program.
 pub const LINK_OPTIONS: &[&str] = &[
     "costs",
+    "model",
+    "tensor-parallel",
     "transfer-time",
     "latency",
     "bandwidth",
@@ -23,6 +25,8 @@ pub const LINK_OPTIONS: &[&str] = &[
     "nics-per-node",
     "overlap-slowdown",
 ];
+
+const SENDS_BETWEEN_NODES: &str = "transfer-time between nodes";
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Cluster")]
@@ -92,6 +96,16 @@ impl CostArgs {
         schedule.program.fill_transfer_times(|transfer| Some(timer.time(transfer))).map_err(Error::input)?;
         let (notes, doubts): (Vec<_>, Vec<_>) = timer.seen.into_values().unzip();
         schedule.costs.extend(notes);
+        // Costs are worked out before the stages are placed, and so allow for a worker for each stage.
+        if cluster.node_of(cluster.gpu_of(WorkerId(schedule.program.worker_count() as u32)).saturating_sub(1)) == 0 {
+            schedule.costs.retain(|note| note.cost != SENDS_BETWEEN_NODES);
+            schedule.warnings.retain(|warning| !warning.message.starts_with(SENDS_BETWEEN_NODES));
+        }
+        let has_own_times = schedule.source.is_some() && schedule.pipeline.is_none();
+        if has_own_times && !self.costs.is_empty() && cluster.curves.is_empty() {
+            let message = "--costs holds no link, and this file has compute times of its own, so it changes nothing";
+            schedule.warnings.push(Warning::new("unused_option", message));
+        }
         for warning in loaded.warnings.iter().cloned().chain(doubts.into_iter().flatten()) {
             if !schedule.warnings.contains(&warning) {
                 schedule.warnings.push(warning);

@@ -14,6 +14,9 @@ const SHIPPED: &[(&str, &str)] = &[];
 pub fn load_table(path: &Path, warnings: &mut Vec<Warning>) -> Result<Table> {
     let text = files::read_text(path)?;
     let file = path.display();
+    if text.trim().is_empty() {
+        return Err(Error::at(file, "this file is empty"));
+    }
     let table = if text.trim_start().starts_with('{') {
         Table::parse(&text).map_err(|error| Error::at(&file, error))?
     } else {

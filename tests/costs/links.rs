@@ -44,6 +44,12 @@ fn doubts_about_a_link_are_said() {
 }
 
 #[test]
+fn a_job_that_fits_one_node_says_nothing_of_others() {
+    let result = simulate(&format!("interleaved -p 4 -v 2 {LOG} --message 1GiB --gpus-per-node 4"));
+    assert!(result.to_string().contains("in one node") && !result.to_string().contains("between nodes"));
+}
+
+#[test]
 fn terapipes_communication_file_goes_by_tokens() {
     let folder = Folder::new();
     folder.write("c.json", r#"{"model_name": "m", "tensor_sizes": [100, 300], "mean": [0.001, 0.005], "std": [0, 0]}"#);
@@ -61,6 +67,8 @@ fn a_programs_own_times_stay_and_the_rest_come_from_the_links() {
     let step = |options: &str| result(folder.run(&format!("simulate p.json {options} --json")))["step_time_ns"].clone();
     assert_eq!(step(""), 100 * MS);
     assert_eq!(step("--latency 1ms --bandwidth 1GB/s"), (100 + 6 + 6) * MS);
+    let layers = folder.write("t.json", r#"{"1_8_0": {"forward_mean": 1, "backward_mean": 1}}"#);
+    assert!(layers.run("simulate p.json --costs t.json").stderr.contains("changes nothing"));
     // Two members on each node have two cards between them, or one.
     let two_nodes = "--gpus-per-node 2 --bandwidth 100GB/s --inter-node-bandwidth 1GB/s";
     assert_eq!(step(two_nodes), (100 + 3) * MS);

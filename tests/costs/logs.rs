@@ -27,6 +27,7 @@ fn launchers_and_other_output_change_nothing() {
         let noisy = |line| format!("{prefix}{line}\r\nfirst:100:101 [0] NCCL INFO comm 0x1 rank 0 nranks 2\n");
         assert_eq!(curves(&LOG.lines().map(noisy).collect::<String>()), curves(LOG), "{prefix}");
     }
+    assert_eq!(curves(&LOG.replace('\n', "\r")), curves(LOG));
     let empty_size = "  0  0  float  sum  -1  0.20  0.00  0.00  0  0.20  0.00  0.00  N/A\n# Out of";
     assert_eq!(curves(&LOG.replace("# Out of", empty_size)), curves(LOG));
 }
@@ -69,6 +70,13 @@ fn a_log_cut_off_anywhere_never_gives_a_wrong_time() {
     }
     let read = NcclLog::parse(&LOG[..LOG.find("2500.0").unwrap() + 2]).unwrap();
     assert_eq!(read.warnings[0].message, "line 12: sendrecv_perf was cut off after 2 sizes");
+}
+
+#[test]
+fn a_row_that_other_output_broke_into_is_reported() {
+    let read = NcclLog::parse(&LOG.replacen("-1    12.50", "-1first:1:1 [0] NCCL INFO Launch\n 12.50", 1)).unwrap();
+    assert_eq!(read.table.links[0].times.len(), 2);
+    assert!(read.warnings[0].message.ends_with("broke into line 7"));
 }
 
 #[test]

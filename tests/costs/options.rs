@@ -103,6 +103,8 @@ fn contradictions_are_refused() {
         ("--bandwidth 50", "with its unit"),
         ("--overlap-slowdown 0.5", "from 1 to 100"),
         ("--layers 4000000000", "limit"),
+        ("--layers 4000 --weights 1000TiB", "limit"),
+        ("--tokens 4000000000 --microbatch-size 2", "limit"),
         ("--replicas 4000000000 --tensor-parallel 4000000000", "limit"),
     ];
     for (options, words) in cases {

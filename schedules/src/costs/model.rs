@@ -257,6 +257,9 @@ fn check_model(options: &CostOptions, cluster: &Cluster) -> Result<(), CostError
         _ if [options.layers, options.microbatch_size, options.tokens].contains(&Some(0)) => {
             "--layers, --microbatch-size and --tokens start at 1".into()
         }
+        _ if options.microbatch_size.unwrap_or(1).checked_mul(options.tokens.unwrap_or(1)).is_none() => {
+            format!("--microbatch-size times --tokens is over the limit of {}", u32::MAX)
+        }
         _ if in_layout.max(options.layers) > Some(LIMIT as u32) => format!("the layers are over the limit of {LIMIT}"),
         (Some(held), Some(layers), _) if held != layers => {
             format!("--layout holds {held} layers, and --layers says {layers}")

@@ -4,7 +4,7 @@
 //! the embedding on the first stage and the head on the last. Times from a table of stages already
 //! hold all of those.
 
-use debubble_sim::{Collective, Estimator, LinkOp, Measurement, ModelPart, ModelShape, Nanos, Traffic};
+use debubble_sim::{Collective, Estimator, LinkOp, Measurement, ModelPart, ModelShape, Nanos, Traffic, limits};
 
 use super::model::{CostError, StageTable};
 use super::rules::{Basis, Cost, Sheet};
@@ -45,6 +45,12 @@ impl<'m> SliceCosts<'m> {
 
     pub(super) fn check(&self, stage: usize) -> Result<(), CostError> {
         let known = self.known(self.extent(stage), self.whole(), None);
+        if let Some(cost) = Cost::ALL.into_iter().find(|cost| cost.is_memory() && known.amount(*cost) > limits::BYTES) {
+            return Err(CostError(format!(
+                "on stage {stage}, --{} comes to more than the limit of 1 PiB",
+                cost.name()
+            )));
+        }
         let Some((part, whole)) = known.contradiction() else { return Ok(()) };
         let show = |cost: Cost| format!("--{} is {}", cost.name(), super::notes::amount(cost, known.amount(cost)));
         Err(CostError(format!(

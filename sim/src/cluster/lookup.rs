@@ -39,7 +39,7 @@ impl Cluster {
                 let doubt = self.doubt(curve, traffic).map(|doubt| {
                     Warning::new(
                         "extrapolation",
-                        format!("{} is extrapolated from {file}: {doubt}", name(curve, traffic)),
+                        format!("{cost}: {} is extrapolated from {file}: {doubt}", name(curve, traffic)),
                     )
                 });
                 (note(Origin::Measured, file.into()), doubt)

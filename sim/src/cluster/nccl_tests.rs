@@ -56,6 +56,8 @@ struct Run<'a> {
     has_header: bool,
     has_ended: bool,
     rows: Vec<Row>,
+    /// The first row that other output broke into.
+    broken_line: Option<usize>,
 }
 
 struct Row {
@@ -82,6 +84,9 @@ impl NcclLog {
             let name = run.name.unwrap_or("a test");
             if !run.has_ended && (run.has_header || !run.hosts.is_empty()) {
                 warn("cut_off_log", format!("{name} was cut off after {} sizes", run.rows.len()));
+            }
+            if let Some(line) = run.broken_line.filter(|_| run.has_ended) {
+                warn("cut_off_log", format!("{name} lacks a size, because other output broke into line {line}"));
             }
             let Some(largest) = run.rows.iter().max_by_key(|row| row.size) else { continue };
             let gpus = u32::try_from(run.hosts.len()).ok().filter(|gpus| *gpus > 0);
@@ -112,8 +117,9 @@ impl NcclLog {
 fn read_runs(text: &str) -> Result<Vec<Run<'_>>, LogError> {
     let mut runs = Vec::new();
     let mut run = Run::default();
-    let last_line = text.trim_end().lines().count();
-    for (line, content) in (1..).zip(text.lines()) {
+    let lines = || text.trim_end().lines().flat_map(|line| line.split('\r'));
+    let last_line = lines().count();
+    for (line, content) in (1..).zip(lines()) {
         let words: Vec<&str> =
             content.split(|c: char| c.is_whitespace() || c == ':').filter(|w| !w.is_empty()).collect();
         let name = words.iter().find_map(|word| test_name(word)).filter(|_| !words.contains(&"concluded"));
@@ -134,7 +140,9 @@ fn read_runs(text: &str) -> Result<Vec<Run<'_>>, LogError> {
             match read_row(&words[start..]) {
                 Some(row) => run.rows.extend(Some(row).filter(|row| row.size > 0)),
                 // A run that dies leaves half a row, with or without NCCL's last words after it.
-                None if line == last_line || is_interrupted(&words[start..]) => {}
+                None if line == last_line || is_interrupted(&words[start..]) => {
+                    run.broken_line = run.broken_line.or(Some(line))
+                }
                 None => {
                     let message = format!("this row needs a size, a time and two bandwidths: `{}`", content.trim());
                     return Err(LogError { line, message });
