@@ -104,7 +104,7 @@ impl CostArgs {
         let has_own_times = schedule.source.is_some() && schedule.pipeline.is_none();
         if has_own_times && !self.costs.is_empty() && cluster.curves.is_empty() {
             let message = "--costs holds no link, and this file has compute times of its own, so it changes nothing";
-            schedule.warnings.push(Warning::new("unused_option", message));
+            schedule.warnings.push(Warning::new("ignored_option", message));
         }
         for warning in loaded.warnings.iter().cloned().chain(doubts.into_iter().flatten()) {
             if !schedule.warnings.contains(&warning) {

@@ -102,7 +102,7 @@ impl Report<'_> {
             }
             (None, _) if options.microbatch_size.is_some() => {
                 self.warn(
-                    "unused_option",
+                    "ignored_option",
                     "--microbatch-size changes nothing without --tokens, --model or a table of layers",
                 );
             }
