@@ -141,7 +141,9 @@ impl ScheduleArgs {
             Kind::TaskGraph => is_in(LINK_OPTIONS) || option == "transfers",
             Kind::InterBatch => {
                 is_in(&["workers", "microbatches", "transfers", "prefetch", "route-indices", "lookup", "route-result"])
+                    || is_in(&["overlap-slowdown"])
             }
+            Kind::Ddp | Kind::Fsdp if option == "transfer-time" => false,
             Kind::Ddp => shapes_model || is_in(&["microbatches", "bucket-size"]),
             Kind::Fsdp => shapes_model || is_in(&["microbatches", "prefetch", "no-reshard"]),
             Kind::SingleProcess => shapes_model || is_in(&["launch-time", "thread-pool", "batch-bytes"]),

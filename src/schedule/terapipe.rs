@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use debubble_schedules::{Slice, Slicing};
+use debubble_schedules::{Slice, Slicing, TeraPipe};
 use debubble_sim::{Assumptions, Graph, Nanos, Warning};
 use serde_json::json;
 
@@ -45,31 +45,34 @@ impl FromStr for Slices {
 }
 
 pub fn built_in(args: &ScheduleArgs) -> Result<Schedule> {
-    let (workers, microbatches) = (args.shape.workers(), args.shape.microbatches());
     if args.shape.chunks.is_some_and(|chunks| chunks != 1) {
         return Err(Error::input("terapipe has one chunk for each worker; leave out -v"));
     }
-    // Before any cost is worked out for so many workers.
-    Slicing::of_lengths(1, [1]).pipeline(workers, microbatches).map_err(Error::input)?;
+    let shape = shape(args)?;
     let mut with_length = args.costs.clone();
     with_length.tokens = Some(DEFAULT_TOKENS);
     let cost_args = if args.costs.cost_model()?.tokens().is_some() { &args.costs } else { &with_length };
-    let costs = cost_args.slices(workers)?;
+    let costs = cost_args.slices(args.shape.workers())?;
 
     let slicing = match args.slices.clone().unwrap_or_default() {
         Slices::Equal(count) => Slicing::equal(costs.batch(), costs.tokens(), count).map_err(Error::input)?,
         Slices::Listed(groups) => listed(groups, costs.batch(), costs.tokens())?,
-        Slices::Auto => Slicing::fastest(&costs, workers, microbatches, |slicing| step_time(slicing, cost_args, args))
-            .map_err(Error::input)?,
+        Slices::Auto => shape.fastest(&costs, |slicing| step_time(slicing, cost_args, args)).map_err(Error::input)?,
     };
     let mut schedule = lower(&slicing, cost_args, args)?;
     if costs.token_step() == 1 {
-        let message = "with no layer table, a slice's cost is its share of the tokens, and more slices are always \
-                       faster; give --costs or --model";
+        let message = "with no layer table, a slice's cost is its share of the tokens, however \
+                       small; give --costs or --model";
         schedule.warnings.push(Warning::new("proportional_slices", message));
     }
     schedule.reporters.push(Box::new(move |_, _| Ok(vec![slices_fact(slicing.slices())])));
     Ok(schedule)
+}
+
+fn shape(args: &ScheduleArgs) -> Result<TeraPipe> {
+    let mut shape = TeraPipe::new(args.shape.workers(), args.shape.microbatches()).map_err(Error::input)?;
+    shape.is_inference = args.pipeline.forward_only;
+    Ok(shape)
 }
 
 fn listed(groups: Vec<(Option<u32>, Vec<u32>)>, batch: u32, tokens: u32) -> Result<Slicing> {
@@ -86,7 +89,7 @@ fn listed(groups: Vec<(Option<u32>, Vec<u32>)>, batch: u32, tokens: u32) -> Resu
 
 fn lower(slicing: &Slicing, costs: &CostArgs, args: &ScheduleArgs) -> Result<Schedule> {
     let (workers, microbatches) = (args.shape.workers(), args.shape.microbatches());
-    let pipeline = slicing.pipeline(workers, microbatches).map_err(Error::input)?;
+    let pipeline = shape(args)?.pipeline(slicing).map_err(Error::input)?;
     let title = format!("terapipe, {workers} workers, {microbatches} × {} slices", slicing.slices().len());
     pipeline::lower(title, pipeline, costs.resolve_slices(workers, slicing.slices())?, &args.pipeline)
 }
@@ -101,6 +104,7 @@ fn step_time(slicing: &Slicing, costs: &CostArgs, args: &ScheduleArgs) -> Option
 
 /// The slices as `--slices` takes them.
 fn slices_fact(slices: &[Slice]) -> Fact {
+    const LONGEST_TEXT: usize = 160;
     let groups: Vec<&[Slice]> = slices.chunk_by(|_, next| next.context > 0).collect();
     let spell = |group: &&[Slice]| {
         let lengths: Vec<String> = group.iter().map(|slice| slice.tokens.to_string()).collect();
@@ -109,6 +113,11 @@ fn slices_fact(slices: &[Slice]) -> Fact {
     };
     let fields =
         slices.iter().map(|slice| json!({"batch": slice.batch, "tokens": slice.tokens, "context": slice.context}));
-    Fact::new("slices", groups.iter().map(spell).collect::<Vec<_>>().join("+"))
-        .field("slices", fields.collect::<Vec<_>>())
+    let option = groups.iter().map(spell).collect::<Vec<_>>().join("+");
+    let lengths = || slices.iter().map(|slice| slice.tokens);
+    let text = match lengths().min().zip(lengths().max()).filter(|_| option.len() > LONGEST_TEXT) {
+        Some((least, most)) => format!("{} of {least} to {most} tokens; --json lists them", slices.len()),
+        None => option.clone(),
+    };
+    Fact::new("slices", text).field("slices", fields.collect::<Vec<_>>()).field("slices_option", option)
 }

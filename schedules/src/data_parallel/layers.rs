@@ -1,10 +1,8 @@
 //! A model as a list of layers, and the file that holds one.
 
-use debubble_sim::{Action, ActionKind, Bytes, JsonError, Memory, Nanos, Op};
+use debubble_sim::{Action, ActionKind, Bytes, JsonError, Memory, Nanos, Op, Quantity};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-
-use crate::task_graph::Quantity;
 
 const FORMAT: &str = "debubble-layers";
 const VERSION: u32 = 1;

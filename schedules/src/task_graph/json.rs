@@ -2,13 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
-use std::str::FromStr;
 
-use debubble_sim::{Action, Bytes, JsonError, Nanos, UnitError, did_you_mean};
+use debubble_sim::{Action, Bytes, JsonError, Nanos, Quantity, did_you_mean};
 use indexmap::{IndexMap, IndexSet};
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
 use super::{Task, TaskGraph, TaskId, Transport};
 
@@ -19,17 +18,6 @@ const VERSION: u32 = 1;
 const DRIVER: &str = "input";
 
 const DEFAULT_TIME: Nanos = Nanos::from_millis(1);
-
-/// A time or a size in JSON: text with a unit, or a bare number.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Quantity<T>(pub T);
-
-impl<'de, T: FromStr<Err = UnitError>> Deserialize<'de> for Quantity<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let value = Value::deserialize(deserializer)?;
-        value.as_str().map_or_else(|| value.to_string().parse(), str::parse).map(Self).map_err(de::Error::custom)
-    }
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

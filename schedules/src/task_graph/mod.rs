@@ -29,7 +29,6 @@ use std::ops::Range;
 use debubble_sim::{Action, Bytes, Nanos};
 
 pub use from_pipeline::NoTaskGraph;
-pub(crate) use json::Quantity;
 pub use order::TaskOrder;
 
 /// Whether transfers run beside compute.

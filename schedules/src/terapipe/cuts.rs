@@ -7,7 +7,7 @@
 use debubble_sim::Nanos;
 
 use super::ideal::transfer_after;
-use super::{MOST_SLICES, Slicing};
+use super::{MOST_SLICES, Slicing, TeraPipe};
 use crate::{Slice, SliceCosts};
 
 /// Each cap is below the last answer's longest slice by one part in so many.
@@ -17,10 +17,10 @@ const CAP_STEP: u64 = 500;
 const NEVER: Nanos = Nanos(u64::MAX);
 
 /// Slicings that are good for a pipeline whose stages are all like `stage`.
-pub(super) fn propose(costs: &SliceCosts<'_>, stage: u32, workers: u32, microbatches: u32) -> Vec<Slicing> {
+pub(super) fn propose(shape: TeraPipe, costs: &SliceCosts<'_>, stage: u32) -> Vec<Slicing> {
     let points = cut_points(costs);
     let prices: Vec<Prices> =
-        group_sizes(costs.batch()).map(|batch| Prices::new(costs, stage, workers, batch, &points)).collect();
+        group_sizes(costs.batch()).map(|batch| Prices::new(shape, costs, stage, batch, &points)).collect();
     // A transfer delays the next stage, and may or may not hold up its own, so both readings get a try.
     let has_transfers = prices.iter().any(|prices| prices.with_transfers != prices.compute);
     let readings: &[Reading] = &[|prices| &prices.compute, |prices| &prices.with_transfers];
@@ -29,8 +29,8 @@ pub(super) fn propose(costs: &SliceCosts<'_>, stage: u32, workers: u32, microbat
     for reading in &readings[..1 + usize::from(has_transfers)] {
         let (mut cap, mut best) = (NEVER, NEVER);
         while let Some(plan) = cheapest_under(cap, &prices, *reading, costs.batch()) {
-            let work = plan.sum * microbatches.into();
-            best = best.min(work + plan.longest * u64::from(workers - 1));
+            let work = plan.sum * shape.microbatches.into();
+            best = best.min(work + plan.longest * u64::from(shape.workers - 1));
             if work > best {
                 break;
             }
@@ -46,9 +46,8 @@ pub(super) fn propose(costs: &SliceCosts<'_>, stage: u32, workers: u32, microbat
 
 /// The token counts at which a sequence may be cut, with its start and its end.
 fn cut_points(costs: &SliceCosts<'_>) -> Vec<u32> {
-    let (tokens, step) = (costs.tokens(), costs.token_step().max(1));
     // A table of a few long lengths is interpolated, so cuts need not keep to them.
-    let step = step.min(8);
+    let (tokens, step) = (costs.tokens(), costs.token_step().clamp(1, 8));
     let unit = tokens.div_ceil(MOST_SLICES).next_multiple_of(step).max(1);
     (0..tokens).step_by(unit as usize).chain([tokens]).collect()
 }
@@ -68,13 +67,12 @@ struct Prices {
 type Reading = fn(&Prices) -> &Vec<Vec<Nanos>>;
 
 impl Prices {
-    fn new(costs: &SliceCosts<'_>, stage: u32, workers: u32, batch: u32, points: &[u32]) -> Self {
+    fn new(shape: TeraPipe, costs: &SliceCosts<'_>, stage: u32, batch: u32, points: &[u32]) -> Self {
         let price = |start: u32, end: u32| {
             let slice = Slice { batch, tokens: end - start, context: start };
-            let own = costs.stage(stage, slice);
-            let transfer = workers.checked_sub(2).map(|last| transfer_after(costs, stage.min(last), slice));
-            let compute = own.forward + own.backward;
-            (compute, compute + transfer.unwrap_or_default() * 2)
+            let transfer = shape.workers.checked_sub(2).map(|last| transfer_after(costs, stage.min(last), slice));
+            let compute = shape.time_on(costs.stage(stage, slice));
+            (compute, compute + transfer.unwrap_or_default() * if shape.is_inference { 1 } else { 2 })
         };
         let ending_at = |end: usize| points[..end].iter().map(|start| price(*start, points[end])).unzip();
         let (compute, with_transfers) = (0..points.len()).map(ending_at).unzip();

@@ -5,11 +5,12 @@
 
 use debubble_sim::{Nanos, WorkerId};
 
+use super::TeraPipe;
 use crate::{Slice, SliceCosts, StageCosts};
 
 pub(super) struct Ideal<'a> {
     costs: &'a SliceCosts<'a>,
-    microbatches: u32,
+    shape: TeraPipe,
     /// Most stages cost the same, and so do most boundaries. These are the first of each kind.
     stage_kinds: Vec<u32>,
     boundary_kinds: Vec<u32>,
@@ -38,18 +39,15 @@ pub(super) fn transfer_after(costs: &SliceCosts<'_>, stage: u32, slice: Slice) -
 }
 
 impl<'a> Ideal<'a> {
-    pub(super) fn new(costs: &'a SliceCosts<'a>, workers: u32, microbatches: u32) -> Self {
+    pub(super) fn new(shape: TeraPipe, costs: &'a SliceCosts<'a>) -> Self {
         let whole = whole(costs);
-        let (stage_kinds, stages) = kinds(workers, |stage| costs.stage(stage, whole));
-        let (boundary_kinds, boundaries) = kinds(workers - 1, |stage| transfer_after(costs, stage, whole));
-        Self { costs, microbatches, stage_kinds, boundary_kinds, stages, boundaries }
+        let (stage_kinds, stages) = kinds(shape.workers, |stage| costs.stage(stage, whole));
+        let (boundary_kinds, boundaries) = kinds(shape.workers - 1, |stage| transfer_after(costs, stage, whole));
+        Self { costs, shape, stage_kinds, boundary_kinds, stages, boundaries }
     }
 
     pub(super) fn slowest_stage(&self) -> u32 {
-        let time = |stage: &u32| {
-            let costs = self.costs.stage(*stage, whole(self.costs));
-            costs.forward + costs.backward
-        };
+        let time = |stage: &u32| self.shape.time_on(self.costs.stage(*stage, whole(self.costs)));
         self.stage_kinds.iter().copied().max_by_key(time).unwrap_or(0)
     }
 
@@ -60,7 +58,7 @@ impl<'a> Ideal<'a> {
             (stages.collect(), transfers.collect())
         };
         let prices: Vec<(Vec<StageCosts>, Vec<Nanos>)> = slices.iter().map(price).collect();
-        let in_order = || (0..self.microbatches).flat_map(|_| &prices);
+        let in_order = || (0..self.shape.microbatches).flat_map(|_| &prices);
 
         let mut stages = vec![Nanos::ZERO; self.stages.len()];
         let mut channels = vec![Nanos::ZERO; self.boundaries.len()];
@@ -72,6 +70,9 @@ impl<'a> Ideal<'a> {
                     arrival = serve(&mut channels[stage], arrival, transfers[*kind]);
                 }
             }
+        }
+        if self.shape.is_inference {
+            return stages.last().copied().unwrap_or_default();
         }
         for (costs, transfers) in in_order().rev() {
             let mut arrival = Nanos::ZERO;

@@ -12,20 +12,23 @@
 
 mod cuts;
 mod ideal;
+#[cfg(test)]
+mod tests;
 
 use debubble_sim::{Action, ActionKind, Nanos};
+use indexmap::IndexSet;
 
-use crate::{ACTION_LIMIT, Pipeline, PipelineError, Slice, SliceCosts, Work};
+use crate::{ACTION_LIMIT, Pipeline, PipelineError, Slice, SliceCosts, StageCosts, Work};
 use ideal::Ideal;
 
-/// The most slices of one sequence that [`Slicing::fastest`] considers.
+/// The most slices of one sequence that [`TeraPipe::fastest`] considers.
 const MOST_SLICES: u32 = 256;
 
-/// The most sequences in a microbatch that [`Slicing::fastest`] divides.
+/// The most sequences in a microbatch that [`TeraPipe::fastest`] divides.
 const BATCH_LIMIT: u32 = 4096;
 
-/// How many of the most promising slicings are simulated.
-const SHORTLIST: usize = 12;
+/// Once the simulations add up to so many slices on workers, only the usual equal slicings follow.
+const SIMULATION_BUDGET: u64 = 100_000;
 
 /// How one microbatch is cut: its slices, in the order of their forwards.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -51,64 +54,9 @@ impl Slicing {
         Ok(Self::of_lengths(batch, (0..count).map(|piece| tokens / count + u32::from(piece < tokens % count))))
     }
 
-    /// The fastest slicing found for a stage on each of `workers`.
-    ///
-    /// Dynamic programming proposes cuts by tokens and by sequences, and every count of equal slices up to 256
-    /// joins them. They are ranked by their step time with ideal transfers, which no placement can beat, and
-    /// `simulate` times the first few for as long as one can still win. It gives `None` for one that cannot run.
-    pub fn fastest(
-        costs: &SliceCosts<'_>,
-        workers: u32,
-        microbatches: u32,
-        mut simulate: impl FnMut(&Self) -> Option<Nanos>,
-    ) -> Result<Self, PipelineError> {
-        check_size(workers, microbatches.into())?;
-        if costs.batch() > BATCH_LIMIT {
-            let message = format!("slices are chosen for at most {BATCH_LIMIT} sequences in a microbatch");
-            return Err(PipelineError::Shape(message));
-        }
-        let ideal = Ideal::new(costs, workers, microbatches);
-        let equal = |count| Self::equal(costs.batch(), costs.tokens(), count).ok();
-        let mut candidates: indexmap::IndexSet<Self> = (1..=MOST_SLICES).filter_map(equal).collect();
-        let equal_count = candidates.len();
-        candidates.extend(cuts::propose(costs, ideal.slowest_stage(), workers, microbatches));
-
-        let fits = |slicing: &Self| check_size(workers, u64::from(microbatches) * slicing.0.len() as u64).is_ok();
-        let mut ranked: Vec<(Nanos, usize)> = (candidates.iter().enumerate())
-            .filter(|(_, slicing)| fits(slicing))
-            .map(|(index, slicing)| (ideal.step_time(&slicing.0), index))
-            .collect();
-        ranked.sort_unstable();
-
-        // A placement that is far from ideal may upset the ranking, so the usual equal counts always get their turn.
-        let is_usual = |index: usize| index < equal_count && (index < 8 || (index + 1).is_power_of_two());
-        let mut best: Option<(Nanos, usize)> = None;
-        for (place, (bound, index)) in ranked.into_iter().enumerate() {
-            if best.is_none_or(|(time, _)| bound < time && (place < SHORTLIST || is_usual(index))) {
-                let result = (simulate(&candidates[index]).unwrap_or(Nanos(u64::MAX)), index);
-                best = Some(best.map_or(result, |best| best.min(result)));
-            }
-        }
-        let (_, index) = best.ok_or_else(|| PipelineError::Shape("there are no tokens to slice".into()))?;
-        Ok(candidates[index].clone())
-    }
-
     /// The slices of one microbatch.
     pub fn slices(&self) -> &[Slice] {
         &self.0
-    }
-
-    /// The pipeline with a stage on each worker. Its microbatch `i` is slice `i` modulo the count of slices.
-    pub fn pipeline(&self, workers: u32, microbatches: u32) -> Result<Pipeline, PipelineError> {
-        let slices = u64::from(microbatches) * self.0.len() as u64;
-        check_size(workers, slices)?;
-        let row = |stage| {
-            let work = move |kind, slice| Work::from(Action::new(kind, stage, slice as u32));
-            let forwards = (0..slices).map(|slice| work(ActionKind::Forward, slice));
-            let backwards = (0..slices).rev().map(|slice| work(ActionKind::Backward, slice));
-            forwards.chain(backwards).collect()
-        };
-        Pipeline::new((0..workers).map(row).collect())
     }
 }
 
@@ -116,6 +64,87 @@ impl Slicing {
 impl FromIterator<Slicing> for Slicing {
     fn from_iter<I: IntoIterator<Item = Self>>(groups: I) -> Self {
         Self(groups.into_iter().flat_map(|group| group.0).collect())
+    }
+}
+
+/// A pipeline with one stage on each worker, whose microbatches are all sliced alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TeraPipe {
+    workers: u32,
+    microbatches: u32,
+    /// Whether there is no backward.
+    pub is_inference: bool,
+}
+
+impl TeraPipe {
+    /// A training step of this shape.
+    pub fn new(workers: u32, microbatches: u32) -> Result<Self, PipelineError> {
+        if workers == 0 || microbatches == 0 {
+            return Err(PipelineError::Shape("a pipeline needs at least one worker and one microbatch".into()));
+        }
+        check_size(workers, microbatches.into())?;
+        Ok(Self { workers, microbatches, is_inference: false })
+    }
+
+    /// Its order. The pipeline's microbatch `i` is slice `i` modulo the count of slices.
+    pub fn pipeline(self, slicing: &Slicing) -> Result<Pipeline, PipelineError> {
+        let slices = self.slices_in_a_step(slicing);
+        check_size(self.workers, slices)?;
+        let row = |stage| {
+            let work = move |kind, slice| Work::from(Action::new(kind, stage, slice as u32));
+            let forwards = (0..slices).map(|slice| work(ActionKind::Forward, slice));
+            let backwards = (0..slices).rev().map(|slice| work(ActionKind::Backward, slice));
+            forwards.chain(backwards.filter(|_| !self.is_inference)).collect()
+        };
+        Pipeline::new((0..self.workers).map(row).collect())
+    }
+
+    /// The fastest slicing found. `costs` must have a stage for each worker.
+    ///
+    /// Dynamic programming proposes cuts by tokens and by sequences, and every count of equal slices up to 256
+    /// joins them. They are ranked by their step time with ideal transfers, which no placement can beat, and
+    /// `simulate` times them for as long as one can still win. It gives `None` for one that cannot run.
+    pub fn fastest(
+        self,
+        costs: &SliceCosts<'_>,
+        mut simulate: impl FnMut(&Slicing) -> Option<Nanos>,
+    ) -> Result<Slicing, PipelineError> {
+        if costs.batch() > BATCH_LIMIT {
+            let message = format!("slices are chosen for at most {BATCH_LIMIT} sequences in a microbatch");
+            return Err(PipelineError::Shape(message));
+        }
+        let ideal = Ideal::new(self, costs);
+        let equal = |count| Slicing::equal(costs.batch(), costs.tokens(), count).ok();
+        let mut candidates: IndexSet<Slicing> = (1..=MOST_SLICES).filter_map(equal).collect();
+        let equal_count = candidates.len();
+        candidates.extend(cuts::propose(self, costs, ideal.slowest_stage()));
+
+        let mut ranked: Vec<(Nanos, usize)> = (candidates.iter().enumerate())
+            .filter(|(_, slicing)| check_size(self.workers, self.slices_in_a_step(slicing)).is_ok())
+            .map(|(index, slicing)| (ideal.step_time(slicing.slices()), index))
+            .collect();
+        ranked.sort_unstable();
+
+        // A placement that is far from ideal upsets the ranking, so the usual equal counts always get their turn.
+        let is_usual = |index: usize| index < equal_count && (index < 8 || (index + 1).is_power_of_two());
+        let (mut best, mut spent) = ((Nanos(u64::MAX), 0), 0);
+        for (bound, index) in ranked {
+            if bound < best.0 && (spent < SIMULATION_BUDGET || is_usual(index)) {
+                best = simulate(&candidates[index]).map_or(best, |time| best.min((time, index)));
+                spent += u64::from(self.workers) * self.slices_in_a_step(&candidates[index]);
+            }
+        }
+        candidates.swap_remove_index(best.1).ok_or_else(|| PipelineError::Shape("there are no tokens to slice".into()))
+    }
+
+    fn slices_in_a_step(self, slicing: &Slicing) -> u64 {
+        u64::from(self.microbatches) * slicing.0.len() as u64
+    }
+
+    /// The time that a slice holds a stage.
+    fn time_on(self, costs: StageCosts) -> Nanos {
+        if self.is_inference { costs.forward } else { costs.forward + costs.backward }
     }
 }
 
