@@ -77,13 +77,13 @@ fn the_table_and_the_schedule_give_back_the_step() {
 }
 
 #[test]
-fn steps_and_replicas_are_averaged() {
+fn steps_are_averaged_on_the_slowest_replica() {
     let step = |millis| [("PP:0UNSHARD", 0.0), ("PP:0F0", millis), ("PP:0RESHARD", 0.0)];
     let folder = Folder::new();
     folder.write("a", Trace::of(0, &[step(1.0), step(2.0)].concat()).text());
     folder.write("b", Trace::of(1, &[step(3.0), step(6.0)].concat()).text());
     let table = folder.run("import a b --schedule ran.csv").json();
-    assert_eq!(mean_ms(&table["stages"][0]["costs"], "forward"), 3.0);
+    assert_eq!(mean_ms(&table["stages"][0]["costs"], "forward"), 4.5);
     assert_eq!(folder.read("ran.csv"), "0UNSHARD,0F0,0RESHARD\n");
 }
 

@@ -5,13 +5,13 @@ use crate::{CostModel, CostOptions, Lowering, Transfers};
 
 const TOKENS: u32 = 64;
 
-/// A layer whose forward has a floor, grows with its tokens, and grows with them times their context.
+/// A layer whose forward has a fixed cost, grows with its tokens, and grows with them times their context.
 fn model(layers: u32, batch: u32, transfer: Nanos) -> CostModel {
     let mut table = Table::default();
     for (batch, tokens, context) in
         (1..=2).flat_map(|b| (1..=8).flat_map(move |t| (0..4).map(move |c| (b, 8 * t, 16 * c))))
     {
-        let forward = Nanos::from_micros(u64::from((batch * tokens).max(16) * 40 + batch * tokens * context));
+        let forward = Nanos::from_micros(u64::from(batch * (1000 + tokens * (100 + context))));
         let mut costs = Measurement::default();
         [costs.forward, costs.backward, costs.update] = [1, 2, 0].map(|times| Some(Timing::new(forward * times)));
         let key = PointKey::new(ModelPart::Layer, batch, tokens).with_context(context);

@@ -11,7 +11,7 @@ pub(super) fn about(traces: &[Trace]) -> Vec<Warning> {
 }
 
 fn no_kernels(traces: &[Trace]) -> Option<Warning> {
-    let message = "the traces have no GPU kernels, so the times are the host's; \
+    let message = "the traces have no GPU kernels, so the times are the host's, waiting included; \
                    for a GPU job, profile with ProfilerActivity.CUDA too";
     traces.iter().any(|trace| !trace.has_kernels).then(|| Warning::new("no_kernels", message))
 }

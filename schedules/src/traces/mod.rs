@@ -7,7 +7,8 @@ mod samples;
 use std::collections::{BTreeSet, HashSet};
 use std::io::{self, Write};
 
-use debubble_sim::{Action, JsonError, Table, Warning};
+use debubble_sim::{Action, JsonError, Nanos, Table, Warning};
+use indexmap::IndexMap;
 
 pub use read::Trace;
 
@@ -43,7 +44,7 @@ pub enum TraceError {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ProfiledRun {
-    /// Each stage's times, as means over the steps and over ranks that hold the same stage.
+    /// Each stage's times, as means over the steps. Of ranks that do the same work, the slowest counts.
     pub table: Table,
     /// What each worker did in the first step, in order.
     pub rows: Vec<Vec<Step>>,
@@ -61,20 +62,15 @@ impl ProfiledRun {
         if let Some(rank) = traces.windows(2).find_map(|pair| pair[0].rank.filter(|_| pair[0].rank == pair[1].rank)) {
             return Err(TraceError::RepeatedRank(rank));
         }
-        let mut samples = Samples::default();
-        let (mut rows, mut workers, mut steps) = (Vec::new(), HashSet::new(), 0);
-        for (trace, position) in traces.iter_mut().zip(0..) {
-            if !trace.names_stages {
-                trace.set_stage(position);
-            }
-            let row = trace.first_step();
-            steps = steps.max(trace.step_count());
-            trace.add_to(&mut samples);
-            // Replicas and tensor-parallel peers do the same work, and are one worker.
-            if workers.insert(row.iter().filter_map(|step| step.work()).collect::<Vec<Work>>()) {
-                rows.push(row);
-            }
+        for (trace, position) in traces.iter_mut().zip(0..).filter(|(trace, _)| !trace.names_stages) {
+            trace.set_stage(position);
         }
+        let workers = slowest_of_each_worker(&traces);
+        let rows: Vec<Vec<Step>> = workers.iter().map(|trace| trace.first_step()).collect();
+        let steps = workers.iter().map(|trace| trace.step_count()).max().unwrap_or(0);
+        let mut samples = Samples::default();
+        workers.iter().for_each(|trace| trace.add_to(&mut samples));
+
         let mut table = Table::default();
         table.stages = samples.into_stages(rows.iter().flatten().filter_map(|step| last_stage_named(*step)).max())?;
         table.source.tool = Some("debubble import".into());
@@ -100,6 +96,18 @@ fn check_alike(traces: &[Trace]) -> Result<(), TraceError> {
     } else {
         Ok(())
     }
+}
+
+/// Replicas and tensor-parallel peers do the same work, and a step waits for the slowest of them.
+fn slowest_of_each_worker(traces: &[Trace]) -> Vec<&Trace> {
+    let mut workers: IndexMap<Vec<Work>, &Trace> = IndexMap::new();
+    for trace in traces {
+        let slowest = workers.entry(trace.first_step().into_iter().filter_map(Step::work).collect()).or_insert(trace);
+        if trace.busy_in_a_step() > slowest.busy_in_a_step() {
+            *slowest = trace;
+        }
+    }
+    workers.into_values().collect()
 }
 
 /// A message names the stage at its far end too, which shows up a missing trace.
@@ -147,6 +155,10 @@ impl Trace {
         let work = || self.steps().filter_map(|(step, _)| step.work());
         let first = work().next();
         work().filter(|other| Some(*other) == first).count()
+    }
+
+    fn busy_in_a_step(&self) -> Nanos {
+        self.actions().map(|(_, range)| range.busy).sum::<Nanos>() / self.step_count().max(1) as u64
     }
 
     /// The optimizer's time is shared evenly among the rank's stages.
