@@ -31,6 +31,9 @@ impl SliceCosts<'_> {
             report.messages(slices);
         }
         report.collectives(slices, &stages);
+        // Notes with one source stand together, so that a summary names it once.
+        let details: Vec<String> = report.notes.iter().map(|note| note.detail.clone()).collect();
+        report.notes.sort_by_key(|note| details.iter().position(|detail| *detail == note.detail));
         (report.notes, report.warnings)
     }
 }
@@ -49,24 +52,26 @@ impl Report<'_> {
         if !self.costs.is_pipeline && matches!(cost, Cost::Input | Cost::Weight | Cost::Kept) {
             return;
         }
-        let amounts = || stages.iter().map(|stage| stage.amount(cost));
-        let (least, most) = (amounts().min().unwrap_or(0), amounts().max().unwrap_or(0));
-        if most == 0 && cost.is_memory() && cost != Cost::Activation && basis != Basis::Given {
+        let is_nothing = stages.iter().all(|stage| stage.amount(cost) == 0);
+        if is_nothing && cost.is_memory() && cost != Cost::Activation && basis != Basis::Given {
             return;
         }
-        let value = match least == most {
-            true => amount(cost, most),
-            false => format!("{} to {}", amount(cost, least), amount(cost, most)),
-        };
         let model = self.costs.model;
         let reason = match basis {
-            Basis::Given => return self.note(cost.name(), Origin::Given, value),
+            Basis::Given => &self.given_values(cost),
             Basis::LayerTable => model.layer_table.as_ref().map_or("", |table| &table.source),
             Basis::StageTable => model.stage_table.as_ref().map_or("", |table| &table.source),
             Basis::Shape => BY_SHAPE,
             Basis::Arithmetic(reason) | Basis::Default(reason) => reason,
         };
         self.note(cost.name(), origin(cost, &stages[0]), reason);
+    }
+
+    fn given_values(&self, cost: Cost) -> String {
+        let values = || self.costs.model.given[cost as usize].iter().copied();
+        let [least, most] = [values().min(), values().max()].map(|value| amount(cost, value.unwrap_or(0)));
+        let unit = if self.costs.layout.is_some() { " a layer" } else { "" };
+        if least == most { format!("{most}{unit}") } else { format!("{least} to {most}{unit}") }
     }
 
     fn tables(&mut self, slices: &[Slice]) {
@@ -119,11 +124,7 @@ impl Report<'_> {
                 .as_ref()
                 .is_some_and(|layout| layout.multi_token_heads().iter().any(|heads| *heads > 0))
             {
-                self.note(
-                    "multi-token head",
-                    Origin::Assumed,
-                    "free, like the embedding and the loss, without --model",
-                );
+                self.note("multi-token head", Origin::Assumed, "free without --model");
             }
             return;
         };
@@ -131,9 +132,10 @@ impl Report<'_> {
             let advice = "measure it with `debubble profile` and give the table with --costs";
             self.warn("no_table", format!("no times are known for {}, so a layer takes 1 ms; {advice}", shape.name));
         }
-        for (part, rule) in
-            [(ModelPart::Embedding, "no time in its passes"), (ModelPart::Head, "as a layer, by their parameters")]
-        {
+        for (part, rule) in [
+            (ModelPart::Embedding, "no time in its passes"),
+            (ModelPart::Head, "scaled from a layer by its parameters"),
+        ] {
             match self.costs.estimator(part).zip(model.layer_table.as_ref()) {
                 _ if model.stage_table.is_some() => {}
                 Some((estimator, table)) => {
@@ -189,7 +191,11 @@ impl Report<'_> {
         if costs.all_reduce(costs.whole()).is_some() {
             self.link("tensor-parallel all-reduce", slices.iter().filter_map(|slice| costs.all_reduce(*slice)));
         } else if cluster.tensor_parallel > 1 && costs.model.stage_table.is_none() {
-            self.note("tensor-parallel all-reduce", Origin::Assumed, "free without --model, or --layers and --message");
+            self.note(
+                "tensor-parallel all-reduce",
+                Origin::Assumed,
+                "free without --model or both --layers and --message",
+            );
         }
         if cluster.replicas > 1 && costs.is_pipeline {
             let gradients = Bytes(stages.iter().map(|stage| stage.amount(Cost::Gradients)).max().unwrap_or(0));
