@@ -12,6 +12,9 @@ use serde_json::{Map, Value, json};
 use super::scene::{Item, Scene, Stall};
 use super::{Picture, printable, words};
 
+/// Perfetto writes an id after each name. Four digits are not taken for a part of a worker's number.
+const FIRST_ID: usize = 1000;
+
 /// A time in microseconds, to the nanosecond.
 struct Micros(Nanos);
 
@@ -27,7 +30,7 @@ impl Picture<'_> {
     pub fn write_perfetto(&self, out: &mut dyn Write) -> io::Result<()> {
         let about = json!({"format": "debubble-trace", "version": 1, "title": printable(&self.title)});
         write!(out, r#"{{"displayTimeUnit":"ns","otherData":{about},"traceEvents":["#)?;
-        let mut trace = Trace { out, separator: "", process: 0, thread: 0, first_flow: 0 };
+        let mut trace = Trace { out, separator: "", process: 0, thread: FIRST_ID, first_flow: 0 };
         for scene in self.scenes() {
             trace.scene(&scene)?;
             trace.first_flow += scene.program.op_count();
@@ -97,12 +100,9 @@ impl Trace<'_> {
 
         let partner = scene.timeline.graph().partner(item.op).filter(|partner| scene.has_exact(*partner));
         match (op.kind(), partner) {
-            (OpKind::Send(_), Some(_)) => self.arrow('s', "message", item.op, item.start),
-            (OpKind::Recv(_), Some(send)) => {
-                // An arrow cannot point back in time, as measured starts might make it.
-                let sent = scene.timeline.span(send).map_or(item.start, |span| span.start);
-                self.arrow('f', "message", send, sent.clamp(item.start, item.end - Nanos(1)))
-            }
+            (OpKind::Send(_), Some(_)) => self.arrow('s', item.op, item.start),
+            // Perfetto drops an arrow unless it arrives strictly after it leaves.
+            (OpKind::Recv(_), Some(send)) => self.arrow('f', send, item.end - Nanos(1)),
             _ => Ok(()),
         }
     }
@@ -112,11 +112,11 @@ impl Trace<'_> {
         self.event('X', format_args!(r#""cat":"{category}","name":{name},"ts":{start},"dur":{time},"args":{args}"#))
     }
 
-    /// One end of an arrow. Stamped at a slice's very end it would attach to the next slice.
-    fn arrow(&mut self, phase: char, name: &str, from: OpId, time: Nanos) -> io::Result<()> {
+    /// One end of a message's arrow. Stamped at a slice's very end it would attach to the next slice.
+    fn arrow(&mut self, phase: char, from: OpId, time: Nanos) -> io::Result<()> {
         let (id, time) = (self.first_flow + from.index(), Micros(time));
         let binding = if phase == 'f' { r#","bp":"e""# } else { "" };
-        self.event(phase, format_args!(r#""cat":"{name}","name":"{name}","id":{id},"ts":{time}{binding}"#))
+        self.event(phase, format_args!(r#""cat":"message","name":"message","id":{id},"ts":{time}{binding}"#))
     }
 
     /// A counter for each part that the worker ever holds, and one for their sum.

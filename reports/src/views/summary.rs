@@ -97,7 +97,8 @@ impl<'a> StepReport<'a> {
     fn write_workers(&self, out: &mut dyn Write) -> io::Result<()> {
         let Summary { workers, step_time, .. } = &self.summary;
         let knows_memory = workers.iter().any(|worker| worker.peak_memory.total() > Bytes(0));
-        writeln!(out, "worker        busy    idle{}", if knows_memory { "  peak memory" } else { "" })?;
+        let hint = if knows_memory { "" } else { "  (needs --activation or --model)" };
+        writeln!(out, "worker        busy    idle  peak memory{hint}")?;
         let mut next = 0;
         for index in listed(workers) {
             if index > next {
@@ -108,6 +109,8 @@ impl<'a> StepReport<'a> {
             write!(out, "{index:>6}  {:>10}  {:>6}", worker.busy, percent((*step_time - worker.busy).0, step_time.0))?;
             if knows_memory {
                 write!(out, "  {:>11}{}", worker.peak_memory.total(), parts(&worker.peak_memory))?;
+            } else {
+                write!(out, "  {:>11}", "unknown")?;
             }
             writeln!(out)?;
         }

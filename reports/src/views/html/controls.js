@@ -187,6 +187,7 @@ function listenToControls() {
   }
   element("memory").disabled = panels.every((panel) => !panel.peak);
   element("critical_path").disabled = panels.every((panel) => !panel.critical.length);
+  element("idle").disabled = workers.every((worker) => !worker.gaps.length);
   scroller.onscroll = () => {
     view.scroll = scroller.scrollTop;
     redraw();

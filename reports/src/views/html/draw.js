@@ -4,9 +4,9 @@ const canvas = element("canvas");
 const pen = canvas.getContext("2d", { alpha: false });
 const SHADES = 4;
 const HUES = picture.paints.length / SHADES;
-// A track with more ops narrower than a pixel than this merges them, in columns of COLUMN pixels.
+// A track with more ops under two pixels wide than this merges them, in columns of COLUMN pixels.
 const HAIRLINES = 100;
-const COLUMN = 6;
+const COLUMN = 3;
 let theme;
 let isDrawPending = false;
 
@@ -37,7 +37,8 @@ function draw() {
   fill(theme.page, 0, 0, view.gutter - 1, view.height);
   bands.forEach(drawName);
   drawAxis(ticks);
-  element("range").value = stretch(view.start, view.end);
+  const digit = 10 ** Math.floor(Math.log10(view.end - view.start) - 3);
+  element("range").value = stretch(...[view.start, view.end].map((time) => Math.round(time / digit) * digit));
 }
 
 function fill(colour, x, y, width, height) {
@@ -58,13 +59,14 @@ function write(text, x, y, colour, align = "left", font = "12px", room = undefin
   pen.fillText(text, x, y + 0.5, room);
 }
 
-/** Writes in the middle of a box, if there is room. A long name is cut short; a number never is. */
+/** Writes in the middle of a box, a little smaller if need be. A long name is cut short; a number never is. */
 function label(text, box, colour, style = "") {
-  const size = Math.min(12, Math.floor(0.8 * box.height));
-  const fitting = Math.floor((box.width - 2) / (0.56 * size));
-  if (size < 8 || (fitting < text.length && fitting < 8)) return;
-  const shown = fitting < text.length ? `${text.slice(0, fitting - 1)}…` : text;
-  write(shown, box.x + box.width / 2, box.y + box.height / 2, colour, "center", `${style} ${size}px`, box.width - 2);
+  const [room, largest] = [box.width - 2, Math.min(12, Math.floor(0.8 * box.height))];
+  const size = Math.min(largest, Math.floor(room / (0.52 * text.length)));
+  const isCut = size < Math.max(8, largest - 3);
+  if (largest < 8 || (isCut && room < 6 * largest)) return;
+  const shown = isCut ? `${text.slice(0, room / (0.52 * largest) - 1)}…` : text;
+  write(shown, box.x + box.width / 2, box.y + box.height / 2, colour, "center", `${style} ${isCut ? largest : size}px`, room);
 }
 
 function findTicks() {
@@ -157,53 +159,77 @@ function drawOp(op, band) {
 
 /** Draws the ops shorter than `narrow` as the share of time that each kind of work takes. */
 function drawMerged(band, ops, narrow) {
-  const columns = Math.ceil((view.width - view.gutter) / COLUMN);
   const scale = plotWidth() / COLUMN / (view.end - view.start);
   // Columns are fixed in time, so that they do not flicker while the view pans.
   const first = Math.floor(view.start * scale);
-  const hidden = new Float32Array(columns + 1);
-  const shares = [];
+  const columns = Math.ceil((view.width - view.gutter) / COLUMN) + 1;
+  const [hidden, used, hues] = [new Float32Array(columns), new Float32Array(columns), []];
   const cover = (list, op, weight) => {
-    const [left, right] = [Math.max(0, op.start * scale - first), Math.min(columns + 1, op.end * scale - first)];
+    const [left, right] = [Math.max(0, op.start * scale - first), Math.min(columns, op.end * scale - first)];
     for (let column = Math.floor(left); column < right; column++) {
       list[column] += weight * (Math.min(right, column + 1) - Math.max(left, column));
+      used[column] = 1;
     }
   };
   for (const op of ops) {
     if (op.end - op.start >= narrow) cover(hidden, op, 1);
-    else for (const piece of op.pieces) cover((shares[Math.floor(piece[0] / SHADES)] ??= new Float32Array(columns + 1)), op, 1 / op.pieces.length);
+    else {
+      for (const piece of op.pieces) {
+        cover((hues[Math.floor(piece[0] / SHADES)] ??= new Float32Array(columns)), op, 1 / op.pieces.length);
+      }
+    }
   }
+  const open = blur(used.map((isUsed, column) => isUsed - hidden[column]));
+  const [left, foot] = [Math.round(xOf(first / scale)), band.y - view.scroll + band.height];
+  let [stacked, below] = [new Float32Array(columns), new Float32Array(columns)];
   pen.globalAlpha = view.followed || view.layers.has("critical_path") ? 0.4 : 1;
-  const [left, foot] = [xOf(first / scale), band.y - view.scroll + band.height];
-  let below = new Float32Array(columns + 1);
   for (let hue = HUES - 1; hue >= 0; hue--) {
-    if (!shares[hue]) continue;
-    const above = below.map((share, column) => share + shares[hue][column] / Math.max(1e-4, 1 - hidden[column]));
-    const level = (list, column) => Math.round(Math.min(1, list[column]) * band.height);
+    if (!hues[hue]) continue;
+    stacked = blur(hues[hue]).map((share, column) => stacked[column] + share / Math.max(1e-4, open[column]));
+    const above = levels(stacked.map((share, column) => used[column] * Math.min(1, share) * band.height));
     pen.fillStyle = picture.paints[hue * SHADES].fill;
-    for (let from = 0, to = 1; from <= columns; from = to++) {
-      const [low, high] = [level(below, from), level(above, from)];
-      while (to <= columns && level(below, to) === low && level(above, to) === high) to++;
-      if (high > low) pen.fillRect(Math.round(left) + from * COLUMN, foot - high, (to - from) * COLUMN, high - low);
+    for (let from = 0, to = 1; from < columns; from = to++) {
+      while (to < columns && below[to] === below[from] && above[to] === above[from]) to++;
+      const height = above[from] - below[from];
+      if (height > 0) pen.fillRect(left + from * COLUMN, foot - above[from], (to - from) * COLUMN, height);
     }
     below = above;
   }
   pen.globalAlpha = 1;
 }
 
+/** Mixes each column with its neighbours, or a regular schedule would beat against the columns. */
+function blur(list) {
+  const at = (column) => (column >= 0 && column < list.length ? list[column] : 0);
+  return list.map((own, column) => 3 * own + 2 * (at(column - 1) + at(column + 1)) + at(column - 2) + at(column + 2));
+}
+
+/** Heights in whole pixels. A level is kept until the height is well off it. */
+function levels(heights) {
+  let level = 0;
+  return heights.map((height) => (level = Math.abs(height - level) > 0.9 ? Math.round(height) : level));
+}
+
 /** Each column of pixels has the most that is held in it, so that no peak is lost. */
 function drawMemory({ worker, y, height }) {
   const [samples, limit] = [worker.memory, picture.memoryLimit ?? Infinity];
-  const scale = (height - 2) / Math.max(1, worker.panel.peak, picture.memoryLimit ?? 0);
+  const scale = (height - 4) / Math.max(1, worker.panel.peak, picture.memoryLimit ?? 0);
   const foot = y - view.scroll + height;
   const column = (time) => Math.round(Math.max(view.gutter, Math.min(view.width, xOf(time))));
+  const bar = (x, width, bytes) => {
+    if (bytes > limit) fill(theme.alarm, x, foot, width, -bytes * scale);
+    fill(theme.memory, x, foot, width, -Math.min(bytes, limit) * scale);
+  };
   let most = 0;
   for (let index = Math.max(0, search(samples, ([at]) => at <= view.start) - 1); index < samples.length; index++) {
-    const [left, right] = [column(samples[index][0]), column(samples[index + 1]?.[0] ?? worker.panel.end)];
+    const [time, bytes] = samples[index];
+    const [left, right] = [column(time), column(samples[index + 1]?.[0] ?? worker.panel.end)];
     if (left >= view.width) break;
-    if (most > samples[index][1] && right > left) fill(most > limit ? theme.alarm : theme.memory, left, foot, 1, -most * scale);
-    most = right > left ? 0 : Math.max(most, samples[index][1]);
-    if (right > left) fill(samples[index][1] > limit ? theme.alarm : theme.memory, left, foot, right - left, -samples[index][1] * scale);
+    most = Math.max(most, bytes);
+    if (right === left) continue;
+    bar(left, right - left, bytes);
+    if (most > bytes) bar(left, 1, most);
+    most = 0;
   }
   if (limit < Infinity) fill(theme.alarm, view.gutter, foot - limit * scale, plotWidth(), 0.7);
 }

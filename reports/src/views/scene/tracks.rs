@@ -93,10 +93,10 @@ impl Scene<'_> {
         self.workers.binary_search(&op.worker()).is_ok() && self.exact_item(op).is_some()
     }
 
-    /// A transfer that took no time gets a nanosecond, so that an arrow can reach it.
+    /// A transfer that took no time gets two nanoseconds, so that its arrow has a length.
     fn exact_item(&self, op: OpRef<'_>) -> Option<Item> {
         let span = self.timeline.span(op.id())?;
-        let end = span.end.max(span.start + Nanos(op.kind().communicates().into()));
+        let end = span.end.max(span.start + Nanos(if op.kind().communicates() { 2 } else { 0 }));
         let is_shown = span.start <= self.time.end && end >= self.time.start;
         is_shown.then_some(Item { op: op.id(), start: span.start, end })
     }
