@@ -16,8 +16,8 @@ use crate::cuda::Gpu;
 /// The most hardware queues that a process can have.
 pub(super) const QUEUES: usize = 32;
 
-/// What the launch bounds of `meet` guarantee.
-const BLOCKS_PER_SM: u64 = 4;
+/// Half of what the launch bounds of `meet` guarantee, so that any kernel finds room.
+const BLOCKS_PER_SM: u64 = 2;
 
 const CELL_WORDS: usize = 4;
 
@@ -97,8 +97,11 @@ impl Device {
     }
 }
 
-fn upload<T: DeviceRepr>(stream: &Arc<CudaStream>, items: &[T]) -> Result<Option<CudaSlice<T>>, GpuError> {
-    Ok((!items.is_empty()).then(|| stream.clone_htod(items)).transpose()?)
+/// Copies a table to the device, with a blank entry at its end.
+fn upload<T: DeviceRepr + Copy + Default>(stream: &Arc<CudaStream>, items: &[T]) -> Result<CudaSlice<T>, GpuError> {
+    let table = stream.clone_htod(&[items, &[T::default()]].concat())?;
+    stream.synchronize()?;
+    Ok(table)
 }
 
 /// The memory of one run. Dropping it aborts whatever still runs, and so frees the GPU.
@@ -106,8 +109,8 @@ pub(super) struct Run<'a> {
     device: &'a Device,
     pub board: Board,
     lanes: Vec<Lane>,
-    device_lanes: Option<CudaSlice<Lane>>,
-    messages: Option<CudaSlice<Message>>,
+    device_lanes: CudaSlice<Lane>,
+    messages: CudaSlice<Message>,
     cells: CudaSlice<u64>,
     source: CudaSlice<u8>,
     buffers: CudaSlice<u8>,
@@ -159,15 +162,14 @@ impl Run<'_> {
     }
 
     fn meet(&self, stream: &CudaStream, first_lane: usize, lanes: &[Lane]) -> Result<(), GpuError> {
-        let (Some(all_lanes), Some(messages)) = (&self.device_lanes, &self.messages) else { return Ok(()) };
         let ((control, stamps), first_lane) = (self.board.addresses(), first_lane as u64);
-        let blocks = lanes.iter().map(|lane| lane.blocks).max().unwrap_or(1);
+        let blocks = lanes.iter().map(|lane| lane.blocks).fold(1, u64::max);
         let mut launch = stream.launch_builder(&self.device.meet);
         launch
             .arg(&control)
             .arg(&stamps)
-            .arg(all_lanes)
-            .arg(messages)
+            .arg(&self.device_lanes)
+            .arg(&self.messages)
             .arg(&self.cells)
             .arg(&self.source)
             .arg(&self.buffers);
@@ -177,13 +179,14 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Fills the source, and uses every stream once: the first launch on a stream is slow.
+    /// Fills the source, and uses every kernel and stream once: a first launch is slow, and can wait for the GPU.
     fn warm_up(&self, source_words: u64, spare_stamp: OpId) -> Result<(), GpuError> {
         let Device { streams, fill, sm_count, .. } = self.device;
         // SAFETY: the arguments are as the kernel declares, and the source has this many words.
         unsafe {
             streams[0].launch_builder(fill).arg(&self.source).arg(&source_words).launch(grid(*sm_count, 1, 1024))
         }?;
+        self.meet(&streams[0], self.lanes.len(), &[Lane::default()])?;
         streams.iter().try_for_each(|stream| self.hold(stream, spare_stamp, Nanos::ZERO))?;
         self.drain()
     }

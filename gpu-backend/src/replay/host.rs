@@ -1,8 +1,8 @@
 //! The host threads of one run: one for each worker, and the calling thread as the watchdog.
 
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Barrier, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -22,12 +22,15 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(5);
 /// Long enough for the GPU to have fetched what was issued, and for every host thread to be awake.
 const SETTLING_TIME: Duration = Duration::from_millis(2);
 
+/// A driver that blocks a launch while the gate is closed must not hang the start.
+const START_TIME_OUT: Duration = Duration::from_secs(2);
+
 /// What the threads of a run share.
 struct Shared<'a> {
     run: &'a Run<'a>,
     issue: Issue,
-    /// Passed when every host has issued what comes before its first blocking op.
-    primed: Barrier,
+    /// How many hosts have yet to issue what comes before their first blocking op.
+    unprimed: AtomicUsize,
     /// The host's time when the GPU's was zero.
     zero: OnceLock<Instant>,
     steps_done: AtomicUsize,
@@ -44,7 +47,7 @@ pub(super) fn run(device: &Device, plan: &Plan, settings: Settings) -> Result<Ob
     let shared = Shared {
         run: &run,
         issue: settings.issue,
-        primed: Barrier::new(plan.workers.len() + 1),
+        unprimed: AtomicUsize::new(plan.workers.len()),
         zero: OnceLock::new(),
         steps_done: AtomicUsize::new(0),
         stop: AtomicBool::new(false),
@@ -80,14 +83,18 @@ pub(super) fn run(device: &Device, plan: &Plan, settings: Settings) -> Result<Ob
 
 impl Shared<'_> {
     fn start(&self) {
-        self.primed.wait();
+        self.wait_until(|| self.unprimed.load(Relaxed) == 0);
         thread::sleep(SETTLING_TIME);
         self.run.board.open_gate();
-        let opened = Instant::now();
-        while self.run.board.zero().is_none() && opened.elapsed() < Duration::from_secs(10) {
-            std::hint::spin_loop();
-        }
+        self.wait_until(|| self.run.board.zero().is_some());
         self.zero.get_or_init(Instant::now);
+    }
+
+    fn wait_until(&self, is_done: impl Fn() -> bool) {
+        let began = Instant::now();
+        while !is_done() && began.elapsed() < START_TIME_OUT {
+            self.pause();
+        }
     }
 
     fn watch(&self, longest_op: Nanos, all_finished: impl Fn() -> bool) {
@@ -118,7 +125,7 @@ struct Host<'a> {
 impl Host<'_> {
     fn run(mut self) -> Result<HostLog, GpuError> {
         let primed = self.prime();
-        self.shared.primed.wait();
+        self.shared.unprimed.fetch_sub(1, Relaxed);
         let log = primed.and_then(|()| self.work());
         if log.is_err() {
             self.shared.stop.store(true, Relaxed);

@@ -19,7 +19,7 @@ pub(super) const THREADS: u32 = 256;
 const WORDS_PER_BLOCK: u64 = 4 * THREADS as u64;
 
 /// What one op brings to a meeting.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
 pub(super) struct Message {
     op: u64,
@@ -35,7 +35,7 @@ pub(super) struct Message {
 }
 
 /// The messages of one call that go to one mailbox.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
 pub(super) struct Lane {
     /// The mailbox's first cell.
