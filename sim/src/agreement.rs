@@ -19,7 +19,9 @@ pub struct Agreement {
 impl Agreement {
     /// Compares op by op. Ops that did not end in both are left out.
     pub fn between(predicted: &Timeline<'_>, measured: &Timeline<'_>) -> Self {
-        let work = predicted.program().ops().filter(|op| op.kind() == OpKind::Compute || op.kind().communicates());
+        let is_work =
+            |kind| matches!(kind, OpKind::Compute | OpKind::Send(_) | OpKind::Recv(_) | OpKind::Collective(_));
+        let work = predicted.program().ops().filter(|op| is_work(op.kind()));
         let starts = work.filter_map(|op| Some((predicted.span(op.id())?.start, measured.span(op.id())?.start)));
         let errors: Vec<Nanos> = starts.map(|(predicted, measured)| Nanos(predicted.0.abs_diff(measured.0))).collect();
         Self {

@@ -14,9 +14,12 @@ use crate::{Assumptions, Cause, Graph, Moment, Nanos, OpId, OpKind, OpRef, Phase
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Overhead {
-    /// From a kernel getting its turn until it runs.
+    /// From a compute op getting its turn until it runs.
     #[serde(rename = "launch_ns")]
     pub launch: Nanos,
+    /// From a transfer or a collective getting its turn until it is posted.
+    #[serde(rename = "post_ns")]
+    pub post: Nanos,
     /// What a record or a wait takes of its own stream.
     #[serde(rename = "marker_ns")]
     pub marker: Nanos,
@@ -44,7 +47,7 @@ impl Overhead {
         match (phase, op.kind()) {
             (Phase::Ready, OpKind::Compute) => self.launch,
             (Phase::Ready, OpKind::Record | OpKind::Wait) => self.marker,
-            (Phase::Ready, kind) if kind.communicates() && graph.group_of(op.id()).is_none() => self.launch,
+            (Phase::Ready, kind) if kind.communicates() && graph.group_of(op.id()).is_none() => self.post,
             (Phase::End, OpKind::Send(_) | OpKind::Collective(_)) if graph.leader(op.id()) == op.id() => self.handshake,
             (Phase::End, OpKind::SyncStream | OpKind::SyncEvent | OpKind::SyncDevice) => self.sync,
             _ => Nanos::ZERO,

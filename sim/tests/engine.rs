@@ -142,7 +142,7 @@ fn overhead_is_added_where_it_belongs() {
     };
     let mut overhead = Overhead::default();
     (overhead.launch, overhead.marker, overhead.event) = (Nanos(1), Nanos(10), Nanos(100));
-    (overhead.handshake, overhead.sync) = (Nanos(1000), Nanos(10_000));
+    (overhead.post, overhead.handshake, overhead.sync) = (Nanos(5), Nanos(1000), Nanos(10_000));
     let program = draft.program();
-    assert_eq!(Graph::new(&program, Assumptions::default()).simulate_with(&overhead).step_time(), Nanos(3_011_122));
+    assert_eq!(Graph::new(&program, Assumptions::default()).simulate_with(&overhead).step_time(), Nanos(3_011_126));
 }

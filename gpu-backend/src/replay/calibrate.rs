@@ -1,98 +1,187 @@
 //! Measuring what the GPU adds between ops.
 //!
-//! Each delay has a tiny program of its own, which repeats one pattern and has nothing to do with
-//! the schedule to be predicted. The delay is the median over the repeats.
+//! The probes are fixed little programs that have nothing to do with the schedule to be predicted.
+//! They share only its number of workers, because kernels that start together delay each other, and
+//! the size of its largest message.
 
-use debubble_sim::{
-    Bytes, Nanos, Op, OpId, OpKind, Overhead, ProgramBuilder, ProgramError, Span, WorkerBuilder, WorkerId,
-};
+use debubble_sim::{Bytes, Nanos, Op, OpKind, Overhead, ProgramBuilder, ProgramError, Span, WorkerBuilder, WorkerId};
 
 use super::device::Device;
 use super::plan::Plan;
 use super::{Calibration, ReplayError, Settings, host};
 use crate::GpuError;
 
-/// The most streams that any of these programs has.
-pub(super) const STREAMS: usize = 2;
+/// The ring has three streams on each worker, and must fit the GPU's queues.
+const MOST_WORKERS: usize = 10;
 
-const REPEATS: usize = 40;
+/// The most streams that any probe has.
+pub(super) const STREAMS: usize = 3 * MOST_WORKERS;
+
+const ROUNDS: usize = 60;
 
 /// Long enough for the host to keep up.
-const HOLD: Nanos = Nanos::from_micros(100);
+const HOLD: Nanos = Nanos::from_micros(200);
 
-pub(super) fn measure(device: &Device, settings: Settings, largest_part: Bytes) -> Result<Calibration, ReplayError> {
-    let probe = Probe { device, settings };
-    let compute = || Op::compute(HOLD);
+/// Long enough to cover a transfer's own bookkeeping.
+const HOP: Nanos = Nanos::from_micros(20);
+
+pub(super) fn measure(
+    device: &Device,
+    settings: Settings,
+    workers: usize,
+    largest_part: Bytes,
+) -> Result<Calibration, ReplayError> {
+    let probe = Probe { device, settings, workers: workers.clamp(2, MOST_WORKERS) };
     let mut overhead = Overhead::default();
-    overhead.launch = probe.gap(&[compute()])?;
-    let marked = probe.gap(&[compute(), Op::record("e").on("side"), Op::wait("e"), Op::record("f")])?;
-    overhead.marker = (marked - overhead.launch) / 2;
-    let there_and_back = [
-        compute(),
-        Op::record("e"),
-        Op::wait("e").on("side"),
-        compute().on("side"),
-        Op::record("e").on("side"),
-        Op::wait("e"),
-    ];
-    overhead.event = probe.gap(&there_and_back)? - overhead.launch - overhead.marker * 2;
-    overhead.sync = probe.gap(&[compute(), Op::new(OpKind::SyncDevice)])? - overhead.launch;
-    overhead.handshake = probe.transfer(Bytes(0), HOLD)? - HOLD;
+    overhead.launch = probe.repeat(&[Op::compute(HOLD)])?.gap();
+    overhead.sync = probe.repeat(&[Op::compute(HOLD), Op::new(OpKind::SyncDevice)])?.gap() - overhead.launch;
 
+    // With inputs that are there early, a compute op follows the one before it, a record and a wait.
+    overhead.marker = (probe.ring(3, HOP)?.gap() - overhead.launch) / 2;
+    let after_markers = overhead.launch + overhead.marker * 2;
+
+    // With inputs that come last, each round goes from compute to send, to receive, to compute.
+    let ring = probe.ring(1, HOP)?;
+    let (to_send, to_compute) = (ring.compute_to_send(), ring.receive_to_compute());
+    overhead.event = to_compute - after_markers;
+    overhead.post = to_send + to_compute - after_markers - (overhead.marker + overhead.event) * 2;
+    overhead.handshake = ring.transfer() - HOP;
+
+    let empty_transfer = probe.ring(1, Nanos::ZERO)?.transfer() - overhead.handshake;
     let copy_bytes_per_second = match largest_part {
         Bytes(0) => None,
         size => {
-            // Small copies are all latency, which hides behind the handshake.
+            // A smaller copy is all latency, and a larger one no faster.
             let size = size.clamp(Bytes(16 << 20), Bytes(256 << 20));
-            let time = (probe.transfer(size, Nanos::ZERO)? - overhead.handshake).max(Nanos(1));
-            Some(size.0 as f64 / time.as_seconds())
+            let time = probe.copy(size)?.transfer() - overhead.handshake - empty_transfer;
+            Some(size.0 as f64 / time.max(Nanos(1)).as_seconds())
         }
     };
-    Ok(Calibration { overhead, copy_bytes_per_second })
+    Ok(Calibration { overhead, empty_transfer, copy_bytes_per_second })
 }
 
 struct Probe<'a> {
     device: &'a Device,
     settings: Settings,
+    workers: usize,
 }
 
 impl Probe<'_> {
-    /// The time from the end of one compute op to the start of the next, as one worker repeats `pattern`.
-    fn gap(&self, pattern: &[Op]) -> Result<Nanos, ReplayError> {
-        let spans = &self.run(&[pattern], |kind| kind == OpKind::Compute)?[0];
-        Ok(median(spans.windows(2).map(|pair| pair[1].start - pair[0].end)))
+    /// Every worker repeats `pattern` by itself.
+    fn repeat(&self, pattern: &[Op]) -> Result<Samples, ReplayError> {
+        self.run(self.workers, |_, _| Ok(pattern.to_vec()))
     }
 
-    /// The time from the later arrival to the receiver's end, for a message that states `time`.
-    fn transfer(&self, bytes: Bytes, time: Nanos) -> Result<Nanos, ReplayError> {
-        // The receiver is the first to arrive, as in a schedule that runs well.
-        let sender = [Op::compute(HOLD), Op::send(WorkerId(1), bytes.0).time(time)];
-        let spans = self.run(&[&sender, &[Op::recv(WorkerId(0), bytes.0)]], OpKind::communicates)?;
-        Ok(median(spans[0].iter().zip(&spans[1]).map(|(send, recv)| recv.end - send.ready.max(recv.ready))))
+    /// Every worker computes, and passes the result to the next, which uses it `lead` rounds later.
+    fn ring(&self, lead: usize, time: Nanos) -> Result<Samples, ReplayError> {
+        let count = self.workers as u32;
+        self.run(self.workers, |worker, round| {
+            let own = worker.id();
+            let (previous, next) = (WorkerId((own.0 + count - 1) % count), WorkerId((own.0 + 1) % count));
+            let mut ops = Vec::new();
+            if round >= lead {
+                let comm = worker.comm(&previous.to_string(), [previous, own])?;
+                ops.extend([Op::recv(previous, 0).comm(comm).on("in"), Op::record("got").on("in"), Op::wait("got")]);
+            }
+            ops.push(Op::compute(HOLD));
+            if round + lead < ROUNDS {
+                let comm = worker.comm(&own.to_string(), [own, next])?;
+                ops.extend([
+                    Op::record("made"),
+                    Op::wait("made").on("out"),
+                    Op::send(next, 0).comm(comm).on("out").time(time),
+                ]);
+            }
+            Ok(ops)
+        })
     }
 
-    /// Has each worker repeat its pattern, and returns the spans of its ops of the wanted kinds.
-    fn run(&self, patterns: &[&[Op]], is_wanted: impl Fn(OpKind) -> bool) -> Result<Vec<Vec<Span>>, ReplayError> {
-        let repeat = |mut worker: WorkerBuilder<'_>, pattern: &[Op]| -> Result<Vec<OpId>, ProgramError> {
-            pattern.iter().cycle().take(REPEATS * pattern.len()).map(|op| worker.push(op.clone())).collect()
+    /// One worker sends to another, as fast as the bytes move.
+    fn copy(&self, size: Bytes) -> Result<Samples, ReplayError> {
+        self.run(2, |worker, _| {
+            Ok(vec![if worker.id().0 == 0 { Op::send(WorkerId(1), size.0) } else { Op::recv(WorkerId(0), size.0) }])
+        })
+    }
+
+    fn run(
+        &self,
+        workers: usize,
+        ops_of_round: impl Fn(&mut WorkerBuilder<'_>, usize) -> Result<Vec<Op>, ProgramError>,
+    ) -> Result<Samples, ReplayError> {
+        let build = || {
+            let mut builder = ProgramBuilder::new(workers)?;
+            for _ in 0..workers {
+                let mut worker = builder.next_worker();
+                for round in 0..ROUNDS {
+                    ops_of_round(&mut worker, round)?.into_iter().try_for_each(|op| worker.push(op).map(drop))?;
+                }
+            }
+            builder.finish()
         };
-        let program = ProgramBuilder::new(patterns.len())
-            .and_then(|mut builder| {
-                patterns.iter().try_for_each(|pattern| repeat(builder.next_worker(), pattern).map(drop))?;
-                builder.finish()
-            })
-            .expect("the patterns are valid");
+        let program = build().expect("the probes are valid programs");
         let seen = host::run(self.device, &Plan::new(&program)?, self.settings)?;
-        let spans_of = |worker| {
-            program.ops_of(worker).filter(|op| is_wanted(op.kind())).map(|op| seen.spans[op.id().index()]).collect()
-        };
-        let stalled = || GpuError::failed("Calibration", "its kernels stalled; is another process holding the GPU?");
-        Ok(program.workers().map(spans_of).collect::<Option<_>>().ok_or_else(stalled)?)
+        if !seen.stuck.is_empty() {
+            return Err(
+                GpuError::failed("Calibration", "its kernels stalled; is another process holding the GPU?").into()
+            );
+        }
+        let mut samples = Samples(vec![WorkerSpans::default(); workers]);
+        for (op, span) in program.ops().zip(seen.spans) {
+            let spans = &mut samples.0[op.worker().index()];
+            match op.kind() {
+                OpKind::Compute => spans.computes.extend(span),
+                OpKind::Send(_) => spans.sends.extend(span),
+                OpKind::Recv(_) => spans.recvs.extend(span),
+                _ => {}
+            }
+        }
+        Ok(samples)
     }
 }
 
-fn median(times: impl Iterator<Item = Nanos>) -> Nanos {
+#[derive(Clone, Default)]
+struct WorkerSpans {
+    computes: Vec<Span>,
+    sends: Vec<Span>,
+    recvs: Vec<Span>,
+}
+
+/// The spans of one probe. Each worker sends to the next.
+struct Samples(Vec<WorkerSpans>);
+
+impl Samples {
+    /// From the end of a compute op to the start of the next.
+    fn gap(&self) -> Nanos {
+        typical(self.0.iter().flat_map(|own| own.computes.windows(2)).map(|pair| pair[1].start - pair[0].end))
+    }
+
+    fn compute_to_send(&self) -> Nanos {
+        typical(
+            self.0
+                .iter()
+                .flat_map(|own| own.computes.iter().zip(&own.sends))
+                .map(|(compute, send)| send.ready - compute.end),
+        )
+    }
+
+    fn receive_to_compute(&self) -> Nanos {
+        let pairs = self.0.iter().flat_map(|own| own.recvs.iter().rev().zip(own.computes.iter().rev()));
+        typical(pairs.map(|(recv, compute)| compute.start - recv.end))
+    }
+
+    /// From the later of the two arrivals to the receiver's end.
+    fn transfer(&self) -> Nanos {
+        let neighbours = self.0.iter().zip(self.0.iter().cycle().skip(1));
+        let pairs = neighbours.flat_map(|(sender, receiver)| sender.sends.iter().zip(&receiver.recvs));
+        typical(pairs.map(|(send, recv)| recv.end - send.ready.max(recv.ready)))
+    }
+}
+
+/// Delays add up along a path, so their mean is what counts. The slowest twentieth is left out,
+/// because one thread losing its core would swamp the rest.
+fn typical(times: impl Iterator<Item = Nanos>) -> Nanos {
     let mut times: Vec<Nanos> = times.collect();
     times.sort_unstable();
-    times[times.len() / 2]
+    times.truncate(times.len() - times.len() / 20);
+    times.iter().copied().sum::<Nanos>() / times.len().max(1) as u64
 }

@@ -175,9 +175,6 @@ impl Host<'_> {
     }
 
     fn event_of(&self, item: &Item) -> Option<&CudaEvent> {
-        if self.shared.issue == Issue::WhenRunnable && std::env::var_os("NO_EVENTS").is_some() {
-            return None;
-        }
         match item.call {
             Call::Record { event } => Some(&self.events[event]),
             Call::Wait(record) => self.event_of(self.plan.item(record?)),

@@ -120,7 +120,6 @@ meet(volatile Control* control, volatile Stamp* stamps, const Lane* lanes, const
     Cell* own = mailbox + 1 + lane.rank;
     uint4* buffer = buffers + lane.buffer;
     const bool leads_block = threadIdx.x == 0, leads_lane = leads_block && blockIdx.x == 0;
-    __shared__ u64 previous_party;
 
     // No block can miss this value: it changes only after all of them have copied.
     const u64 first_round = parties[lane.rank].party.rounds;
@@ -136,6 +135,7 @@ meet(volatile Control* control, volatile Stamp* stamps, const Lane* lanes, const
         if (blockIdx.x == 0 && threadIdx.x == 32) stamps[message.op].ready = ready;
         if (__syncthreads_or(leads_block && !reach(control, &mailbox->shared.arrived, everyone))) return;
         const u64 start = now();
+        const u64 previous_party = parties[lane.rank ? lane.rank - 1 : lane.parties - 1].party.message;
 
         copy_part(message, lane.blocks, source, buffer);
         __syncthreads();
@@ -150,11 +150,9 @@ meet(volatile Control* control, volatile Stamp* stamps, const Lane* lanes, const
         if (leads_lane) {
             u64 time = 0;
             for (u64 rank = 0; rank < lane.parties; rank++) {
-                const u64 index = parties[rank].party.message;
-                const Message& other = messages[index];
+                const Message& other = messages[parties[rank].party.message];
                 time = max(time, other.time);
                 if (!fault && disagree(message, other)) fault = MET_OTHER + other.op;
-                if ((rank + 1) % lane.parties == lane.rank) previous_party = index;
             }
             going = reach(control, &own->party.copied, lane.blocks);
             parties[lane.rank].party.copied = 0;

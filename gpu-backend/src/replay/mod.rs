@@ -61,6 +61,8 @@ pub struct Observation {
 pub struct Calibration {
     /// The delays between ops.
     pub overhead: Overhead,
+    /// What a transfer takes that moves nothing and states no time.
+    pub empty_transfer: Nanos,
     /// How fast one party copies. `None` if the program moves nothing.
     pub copy_bytes_per_second: Option<f64>,
 }
@@ -70,7 +72,7 @@ impl Calibration {
     pub fn copy_time(&self, transfer: Transfer<'_>) -> Nanos {
         let copiers = if transfer.collective.is_some() { transfer.workers.len() } else { 1 };
         let seconds = self.copy_bytes_per_second.map_or(0.0, |rate| transfer.bytes.0 as f64 / copiers as f64 / rate);
-        Nanos::from_seconds(seconds)
+        self.empty_transfer + Nanos::from_seconds(seconds)
     }
 }
 
@@ -114,9 +116,9 @@ impl Replay {
         self.settings.issue == Issue::WhenRunnable
     }
 
-    /// Measures the GPU's overhead on a fixed program of its own.
+    /// Measures the GPU's overhead on programs of its own.
     pub fn calibrate(&self) -> Result<Calibration, ReplayError> {
-        calibrate::measure(&self.device, self.settings, self.plan.wiring.largest_part())
+        calibrate::measure(&self.device, self.settings, self.plan.workers.len(), self.plan.wiring.largest_part())
     }
 
     /// Runs the program once. If it stalls, the GPU is freed and the observation says where.

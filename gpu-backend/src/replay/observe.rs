@@ -72,7 +72,8 @@ fn fill_in(worker: &WorkerPlan, log: &HostLog, spans: &mut [Option<Span>]) {
 }
 
 fn cover(one: Span, other: Span) -> Span {
-    Span { ready: one.ready.min(other.ready), start: one.start.min(other.start), end: one.end.max(other.end) }
+    let ready = one.ready.min(other.ready);
+    Span { ready, start: ready, end: one.end.max(other.end) }
 }
 
 #[cfg(test)]

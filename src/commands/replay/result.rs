@@ -83,6 +83,7 @@ impl Outcome<'_> {
             "wrong_messages": Value::from_iter(wrong_messages),
             "holds_ops_back": self.replay.holds_ops_back(),
             "overhead": self.calibration.overhead,
+            "empty_transfer_ns": self.calibration.empty_transfer,
             "copy_bytes_per_second": self.calibration.copy_bytes_per_second,
             "costs": self.schedule.costs,
         });
@@ -105,8 +106,8 @@ impl Outcome<'_> {
         writeln!(out, "{}\n", printable(&self.schedule.title))?;
         let mut line = |label: &str, text: String| writeln!(out, "{label:<12}{}", printable(&text));
         line("GPU", format!("{}, timed kernels and device copies", self.replay.gpu_name()))?;
-        let Overhead { launch, event, handshake, .. } = self.calibration.overhead;
-        line("overhead", format!("{launch} a kernel, {event} an event, {handshake} a transfer; measured beforehand"))?;
+        let Overhead { launch, post, handshake, .. } = self.calibration.overhead;
+        line("overhead", format!("{launch} a kernel and {} a transfer, measured beforehand", post + handshake))?;
         if self.replay.holds_ops_back() {
             line("", "more streams than the GPU has queues, so each op waits on the host for its turn".into())?;
         }
