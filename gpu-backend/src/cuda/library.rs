@@ -85,7 +85,7 @@ macro_rules! bindings {
         }
 
         impl $name {
-            $vis fn bind(library: &$crate::cuda::Library) -> Result<Self, $crate::cuda::GpuError> {
+            $vis fn bind(library: &$crate::cuda::Library) -> std::result::Result<Self, $crate::cuda::GpuError> {
                 // SAFETY: the declared signatures are those of the library's header.
                 unsafe { Ok(Self { $($function: library.function(stringify!($function))?,)* }) }
             }

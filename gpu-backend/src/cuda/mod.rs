@@ -12,3 +12,5 @@ mod nvrtc;
 pub(crate) use device::Gpu;
 pub use error::GpuError;
 pub(crate) use library::{Library, bindings};
+#[cfg(test)]
+pub(crate) use nvrtc::compile;
