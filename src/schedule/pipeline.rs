@@ -83,7 +83,7 @@ pub struct LoadedPipeline {
     /// Recomputation included.
     pub costs: Costs,
     pub lowering: Lowering,
-    /// Its steps, if it runs as in PyTorch's runtime.
+    /// Its steps, if they are a file's own or took a search to find.
     pub placed: Option<PlacedPipeline>,
     /// Whether those are a file's own.
     pub is_as_written: bool,
@@ -217,7 +217,7 @@ fn assemble(
             lowering.transfers = Transfers::PyTorch;
             Some(written)
         }
-        None if lowering.transfers.suits_pytorch() => Some(pipeline.place(&costs, lowering).map_err(Error::input)?),
+        None if lowering.transfers == Transfers::Tuned => Some(pipeline.place(&costs, lowering).map_err(Error::input)?),
         None => None,
     };
     let loaded = LoadedPipeline { pipeline, costs, lowering, placed, is_as_written };

@@ -19,8 +19,8 @@ CHUNKS = {
     "ZBVZeroBubble": (2,),
     "DualPipeV": (2,),
 }
-WORKERS = (1, 2, 3, 4, 5, 8)
-MICROBATCHES = (1, 2, 3, 4, 6, 7, 9, 10, 16, 17, 24)
+# Workers and microbatches: a grid, and one long pipeline.
+SIZES = [*itertools.product((1, 2, 3, 4, 5, 8), (1, 2, 3, 4, 6, 7, 9, 10, 16, 17, 24)), (130, 4)]
 
 
 def stand_in(stage: int, workers: int, chunks: int) -> SimpleNamespace:
@@ -49,7 +49,7 @@ def main(binary: str) -> int:
     lowers_alike = torch.__version__.startswith("2.11.")
     compared = refused = failed = 0
     for name, all_chunks in CHUNKS.items():
-        for workers, chunks, microbatches in itertools.product(WORKERS, all_chunks, MICROBATCHES):
+        for (workers, microbatches), chunks in itertools.product(SIZES, all_chunks):
             arguments = [name, "-p", str(workers), "-v", str(chunks), "-m", str(microbatches)]
             ours = [export(binary, arguments, "pytorch")]
             stages = [stand_in(chunk * workers, workers, chunks) for chunk in range(chunks)]

@@ -28,7 +28,7 @@ TOLERANCE = 1e-10
 IS_2_11 = torch.__version__.startswith("2.11.")
 
 # Each with its microbatches. PyTorch's own classes refuse the shapes with 1, 3 or 5.
-LOOPED = [
+SCHEDULES = [
     ("gpipe", 4),
     ("1f1b", 6),
     ("1f1b", 1),
@@ -40,9 +40,12 @@ LOOPED = [
     ("interleaved-zb", 5),
     ("zb-h1", 6),
     ("zb-h2", 6),
+    ("zb-v", 6),
+    ("v-half", 6),
+    ("v-min", 6),
+    ("dualpipe-v", 6),
+    ("dualpipe-v", 3),
 ]
-# Over gloo, 2.11 cannot pass a result between two stages of one rank while it works out their shapes.
-FOLDED = [("zb-v", 6), ("v-half", 6), ("v-min", 6), ("dualpipe-v", 6), ("dualpipe-v", 3)]
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class Case:
 def export_cases(binary: str, folder: Path) -> list[Case]:
     comms = "pytorch-2.11-comms" if IS_2_11 else "pytorch-2.16-comms"
     cases: list[Case] = []
-    for schedule, microbatches in LOOPED if IS_2_11 else LOOPED + FOLDED:
+    for schedule, microbatches in SCHEDULES:
         for options in ("--to pytorch", f"--to {comms}", f"--to {comms} --transfers tuned --transfer-time 300us"):
             name = f"{schedule} -p {RANKS} -m {microbatches} {options}"
             path = folder / f"{len(cases)}.csv"
@@ -81,6 +84,10 @@ def largest_error(case: Case, rank: int) -> float:
     )
     parts = torch.nn.ModuleList(copy.deepcopy(whole[index]) for index in own)
     stages = [PipelineStage(part, index, count, torch.device("cpu")) for part, index in zip(parts, own, strict=True)]
+    if IS_2_11:
+        # It greets each stage's neighbours to connect NCCL. In a V one is the rank itself, which gloo cannot reach.
+        for stage in stages:
+            stage._get_init_p2p_neighbors_ops = list
     schedule = _PipelineScheduleRuntime(stages, case.microbatches, loss_fn=torch.nn.functional.mse_loss)
     schedule._load_csv(str(case.path), format=case.form)
 

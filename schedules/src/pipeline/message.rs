@@ -63,7 +63,7 @@ impl Pipeline {
         let direction = direction_of(action)?;
         let boundary = action.stage.checked_sub(u32::from(direction == Direction::Forward))?;
         let message = Message { direction, boundary, microbatch: action.microbatch };
-        self.home(message.producer(), action.microbatch).filter(|peer| *peer != worker).map(|peer| (message, peer))
+        self.homes.get(message.producer(), action.microbatch).filter(|peer| *peer != worker).map(|peer| (message, peer))
     }
 
     /// What `action` makes for another worker than `worker`, and for which.
@@ -72,7 +72,7 @@ impl Pipeline {
         let direction = direction_of(action)?;
         let boundary = action.stage.checked_sub(u32::from(direction == Direction::Backward))?;
         let message = Message { direction, boundary, microbatch: action.microbatch };
-        self.home(message.consumer(), action.microbatch).filter(|peer| *peer != worker).map(|peer| (message, peer))
+        self.homes.get(message.consumer(), action.microbatch).filter(|peer| *peer != worker).map(|peer| (message, peer))
     }
 
     /// The other end of a send, a receive or a wait for a send. `None` for any other step, and for

@@ -3,6 +3,7 @@
 mod complete;
 mod csv;
 mod generators;
+mod homes;
 mod message;
 mod place;
 mod placed;
@@ -19,6 +20,8 @@ pub use message::{Direction, Message};
 pub use place::{Communicators, Lowering, Transfers};
 pub use placed::PlacedPipeline;
 pub use step::{Step, StepError};
+
+use homes::Homes;
 
 /// The most actions in a pipeline.
 pub const ACTION_LIMIT: u64 = 25_000_000;
@@ -78,12 +81,24 @@ pub enum Work {
 impl Work {
     /// Its one or two actions.
     #[inline]
-    pub fn actions(self) -> impl DoubleEndedIterator<Item = Action> + Clone {
-        let (first, second) = match self {
-            Self::Single(action) => (action, None),
-            Self::Pair(forward, backward) => (forward, Some(backward)),
-        };
-        std::iter::once(first).chain(second)
+    pub fn actions(self) -> impl Iterator<Item = Action> + Clone {
+        match self {
+            Self::Single(action) => Actions(Some(action), None),
+            Self::Pair(forward, backward) => Actions(Some(forward), Some(backward)),
+        }
+    }
+}
+
+/// Up to two actions. Every pass loops over these, and a chain of options is far slower.
+#[derive(Clone)]
+struct Actions(Option<Action>, Option<Action>);
+
+impl Iterator for Actions {
+    type Item = Action;
+
+    #[inline]
+    fn next(&mut self) -> Option<Action> {
+        std::mem::replace(&mut self.0, self.1.take())
     }
 }
 
@@ -99,28 +114,25 @@ pub struct Pipeline {
     rows: Arc<Vec<Vec<Work>>>,
     stages: u32,
     microbatches: u32,
-    /// The worker that runs each microbatch on each stage, stage by stage. A stage may live on two
-    /// workers, as in DualPipe.
-    homes: Arc<Vec<Option<WorkerId>>>,
+    homes: Arc<Homes>,
     is_inference: bool,
 }
 
 impl Pipeline {
     /// A pipeline with one row for each worker. Its stages and microbatches are those that it names.
     pub fn new(rows: Vec<Vec<Work>>) -> Result<Self, PipelineError> {
-        let actions = || rows.iter().flatten().flat_map(|work| work.actions());
-        let (stages, microbatches) = actions().fold((0, 0), |(stages, microbatches): (u64, u64), action| {
-            (stages.max(u64::from(action.stage) + 1), microbatches.max(u64::from(action.microbatch) + 1))
-        });
-        check_size(stages, microbatches)?;
-        let mut homes = vec![None; (stages * microbatches) as usize];
-        for (worker, row) in rows.iter().enumerate() {
-            for action in row.iter().flat_map(|work| work.actions()) {
-                let home = &mut homes[action.stage as usize * microbatches as usize + action.microbatch as usize];
-                home.get_or_insert(WorkerId(worker as u32));
+        let (mut stages, mut microbatches, mut is_inference) = (0, 0, true);
+        for row in &rows {
+            for work in row {
+                for action in work.actions() {
+                    stages = stages.max(u64::from(action.stage) + 1);
+                    microbatches = microbatches.max(u64::from(action.microbatch) + 1);
+                    is_inference &= action.kind == ActionKind::Forward;
+                }
             }
         }
-        let is_inference = actions().all(|action| action.kind == ActionKind::Forward);
+        check_size(stages, microbatches)?;
+        let homes = Homes::new(&rows, stages as usize, microbatches as usize);
         let (stages, microbatches) = (stages as u32, microbatches as u32);
         Ok(Self { rows: rows.into(), stages, microbatches, homes: homes.into(), is_inference })
     }
@@ -160,7 +172,7 @@ impl Pipeline {
         if microbatch >= self.microbatches {
             return None;
         }
-        *self.homes.get(stage as usize * self.microbatches as usize + microbatch as usize)?
+        self.homes.get(stage, microbatch)
     }
 
     fn workers(&self) -> impl Iterator<Item = (WorkerId, &[Work])> {

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use debubble_sim::{Action, ActionKind};
 
-use super::{Direction, Message, Work};
+use super::{Actions, Direction, Message, Work};
 
 /// One entry of a worker's list in PyTorch's runtime. It prints and parses as a cell of its CSV.
 ///
@@ -68,7 +68,11 @@ impl Step {
     /// Its actions: none, one or two.
     #[inline]
     pub(super) fn actions(self) -> impl Iterator<Item = Action> {
-        self.work().into_iter().flat_map(Work::actions)
+        match self {
+            Self::Compute(Work::Single(action)) => Actions(Some(action), None),
+            Self::Compute(Work::Pair(forward, backward)) => Actions(Some(forward), Some(backward)),
+            _ => Actions(None, None),
+        }
     }
 }
 

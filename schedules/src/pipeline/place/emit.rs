@@ -7,23 +7,13 @@
 use std::collections::BTreeMap;
 
 use debubble_sim::{
-    Action, CommId, EventId, Memory, Op, OpKind, Program, ProgramBuilder, ProgramError, Template, WorkerBuilder,
-    WorkerId, limits,
+    Action, Bytes, CommId, EventId, Memory, Op, OpKind, ProgramError, Template, WorkerBuilder, WorkerId,
 };
 
-use super::replicas::{Peers, Reductions};
-use super::{Communicators, Lowering};
-use crate::{Costs, Direction, Message, Pipeline, PipelineError, Step, Work};
-
-/// A pipeline to be lowered.
-#[derive(Clone, Copy)]
-pub(super) struct Job<'a> {
-    pub pipeline: &'a Pipeline,
-    pub costs: &'a Costs,
-    pub communicators: Communicators,
-    pub replicas: u32,
-    pub shard: bool,
-}
+use super::Communicators;
+use super::job::Job;
+use super::replicas::Reductions;
+use crate::{Direction, Message, Work};
 
 /// Where a worker's transfers run.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,7 +57,7 @@ struct StageOps {
 }
 
 /// What the workers of a program use in turn.
-struct Scratch {
+pub(super) struct Scratch {
     stages: Vec<StageOps>,
     events: Vec<EventId>,
     /// Each replica's communicator of all its workers.
@@ -93,83 +83,33 @@ pub(super) struct Emitter<'a> {
     compute_ops: u32,
 }
 
-impl<'a> Job<'a> {
-    pub(super) fn new(pipeline: &'a Pipeline, costs: &'a Costs, lowering: Lowering) -> Result<Self, PipelineError> {
-        if costs.stages.len() != pipeline.stages() as usize {
-            return Err(PipelineError::CostCount { costs: costs.stages.len(), stages: pipeline.stages() });
-        }
-        let (workers, replicas) = (pipeline.rows().len(), costs.replicas());
-        if workers.saturating_mul(replicas as usize) > limits::WORKERS {
-            return Err(ProgramError::TooManyWorkers(workers.saturating_mul(replicas as usize)).into());
-        }
-        if !crate::pipeline::fits_limit(
-            u64::from(pipeline.stages()) * u64::from(replicas),
-            pipeline.microbatches().into(),
-        ) {
-            return Err(PipelineError::TooManyReplicas(replicas));
-        }
-        let communicators = lowering.communicators_for(workers);
-        Ok(Self { pipeline, costs, communicators, replicas, shard: lowering.shard && replicas > 1 })
-    }
-
-    /// Calls `write` for each worker of each replica. The steps that serve replicas are added where
-    /// PyTorch puts them.
-    pub(super) fn build(
-        self,
-        streams: Streams,
-        write: impl FnMut(&mut Emitter<'_>) -> Result<(), ProgramError>,
-    ) -> Result<Program, ProgramError> {
-        self.build_with(
-            streams,
-            |row| if self.replicas > 1 { super::pytorch::replica_steps(row) } else { Vec::new() },
-            write,
-        )
-    }
-
-    /// As [`Self::build`], where `implied` gives a row's work with the steps to be added around it.
-    pub(super) fn build_with(
-        self,
-        streams: Streams,
-        implied: impl Fn(&[Work]) -> Vec<Step>,
-        mut write: impl FnMut(&mut Emitter<'_>) -> Result<(), ProgramError>,
-    ) -> Result<Program, ProgramError> {
-        let mut builder = ProgramBuilder::new(self.pipeline.rows().len() * self.replicas as usize)?;
-        let mut scratch = Scratch {
-            stages: vec![StageOps::default(); self.costs.stages.len()],
-            events: Vec::new(),
-            shared_comms: vec![None; self.replicas as usize],
-        };
-        for (id, row) in self.pipeline.workers() {
-            let peers = Peers::new(self, &mut builder, id)?;
-            let implied = implied(row);
-            for replica in 0..self.replicas {
-                let mut out = Emitter {
-                    job: self,
-                    id,
-                    worker: builder.next_worker(),
-                    reductions: Reductions::new(&peers, &implied),
-                    replica,
-                    streams,
-                    scratch: &mut scratch,
-                    lanes: Vec::new(),
-                    routes: BTreeMap::new(),
-                    group: None,
-                    spare_events: Vec::new(),
-                    used_events: 0,
-                    compute_ops: 0,
-                };
-                out.open_lane("compute".into());
-                out.start()?;
-                write(&mut out)?;
-                out.finish()?;
-                peers.stages().for_each(|stage| scratch.stages[stage as usize] = StageOps::default());
-            }
-        }
-        builder.finish()
-    }
-}
-
 impl<'a> Emitter<'a> {
+    pub(super) fn new(
+        job: Job<'a>,
+        worker: WorkerBuilder<'a>,
+        streams: Streams,
+        reductions: Reductions<'a>,
+        scratch: &'a mut Scratch,
+    ) -> Self {
+        let mut emitter = Self {
+            job,
+            id: WorkerId(worker.id().0 / job.replicas),
+            replica: worker.id().0 % job.replicas,
+            worker,
+            reductions,
+            streams,
+            scratch,
+            lanes: Vec::new(),
+            routes: BTreeMap::new(),
+            group: None,
+            spare_events: Vec::new(),
+            used_events: 0,
+            compute_ops: 0,
+        };
+        emitter.open_lane("compute".into());
+        emitter
+    }
+
     /// The worker's work.
     pub(super) fn row(&self) -> &'a [Work] {
         &self.job.pipeline.rows()[self.id.index()]
@@ -212,25 +152,21 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn compute(&mut self, work: Work) -> Result<(), ProgramError> {
         let (number, base) = work.rebased();
-        let extra = if self.job.shard { self.prepare_shards(work) } else { Memory::default() };
-        let is_shared = extra == Memory::default() && !self.job.costs.varies_by_microbatch();
-        let template = match self.scratch.known(base).filter(|_| is_shared) {
-            Some(template) => template,
-            None => self.worker.template(base.actions().fold(self.compute_op(work).allocates(extra), Op::action))?,
+        let extra = if self.job.shard { self.prepare_shards(work) } else { Bytes(0) };
+        let template = match self.scratch.known(base) {
+            Some(template) if extra == Bytes(0) => template,
+            _ => self.compute_template(work, extra)?,
         };
-        if is_shared {
-            self.scratch.remember(base, template);
-        }
         self.worker.repeat(template, number);
         self.compute_ops += 1;
         self.take_implied_steps()
     }
 
     /// Issues a transfer once `before` has readied its stream, and returns that stream.
-    #[inline]
+    #[inline(always)]
     pub(super) fn post(
         &mut self,
         transfer: Transfer,
@@ -264,7 +200,7 @@ impl<'a> Emitter<'a> {
         self.worker.group(group, issue).map(drop)
     }
 
-    #[inline]
+    #[inline(always)]
     fn prepare(&mut self, transfer: Transfer) -> Result<(Template, u32, Lane), ProgramError> {
         let (message, peer, stage, end) = match transfer {
             Transfer::Send(message, peer) => (message, peer, message.producer(), 0),
@@ -276,8 +212,7 @@ impl<'a> Emitter<'a> {
         {
             return Ok((template, message.microbatch, lane));
         }
-        let (op, lane) = self.transfer_op(transfer)?;
-        let template = self.worker.template(op)?;
+        let (template, lane) = self.transfer_template(transfer)?;
         if !self.job.costs.varies_by_microbatch() {
             self.scratch.stages[stage as usize].transfers[slot] = Some((peer, template, lane));
         }
@@ -300,7 +235,18 @@ impl<'a> Emitter<'a> {
         *(if kind == OpKind::Record { &mut ops.record } else { &mut ops.wait }).insert(template)
     }
 
+    /// `gradients` are taken by this op alone, so its template is not kept if there are any.
     #[cold]
+    fn compute_template(&mut self, work: Work, gradients: Bytes) -> Result<Template, ProgramError> {
+        let (_, base) = work.rebased();
+        let op = self.compute_op(work).allocates(Memory { gradients, ..Memory::default() });
+        let template = self.worker.template(base.actions().fold(op, Op::action))?;
+        if gradients == Bytes(0) && !self.job.costs.varies_by_microbatch() {
+            self.scratch.remember(base, template);
+        }
+        Ok(template)
+    }
+
     fn compute_op(&self, work: Work) -> Op {
         let Job { pipeline, costs, .. } = self.job;
         let time = match work {
@@ -317,7 +263,7 @@ impl<'a> Emitter<'a> {
     }
 
     #[cold]
-    fn transfer_op(&mut self, transfer: Transfer) -> Result<(Op, Lane), ProgramError> {
+    fn transfer_template(&mut self, transfer: Transfer) -> Result<(Template, Lane), ProgramError> {
         let (Transfer::Send(message, peer) | Transfer::Recv(message, peer)) = transfer;
         let (costs, letter) = (self.job.costs, message.direction.letter());
         let (op, (comm, lane)) = if let Transfer::Send(..) = transfer {
@@ -332,7 +278,8 @@ impl<'a> Emitter<'a> {
             Direction::Backward => "gradient",
         };
         let op = op.on(self.stream(lane)).comm(comm).bytes(costs.message_bytes(message));
-        Ok((op.data(format!("{content} from stage {} of microbatch ", message.producer())), lane))
+        let op = op.data(format!("{content} from stage {} of microbatch ", message.producer()));
+        Ok((self.worker.template(op)?, lane))
     }
 
     /// The communicator and the stream of the messages from `sender` to `receiver`.
@@ -385,6 +332,19 @@ impl<'a> Emitter<'a> {
 }
 
 impl Scratch {
+    pub(super) fn new(job: Job<'_>) -> Self {
+        Self {
+            stages: vec![StageOps::default(); job.costs.stages.len()],
+            events: Vec::new(),
+            shared_comms: vec![None; job.replicas as usize],
+        }
+    }
+
+    /// Drops a stage's templates, which belong to the worker that has just been written.
+    pub(super) fn forget(&mut self, stage: u32) {
+        self.stages[stage as usize] = StageOps::default();
+    }
+
     #[inline]
     fn known(&self, base: Work) -> Option<Template> {
         match base {
@@ -396,7 +356,6 @@ impl Scratch {
         }
     }
 
-    #[inline]
     fn remember(&mut self, base: Work, template: Template) {
         match base {
             Work::Single(action) => self.stages[action.stage as usize].singles[action.kind as usize] = Some(template),

@@ -6,7 +6,8 @@
 
 use debubble_sim::{Action, ActionKind, Assumptions, EventId, Graph, Program, ProgramError, WorkerId, check};
 
-use super::emit::{COMPUTE, Emitter, Job, Streams, Transfer};
+use super::emit::{COMPUTE, Emitter, Streams, Transfer};
+use super::job::Job;
 use super::runtime::{InFlight, post};
 use super::{Transfers, overlap};
 use crate::{Direction, Pipeline, PipelineError, Work};

@@ -2,6 +2,7 @@
 
 mod blocking;
 mod emit;
+mod job;
 mod megatron;
 mod overlap;
 mod pytorch;
@@ -13,7 +14,7 @@ use debubble_sim::Program;
 
 use super::{Pipeline, PipelineError, PlacedPipeline, Work};
 use crate::Costs;
-use emit::Job;
+use job::Job;
 
 /// Where a pipeline's sends and receives go.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -180,10 +181,14 @@ impl PlacedPipeline {
 /// The stages that a row works on, in rising order.
 pub(super) fn stages_of(row: &[Work]) -> Vec<u32> {
     let mut stages = Vec::new();
-    for action in row.iter().flat_map(|work| work.actions()) {
-        // Rows dwell on a few stages, so this spares the sort nearly all its work.
-        if !stages.iter().rev().take(8).any(|stage| *stage == action.stage) {
-            stages.push(action.stage);
+    // Rows dwell on a few stages, so this spares the sort nearly all its work.
+    const SLOTS: usize = 61;
+    let mut recent = [u32::MAX; SLOTS];
+    for work in row {
+        for action in work.actions() {
+            if std::mem::replace(&mut recent[action.stage as usize % SLOTS], action.stage) != action.stage {
+                stages.push(action.stage);
+            }
         }
     }
     stages.sort_unstable();

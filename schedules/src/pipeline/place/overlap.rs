@@ -3,15 +3,14 @@
 //! Receives are posted in the sender's order, on a stream that waits for nothing else. Issuing takes
 //! no time, so one that is issued just before its use is posted as soon as the one before it ends.
 
-use std::collections::BTreeMap;
-
 use debubble_sim::{EventId, Program, ProgramError, WorkerId};
 
-use super::emit::{COMPUTE, Emitter, Job, Streams, Transfer};
+use super::emit::{COMPUTE, Emitter, Streams, Transfer};
+use super::job::Job;
 use crate::{Message, Pipeline};
 
-/// The messages for one worker, by sender, in each sender's order.
-type Inbox = BTreeMap<WorkerId, Vec<Message>>;
+/// The senders to one worker in rising order, each with its messages in its own order.
+type Inbox = Vec<(WorkerId, Vec<Message>)>;
 
 pub(super) fn lower(job: Job<'_>) -> Result<Program, ProgramError> {
     let pipeline = job.pipeline;
@@ -19,14 +18,15 @@ pub(super) fn lower(job: Job<'_>) -> Result<Program, ProgramError> {
     let mut arrivals: Vec<Option<EventId>> = vec![None; pipeline.message_count()];
     job.build(Streams::Own, |out| {
         let worker = out.id;
-        let mut unposted: BTreeMap<_, _> =
-            inboxes[worker.index()].iter().map(|(peer, all)| (*peer, all.iter())).collect();
+        let inbox = &inboxes[worker.index()];
+        let mut unposted: Vec<_> = inbox.iter().map(|(_, messages)| messages.iter()).collect();
         for work in out.row() {
-            for (message, peer) in work.actions().filter_map(|action| pipeline.input(worker, action)) {
-                let Some(unposted) = unposted.get_mut(&peer) else { continue };
+            for action in work.actions() {
+                let Some((message, peer)) = pipeline.input(worker, action) else { continue };
+                let Ok(sender) = inbox.binary_search_by_key(&peer, |(sender, _)| *sender) else { continue };
                 let wanted = pipeline.message_index(message);
                 while arrivals[wanted].is_none()
-                    && let Some(next) = unposted.next()
+                    && let Some(next) = unposted[sender].next()
                 {
                     let lane = out.post(Transfer::Recv(*next, peer), |_, _| {})?;
                     arrivals[pipeline.message_index(*next)] = Some(out.record(lane));
@@ -36,7 +36,8 @@ pub(super) fn lower(job: Job<'_>) -> Result<Program, ProgramError> {
                 }
             }
             out.compute(*work)?;
-            for (message, peer) in work.actions().filter_map(|action| pipeline.output(worker, action)) {
+            for action in work.actions() {
+                let Some((message, peer)) = pipeline.output(worker, action) else { continue };
                 out.post(Transfer::Send(message, peer), Emitter::follow_compute)?;
             }
         }
@@ -47,9 +48,14 @@ pub(super) fn lower(job: Job<'_>) -> Result<Program, ProgramError> {
 fn inboxes(pipeline: &Pipeline) -> Vec<Inbox> {
     let mut inboxes = vec![Inbox::new(); pipeline.rows().len()];
     for (sender, row) in pipeline.workers() {
-        for action in row.iter().flat_map(|work| work.actions()) {
-            if let Some((message, receiver)) = pipeline.output(sender, action) {
-                inboxes[receiver.index()].entry(sender).or_default().push(message);
+        for work in row {
+            for action in work.actions() {
+                let Some((message, receiver)) = pipeline.output(sender, action) else { continue };
+                let inbox = &mut inboxes[receiver.index()];
+                match inbox.last_mut() {
+                    Some((last, messages)) if *last == sender => messages.push(message),
+                    _ => inbox.push((sender, vec![message])),
+                }
             }
         }
     }

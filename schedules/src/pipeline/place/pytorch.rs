@@ -3,31 +3,52 @@
 //! It first adds the steps that serve replicas. Then it visits the workers in turn, again and again,
 //! taking from each its next step if the inputs have been received. Every step uses up a turn.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use debubble_sim::{ActionKind, WorkerId};
 
-use super::sweep::{self, Clock};
+use super::sweep::{self, Agenda, Turn};
 use crate::{Pipeline, PlacedPipeline, Step, Work};
 
 /// How many of a worker's next stages are kept gathered.
 const GATHERED_STAGES: usize = 3;
 
-/// Time counts visits, of which each worker gets every `workers`-th.
+/// Visits the workers in a circle, skipping those that can do nothing.
 struct RoundRobin {
-    workers: u64,
+    /// The workers that are awake, as a bit each, by their word. Words that are zero are left out,
+    /// since a long pipeline is mostly asleep while it fills.
+    awake: BTreeMap<u32, u64>,
+    /// The word being visited, which is kept out of the map.
+    word: (u32, u64),
+    /// Its workers that are yet to be visited in this round.
+    unvisited: u64,
 }
 
-impl Clock for RoundRobin {
-    fn duration(&self, _: Step) -> u64 {
-        0
+impl Agenda for RoundRobin {
+    #[inline]
+    fn next(&mut self) -> Option<(WorkerId, Turn)> {
+        if self.word.1 & self.unvisited == 0 {
+            if self.word.1 != 0 {
+                self.awake.insert(self.word.0, self.word.1);
+            }
+            let (&index, _) = self.awake.range(self.word.0 + 1..).next().or(self.awake.first_key_value())?;
+            (self.word, self.unvisited) = (self.awake.remove_entry(&index)?, u64::MAX);
+        }
+        let bit = (self.word.1 & self.unvisited).trailing_zeros();
+        self.word.1 &= !(1 << bit);
+        self.unvisited = !1 << bit;
+        Some((WorkerId(self.word.0 * u64::BITS + bit), Turn::Start))
     }
 
     #[inline]
-    fn next_turn(&self, worker: WorkerId, now: Option<u64>) -> u64 {
-        let Some(now) = now else { return worker.0.into() };
-        let in_this_round = now - now % self.workers + u64::from(worker.0);
-        if in_this_round > now { in_this_round } else { in_this_round + self.workers }
+    fn wake(&mut self, worker: WorkerId) {
+        let index = worker.0 / u64::BITS;
+        let word = if index == self.word.0 { &mut self.word.1 } else { self.awake.entry(index).or_default() };
+        *word |= 1 << (worker.0 % u64::BITS);
+    }
+
+    fn lasts(&mut self, _: WorkerId, _: Step) -> bool {
+        false
     }
 }
 
@@ -35,7 +56,8 @@ impl Pipeline {
     /// What PyTorch 2.11 makes of it as a `compute_only` file.
     pub fn placed_by_pytorch(&self) -> PlacedPipeline {
         let rows: Vec<Vec<Step>> = self.rows().iter().map(|row| replica_steps(row)).collect();
-        let rows = sweep::add_transfers(self, &rows, RoundRobin { workers: rows.len() as u64 });
+        let rows =
+            sweep::add_transfers(self, &rows, RoundRobin { awake: BTreeMap::new(), word: (0, 0), unvisited: u64::MAX });
         PlacedPipeline { pipeline: self.clone(), rows }
     }
 }
@@ -51,10 +73,17 @@ struct Upcoming {
 impl Upcoming {
     #[inline]
     fn prepend(&mut self, stage: u32, index: usize) {
-        let known = self.stages[..self.count].iter().position(|(known, _)| *known == stage);
-        self.count = (self.count + usize::from(known.is_none())).min(self.stages.len());
-        self.stages.copy_within(..known.unwrap_or(self.count - 1), 1);
-        self.stages[0] = (stage, index);
+        let mut carried = (stage, index);
+        for entry in &mut self.stages[..self.count] {
+            carried = std::mem::replace(entry, carried);
+            if carried.0 == stage {
+                return;
+            }
+        }
+        if let Some(entry) = self.stages.get_mut(self.count) {
+            *entry = carried;
+            self.count += 1;
+        }
     }
 
     #[inline]
@@ -78,7 +107,12 @@ pub(super) fn replica_steps(row: &[Work]) -> Vec<Step> {
     let mut after = Upcoming::default();
     for (index, work) in row.iter().enumerate().rev() {
         let mut before = after;
-        work.actions().rev().for_each(|action| before.prepend(action.stage, index));
+        match *work {
+            Work::Single(action) => before.prepend(action.stage, index),
+            Work::Pair(forward, backward) => {
+                [backward, forward].iter().for_each(|half| before.prepend(half.stage, index))
+            }
+        }
         if before.count != after.count || before.count > GATHERED_STAGES {
             reversed.extend(after.without(&before).rev().map(Step::Unshard));
             reversed.extend(before.without(&after).rev().map(Step::Reshard));

@@ -12,7 +12,8 @@ use debubble_sim::{
     Action, ActionKind, Bytes, Collective, CommId, EventId, Memory, Nanos, Op, ProgramBuilder, ProgramError, WorkerId,
 };
 
-use super::emit::{COMPUTE, Emitter, Job, Lane};
+use super::emit::{COMPUTE, Emitter, Lane};
+use super::job::Job;
 use crate::{Step, Work};
 
 /// What the copies of one worker have in common.
@@ -154,14 +155,14 @@ impl Emitter<'_> {
     }
 
     /// Waits for the weights that `work` uses, and returns the whole gradients that it first fills.
-    pub(super) fn prepare_shards(&mut self, work: Work) -> Memory {
-        let mut taken = Memory::default();
+    pub(super) fn prepare_shards(&mut self, work: Work) -> Bytes {
+        let mut taken = Bytes(0);
         for action in work.actions() {
             let gradients = self.whole(action.stage).gradients;
             let state = self.reductions.state(action.stage);
             if matches!(action.kind, ActionKind::Backward | ActionKind::BackwardWeight) && !state.has_whole_gradients {
                 state.has_whole_gradients = true;
-                taken.gradients += gradients;
+                taken += gradients;
             }
             if let Some(gathered) = state.gathering.take() {
                 self.wait(COMPUTE, gathered);

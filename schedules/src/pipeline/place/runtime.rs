@@ -5,7 +5,8 @@
 
 use debubble_sim::{EventId, Program, ProgramError};
 
-use super::emit::{COMPUTE, Emitter, Job, Streams, Transfer};
+use super::emit::{COMPUTE, Emitter, Streams, Transfer};
+use super::job::Job;
 use crate::{Message, Pipeline, Step, Work};
 
 /// Transfers that have been posted and not yet awaited.
@@ -34,8 +35,10 @@ impl InFlight {
     #[inline]
     pub(super) fn compute(&mut self, out: &mut Emitter<'_>, work: Work) -> Result<(), ProgramError> {
         let (pipeline, worker) = (out.job.pipeline, out.id);
-        for (message, _) in work.actions().filter_map(|action| pipeline.input(worker, action)) {
-            self.wait(out, message);
+        for action in work.actions() {
+            if let Some((message, _)) = pipeline.input(worker, action) {
+                self.wait(out, message);
+            }
         }
         out.compute(work)
     }
@@ -71,7 +74,8 @@ pub(super) fn lower(job: Job<'_>, rows: &[Vec<Step>]) -> Result<Program, Program
                     departures.expect(out, message, mark);
                 }
                 (Step::WaitSend(message), Some(_), Some(departures)) => departures.wait(out, message),
-                (step, ..) => out.replica_step(step)?,
+                (step, ..) if job.replicas > 1 => out.replica_step(step)?,
+                _ => {}
             }
         }
         Ok(())

@@ -1,28 +1,28 @@
 //! Putting all transfers in one global order, which can never deadlock.
 //!
-//! The pipeline is played through on a clock. When an action ends, its send joins its own row and
-//! the receive joins the peer's, so that every row is a part of one order.
-
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+//! The pipeline is played through. When an action ends, its send joins its own row and the receive
+//! joins the peer's, so that every row is a part of one order.
 
 use debubble_sim::WorkerId;
 
 use crate::{Pipeline, Step};
 
-/// When workers take their steps.
-pub(super) trait Clock {
-    fn duration(&self, step: Step) -> u64;
-
-    /// The first time at which `worker` can react to what happens at `now`, or start if that is `None`.
-    fn next_turn(&self, worker: WorkerId, now: Option<u64>) -> u64;
-}
-
-/// At one time, steps end before others start, and lower workers go first.
+/// What a worker does when its turn comes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Event {
+pub(super) enum Turn {
     End,
     Start,
+}
+
+/// Decides whose turn it is.
+pub(super) trait Agenda {
+    fn next(&mut self) -> Option<(WorkerId, Turn)>;
+
+    /// Gives a worker a turn to start a step.
+    fn wake(&mut self, worker: WorkerId);
+
+    /// Notes that a worker has started a step. Returns whether it ends in a later turn, and not at once.
+    fn lasts(&mut self, worker: WorkerId, step: Step) -> bool;
 }
 
 struct Worker<'a> {
@@ -32,68 +32,61 @@ struct Worker<'a> {
     is_waiting: bool,
 }
 
-struct Sweep<'a, C> {
+struct Sweep<'a, A> {
     pipeline: &'a Pipeline,
-    clock: C,
+    agenda: A,
     workers: Vec<Worker<'a>>,
     has_arrived: Vec<bool>,
-    queue: BinaryHeap<Reverse<(u64, Event, WorkerId)>>,
 }
 
 /// Adds the sends and receives to `rows`, which hold the pipeline's work and no transfers.
-pub(super) fn add_transfers(pipeline: &Pipeline, rows: &[Vec<Step>], clock: impl Clock) -> Vec<Vec<Step>> {
-    let worker = |row| Worker { ahead: row, placed: Vec::with_capacity(3 * <[Step]>::len(row)), is_waiting: false };
-    let first_turn = |(id, _)| Reverse((clock.next_turn(id, None), Event::Start, id));
-    let mut sweep = Sweep {
-        pipeline,
-        workers: rows.iter().map(Vec::as_slice).map(worker).collect(),
-        has_arrived: vec![false; pipeline.message_count()],
-        queue: pipeline.workers().map(first_turn).collect(),
-        clock,
-    };
-    while let Some(Reverse((now, event, id))) = sweep.queue.pop() {
-        match event {
-            Event::Start => sweep.start(id, now),
-            Event::End => sweep.end(id, now),
+pub(super) fn add_transfers(pipeline: &Pipeline, rows: &[Vec<Step>], mut agenda: impl Agenda) -> Vec<Vec<Step>> {
+    pipeline.workers().for_each(|(id, _)| agenda.wake(id));
+    let workers =
+        rows.iter().map(|row| Worker { ahead: row, placed: Vec::with_capacity(3 * row.len()), is_waiting: false });
+    let has_arrived = vec![false; pipeline.message_count()];
+    let mut sweep = Sweep { pipeline, agenda, workers: workers.collect(), has_arrived };
+    while let Some((id, turn)) = sweep.agenda.next() {
+        if turn == Turn::End || sweep.start(id).is_some_and(|step| !sweep.agenda.lasts(id, step)) {
+            sweep.end(id);
         }
     }
-    (0..)
-        .map(WorkerId)
-        .zip(sweep.workers)
-        .map(|(id, worker)| finish(pipeline, id, worker, &sweep.has_arrived))
-        .collect()
+    let workers = (0..).map(WorkerId).zip(sweep.workers);
+    workers.map(|(id, worker)| finish(pipeline, id, worker, &sweep.has_arrived)).collect()
 }
 
-impl<C: Clock> Sweep<'_, C> {
+impl<A: Agenda> Sweep<'_, A> {
+    /// Starts a worker's next step, if it has one whose inputs have arrived.
     #[inline]
-    fn start(&mut self, id: WorkerId, now: u64) {
+    fn start(&mut self, id: WorkerId) -> Option<Step> {
         let worker = &mut self.workers[id.index()];
-        let Some(&step) = worker.ahead.first() else { return };
-        let mut inputs = step.actions().filter_map(|action| self.pipeline.input(id, action));
-        worker.is_waiting = inputs.any(|(message, _)| !self.has_arrived[self.pipeline.message_index(message)]);
-        if worker.is_waiting {
-            return;
+        let step = worker.ahead.first()?;
+        for action in step.actions() {
+            if let Some((message, _)) = self.pipeline.input(id, action)
+                && !self.has_arrived[self.pipeline.message_index(message)]
+            {
+                worker.is_waiting = true;
+                return None;
+            }
         }
-        worker.placed.push(step);
-        match self.clock.duration(step) {
-            0 => self.end(id, now),
-            duration => self.queue.push(Reverse((now.saturating_add(duration), Event::End, id))),
-        }
+        worker.placed.push(*step);
+        Some(*step)
     }
 
     #[inline]
-    fn end(&mut self, id: WorkerId, now: u64) {
-        let step = *self.workers[id.index()].ahead.split_off_first().expect("a step that has started");
-        for (message, peer) in step.actions().filter_map(|action| self.pipeline.output(id, action)) {
+    fn end(&mut self, id: WorkerId) {
+        let step = self.workers[id.index()].ahead.split_off_first().expect("a step that has started");
+        for action in step.actions() {
+            let Some((message, peer)) = self.pipeline.output(id, action) else { continue };
             self.workers[id.index()].placed.push(Step::Send(message));
             self.has_arrived[self.pipeline.message_index(message)] = true;
             let receiver = &mut self.workers[peer.index()];
             receiver.placed.push(Step::Recv(message));
             if std::mem::take(&mut receiver.is_waiting) {
-                self.queue.push(Reverse((self.clock.next_turn(peer, Some(now)), Event::Start, peer)));
+                self.agenda.wake(peer);
             }
         }
-        self.queue.push(Reverse((self.clock.next_turn(id, Some(now)), Event::Start, id)));
+        self.agenda.wake(id);
     }
 }
 
@@ -105,9 +98,8 @@ fn finish(pipeline: &Pipeline, id: WorkerId, worker: Worker<'_>, has_arrived: &[
         let inputs = step.actions().filter_map(|action| pipeline.input(id, action)).map(|(message, _)| message);
         row.extend(inputs.filter(|message| !has_arrived[pipeline.message_index(*message)]).map(Step::Recv));
         row.push(*step);
-        row.extend(
-            step.actions().filter_map(|action| pipeline.output(id, action)).map(|(message, _)| Step::Send(message)),
-        );
+        let outputs = step.actions().filter_map(|action| pipeline.output(id, action));
+        row.extend(outputs.map(|(message, _)| Step::Send(message)));
     }
     row
 }

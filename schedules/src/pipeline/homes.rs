@@ -1,0 +1,42 @@
+//! Which worker runs each microbatch on each stage.
+
+use debubble_sim::WorkerId;
+
+use super::Work;
+
+/// A table by stage and microbatch. A stage may live on two workers, as in DualPipe, and a faulty
+/// file may leave a microbatch out. When neither happens it has one column, and stays in the cache.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Homes {
+    workers: Vec<u32>,
+    columns: usize,
+}
+
+const NOWHERE: u32 = u32::MAX;
+
+impl Homes {
+    /// Where rows disagree, the first counts.
+    pub(super) fn new(rows: &[Vec<Work>], stages: usize, microbatches: usize) -> Self {
+        let mut workers = vec![NOWHERE; stages * microbatches];
+        for (worker, row) in rows.iter().enumerate().rev() {
+            for work in row {
+                for action in work.actions() {
+                    workers[action.stage as usize * microbatches + action.microbatch as usize] = worker as u32;
+                }
+            }
+        }
+        let by_stage = || workers.chunks(microbatches.max(1));
+        if by_stage().all(|homes| homes.iter().all(|home| *home == homes[0])) {
+            return Self { workers: by_stage().map(|homes| homes[0]).collect(), columns: 1 };
+        }
+        Self { workers, columns: microbatches }
+    }
+
+    /// `microbatch` must be one of the pipeline's; `stage` may be any.
+    #[inline]
+    pub(super) fn get(&self, stage: u32, microbatch: u32) -> Option<WorkerId> {
+        let index =
+            if self.columns == 1 { stage as usize } else { stage as usize * self.columns + microbatch as usize };
+        self.workers.get(index).filter(|worker| **worker != NOWHERE).map(|worker| WorkerId(*worker))
+    }
+}
