@@ -4,7 +4,8 @@ use crate::{Costs, StageCosts};
 
 impl Costs {
     /// The costs when a forward keeps only each layer's input, a message's worth, and the backward
-    /// runs it again layer by layer. What W needs is still kept from I until W.
+    /// runs it again layer by layer. What W needs is still kept from I until W. A pair
+    /// with a time of its own gains the forward of its own stage.
     #[must_use]
     pub fn with_recomputation(mut self) -> Self {
         let input = self.message;

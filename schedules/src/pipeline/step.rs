@@ -122,8 +122,9 @@ impl FromStr for Work {
 
 fn parse_pair(text: &str) -> Option<Work> {
     let (halves, name) = text.split_once(')')?;
-    let (first, second) = halves.split_once([';', ',']).filter(|_| name.eq_ignore_ascii_case(PAIR))?;
-    let half = |text: &str| parse_single(text.trim()).ok()?.actions().next();
+    // A spreadsheet may have split the pair at its semicolon, and quoted the pieces.
+    let (first, second) = halves.split_once([';', ',', '\t']).filter(|_| name.eq_ignore_ascii_case(PAIR))?;
+    let half = |text: &str| parse_single(text.trim_matches([' ', '"'])).ok()?.actions().next();
     let (first, second) = (half(first)?, half(second)?);
     match (first.kind == ActionKind::Forward, second.kind == ActionKind::Forward) {
         (true, false) => Some(Work::Pair(first, second)),

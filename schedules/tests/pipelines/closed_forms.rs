@@ -66,9 +66,8 @@ proptest! {
         let (m, f, i) = (2 * p - 1 + extra, w + more_f, w + more_i);
         let h1 = Figures::of(Generator::ZbH1, [p, 1, m], [f, i, w]);
         prop_assert_eq!((h1.idle, h1.peak()), ((p - 1) * (f + i - w), p));
-        let h2 = Figures::of(Generator::ZbH2, [p, 1, m], [f, f, w]);
-        prop_assert_eq!(h2.peak(), 2 * p - 1);
-        prop_assert!(h2.idle_by_span <= (p - 1) * (2 * f - 2 * w));
+        let h2 = Figures::of(Generator::ZbH2, [p, 1, m], [f, i, w]);
+        prop_assert_eq!((h2.idle_by_span, h2.peak()), ((p - 1) * (f + i - 2 * w), 2 * p - 1));
     }
 
     #[test]
@@ -87,7 +86,7 @@ proptest! {
     }
 
     #[test]
-    fn the_dual_pipes(p in 1..7u64, extra in 0..9u64, f in 2..30u64) {
+    fn the_dual_pipes(p in 1..7u64, extra in 0..9u64, f in 1..30u64) {
         let (m, times, pair) = (2 * p + extra, [f, f, f], 3 * f);
         let idle = (p - 1) * (pair + 2 * f - 3 * f);
         let v = Figures::with_pair(Generator::DualPipeV, [p, 2, m], times, Some(pair));

@@ -59,7 +59,12 @@ fn files_are_read_as_people_save_them() {
 
 #[test]
 fn a_pair_survives_any_separator() {
-    for text in ["0F0;(0F1;0B0)OVERLAP_F_B;0B1", "0F0;\"(0F1;0B0)OVERLAP_F_B\";0B1", "0F0 (0b0; 0f1)overlap_f_b 0B1"] {
+    for text in [
+        "0F0;(0F1;0B0)OVERLAP_F_B;0B1",
+        "0F0;\"(0F1;0B0)OVERLAP_F_B\";0B1",
+        "0F0 (0b0; 0f1)overlap_f_b 0B1",
+        "\"0F0,(0F1\";\"0B0)OVERLAP_F_B,0B1\"",
+    ] {
         assert_eq!(reread(text), "0F0,(0F1;0B0)OVERLAP_F_B,0B1\n", "{text:?}");
     }
 }

@@ -2,8 +2,8 @@
 //! backward. Capitals are the way down, small letters the way up, and `&` joins a pair.
 //!
 //! ```text
-//! worker 0  F0 F1 F2 f0 i0 w0 f1 F3&b1 f2&B0 b2 f3&B1 b3 I2 W2 I3 W3
-//! worker 1     F0 f0 F1 f1 F2 b0 f2&B0 F3&b1 f3&B1 b2 B2 i3 I3 w3 W3
+//! worker 0  F0 F1 F2 f0 i0 w0 f1 F3&b1 f2&B0 b2    f3&B1 b3 I2 W2 I3 W3
+//! worker 1     F0 f0 F1 f1 F2 b0 f2&B0 F3&b1 f3&B1 b2 B2    i3 I3 w3 W3
 //! ```
 //!
 //! DualPipe is two such Vs, each for half the workers and half the microbatches, mirrored. Where a

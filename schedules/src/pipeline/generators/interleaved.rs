@@ -2,7 +2,7 @@
 //! are the first chunk, and small letters the second.
 //!
 //! ```text
-//! worker 0  F0 F1 f0 f1 F2    b0 F3 b1 f2 B0 f3 B1 b2 b3 B2 B3
+//! worker 0  F0 F1 f0 f1 F2 b0 F3 b1 f2 B0 f3 B1    b2    b3 B2 B3
 //! worker 1     F0 F1 f0 b0 f1 b1 F2 B0 F3 B1 f2 b2 f3 b3 B2 B3
 //! ```
 //!
@@ -10,8 +10,8 @@
 //! every W by r backwards, so that they fill its cool-down.
 //!
 //! ```text
-//! worker 0  F0 F1 f0 f1    i0 w0 F2 i1 w1 F3 I0 W0 ...
-//! worker 1     F0 F1 f0 i0 f1 i1 w0 F2 I0 w1 F3 I1 W0 ...
+//! worker 0  F0 F1 f0 f1    i0 w0 F2 i1 w1 F3 I0 W0 f2 I1 W1 f3 i2 w2 i3 w3 I2 W2 I3 W3
+//! worker 1     F0 F1 f0 i0 f1 i1 w0 F2 I0 w1 F3 I1 W0 f2 i2 W1 f3 i3 w2 I2 w3 I3 W2 W3
 //! ```
 
 use std::iter::repeat_n;
