@@ -19,13 +19,14 @@ impl Figures {
         Self::with_pair(generator, [p, v, m], times, None)
     }
 
-    /// Work saved by overlapping a pair counts as busy time.
     fn with_pair(generator: Generator, [p, v, m]: [u64; 3], times: [u64; 3], pair: Option<u64>) -> Self {
         let pipeline = generate(generator, p as u32, v as u32, m as u32);
         let mut costs = even_costs(&pipeline, times);
         costs.stages.iter_mut().for_each(|stage| stage.pair = pair.map(Nanos));
         let summary = summary(&pipeline.to_program(&costs, Transfers::Overlap).unwrap());
-        let busy = summary.workers.iter().map(|worker| worker.busy).min().unwrap();
+        // Workers differ only in how many pairs they overlap, and DualPipe's formula is for the turn of its V.
+        let turn = if generator == Generator::DualPipe { p / 2 } else { p - 1 };
+        let busy = summary.workers[turn as usize].busy;
         Self {
             idle: (summary.step_time - busy).0,
             idle_by_span: (summary.longest_span - busy).0,
@@ -86,9 +87,11 @@ proptest! {
     }
 
     #[test]
-    fn the_dual_pipes(p in 1..7u64, extra in 0..9u64, f in 1..30u64) {
-        let (m, times, pair) = (2 * p + extra, [f, f, f], 3 * f);
-        let idle = (p - 1) * (pair + 2 * f - 3 * f);
+    fn the_dual_pipes(p in 1..7u64, extra in 0..9u64, w in 1..30u64, more in 0..30u64, exposed in 0..=100u64) {
+        let (m, f) = (2 * p + extra, w + more);
+        let (times, b) = ([f, f, w], f + w);
+        let pair = b + f * exposed / 100;
+        let idle = (p - 1) * (pair + b - 3 * w);
         let v = Figures::with_pair(Generator::DualPipeV, [p, 2, m], times, Some(pair));
         prop_assert_eq!((v.idle, v.peak()), (idle, 2 * p + 1));
         let mirrored = Figures::with_pair(Generator::DualPipe, [2 * p, 1, 2 * m], times, Some(pair));
