@@ -94,3 +94,41 @@ fn measured_ends_go_on_the_end_stages() {
     assert_eq!(forwards("--model gpt3-1b --layout E|t*24|mL"), [1, 2400, 140]);
     assert_eq!(forwards("--layers 24"), [800, 800, 800]);
 }
+
+#[test]
+fn shipped_tables_cover_the_usual_jobs() {
+    for model in ["gpt3-13b", "llama3-8b", "llama3-70b"] {
+        let forward = |gpus: u32| {
+            let result = simulate(&format!("1f1b --model {model} --tensor-parallel {gpus} --microbatch-size 2"));
+            assert_eq!(result["warnings"], serde_json::json!([]), "{model} on {gpus}");
+            for cost in ["forward", "backward-weight", "update", "activation", "embedding", "head"] {
+                assert_eq!(origin(&result, cost), "measured", "{cost} of {model} on {gpus}");
+            }
+            column(&result, "stage_costs", "forward_ns")[1]
+        };
+        assert!([8, 4, 2, 1].map(forward).is_sorted(), "{model}");
+    }
+}
+
+#[test]
+fn llama_70b_on_128_gpus_needs_no_file() {
+    let line =
+        "simulate 1f1b -p 4 -m 32 --tensor-parallel 8 --replicas 4 --gpus-per-node 8 --model llama3-70b --tokens 8192";
+    let folder = Folder::new();
+    assert!(folder.run(line).stdout.contains("NVIDIA"));
+    let result = result(folder.run(&format!("{line} --json")));
+    assert_eq!((&result["gpus"], &result["message_bytes"]), (&128.into(), &(8192 * 8192 * 2 / 8).into()));
+    let tokens = result["tokens_per_second"].as_f64().unwrap() * result["step_time_ns"].as_f64().unwrap() / 1e9;
+    assert_eq!(tokens.round(), 4.0 * 32.0 * 8192.0);
+    for link in ["transfer-time between nodes", "tensor-parallel all-reduce", "data-parallel all-reduce"] {
+        assert_eq!(origin(&result, link), "assumed");
+    }
+}
+
+#[test]
+fn a_config_with_a_presets_layer_gets_its_table_but_not_its_head() {
+    let config = r#"{"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 16, "hidden_act": "silu",
+                     "num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 32000}"#;
+    let result = result(Folder::new().write("c.json", config).run("simulate 1f1b --model c.json --json"));
+    assert_eq!([origin(&result, "forward"), origin(&result, "head")], ["measured", "assumed"]);
+}
