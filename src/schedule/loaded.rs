@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use debubble_schedules::TaskGraph;
 use debubble_sim::{Cluster, Contention, CostNote, Finding, Graph, Program, Timeline, Warning};
 use serde_json::{Map, Value};
 
@@ -25,6 +26,8 @@ pub struct Schedule {
     /// `None` for a built-in.
     pub source: Option<SourceFile>,
     pub pipeline: Option<LoadedPipeline>,
+    /// The graph that it was compiled from, if it was read as one.
+    pub task_graph: Option<TaskGraph>,
     /// Where there is no pipeline to tell, the microbatches that all workers take together in a step.
     pub microbatches: Option<u64>,
     /// Set if its ops slow each other down, which the program alone cannot say.
@@ -61,6 +64,7 @@ impl Schedule {
             costs: Vec::new(),
             source: None,
             pipeline: None,
+            task_graph: None,
             microbatches: None,
             contention: None,
             reporters: Vec::new(),

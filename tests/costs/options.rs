@@ -130,7 +130,7 @@ fn other_splits_keep_the_model_the_same() {
     assert_eq!(model(&[], None).resolve(2, 6).unwrap().costs.stages[5].activation, Bytes(200));
     let layered = model(&[10, 20], Some(5));
     assert_eq!(forwards(layered.resolve(2, 4).unwrap()), [20, 10, 20, 20]);
-    assert_eq!(forwards(layered.resolve_layout(2, &Layout::new(vec![4, 1])).unwrap()), [50, 20]);
+    assert_eq!(forwards(layered.resolve_layout(2, &Layout::new(vec![4, 1])).unwrap()), [40, 20]);
     assert!(layered.resolve_layout(2, &Layout::new(vec![4, 2])).is_err());
 }
 

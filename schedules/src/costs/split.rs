@@ -60,7 +60,11 @@ impl<'m> SliceCosts<'m> {
         let traced_stages = model.stage_table.as_ref().map_or(0, |table| table.stages.len() as u32);
         let own = match &layout {
             Some(layout) => {
-                let given = model.options.layout.as_ref().filter(|given| given.layers().len() == own_stages as usize);
+                // A list stays with its stages, wherever the layers go.
+                let given = [layout]
+                    .into_iter()
+                    .chain(&model.options.layout)
+                    .find(|given| given.layers().len() == own_stages as usize);
                 let old = given.cloned().unwrap_or_else(|| Layout::even(layout.total(), own_stages));
                 Shares::new(old.layers(), layout.layers(), |_| 1)
             }
