@@ -1,5 +1,6 @@
 //! Task graphs, from a file or from a pipeline.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use debubble_schedules::{Overlap, TaskGraph};
@@ -10,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::files;
 
 pub fn file(mut file: SourceFile, args: &ScheduleArgs) -> Result<Schedule> {
-    let graph = parse(&file)?;
+    let graph = TaskGraph::parse(&file.text).map_err(|error| Error::at(&file.path, error))?;
     let overlap = args.overlap("a task graph", Overlap::Off)?;
     let order = graph.order(overlap);
     let (program, places) = order.to_program().map_err(|error| Error::at(&file.path, error))?;
@@ -22,6 +23,7 @@ pub fn file(mut file: SourceFile, args: &ScheduleArgs) -> Result<Schedule> {
     schedule.source = Some(file);
 
     let actors = graph.actors().to_vec();
+    schedule.task_graph = Some(graph);
     schedule.reporters.push(Box::new(move |_, _| {
         let numbered: Vec<String> =
             actors.iter().enumerate().map(|(worker, name)| format!("{worker} {name}")).collect();
@@ -32,10 +34,6 @@ pub fn file(mut file: SourceFile, args: &ScheduleArgs) -> Result<Schedule> {
     }));
     schedule.reporters.push(Box::new(communication::report));
     Ok(schedule)
-}
-
-fn parse(file: &SourceFile) -> Result<TaskGraph> {
-    TaskGraph::parse(&file.text).map_err(|error| Error::at(&file.path, error))
 }
 
 fn held_back<'a>(tasks: impl ExactSizeIterator<Item = &'a str>) -> Option<Warning> {
@@ -50,10 +48,12 @@ fn held_back<'a>(tasks: impl ExactSizeIterator<Item = &'a str>) -> Option<Warnin
 }
 
 /// The graph that a schedule was read from, or that of its pipeline.
-fn graph_of(schedule: &Schedule) -> Result<TaskGraph> {
-    match (&schedule.pipeline, &schedule.source) {
-        (Some(loaded), _) => TaskGraph::from_pipeline(&loaded.pipeline, &loaded.costs).map_err(Error::input),
-        (None, Some(file)) if super::Content::of(&file.text) == super::Content::TaskGraph => parse(file),
+fn graph_of(schedule: &Schedule) -> Result<Cow<'_, TaskGraph>> {
+    match (&schedule.pipeline, &schedule.task_graph) {
+        (Some(loaded), _) => {
+            TaskGraph::from_pipeline(&loaded.pipeline, &loaded.costs).map(Cow::Owned).map_err(Error::input)
+        }
+        (None, Some(graph)) => Ok(Cow::Borrowed(graph)),
         _ => Err(Error::input("only a pipeline or a task graph has tasks; try --to program")),
     }
 }

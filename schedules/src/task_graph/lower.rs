@@ -5,10 +5,13 @@
 //! is sent from a stream and a communicator of its own for each pair of actors, where it holds up
 //! nothing. Its reader takes the messages of that pair in the order in which they were written.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::ops::Range;
 
-use debubble_sim::{Collective, CommId, Op, OpKind, Program, ProgramBuilder, ProgramError, WorkerBuilder, WorkerId};
+use debubble_sim::{
+    Collective, CommId, EventId, Op, OpKind, Program, ProgramBuilder, ProgramError, Template, WorkerBuilder, WorkerId,
+};
 
 use super::order::Step;
 use super::{Overlap, TaskGraph, TaskId, TaskOrder};
@@ -26,13 +29,18 @@ impl TaskOrder<'_> {
         let mut builder = ProgramBuilder::new(graph.actors.len())?;
         let collectives = collective_comms(graph, &mut builder)?;
         let mut mailboxes = self.mailboxes();
+        let mut events = vec![None; graph.tasks.len()];
         let mut places = Vec::new();
         for (actor, row) in self.rows.iter().enumerate() {
+            let mut worker = builder.next_worker();
             let mut out = Lowering {
+                sync: worker.template(Op::new(OpKind::SyncEvent))?,
                 graph,
                 overlap: self.overlap,
                 actor,
-                worker: builder.next_worker(),
+                worker,
+                events: &mut events,
+                routes: BTreeMap::new(),
                 collectives: &collectives,
                 mailboxes: &mut mailboxes,
                 received: HashSet::new(),
@@ -78,6 +86,24 @@ fn collective_comms(graph: &TaskGraph, builder: &mut ProgramBuilder) -> Result<V
     graph.collectives.iter().map(comm).collect()
 }
 
+/// A stream and a communicator that messages take, with the templates of its events.
+struct Route {
+    stream: String,
+    comm: CommId,
+    record: Template,
+    wait: Template,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Way {
+    /// The compute stream, which NCCL messages take unless they overlap.
+    Compute,
+    Send,
+    Receive,
+    HostTo(usize),
+    HostFrom(usize),
+}
+
 /// Writes one actor's ops.
 struct Lowering<'a> {
     graph: &'a TaskGraph,
@@ -85,16 +111,20 @@ struct Lowering<'a> {
     actor: usize,
     worker: WorkerBuilder<'a>,
     collectives: &'a [CommId],
+    /// The event of each task, once it has been named.
+    events: &'a mut [Option<EventId>],
     mailboxes: &'a mut Mailboxes,
     /// The host results whose receive is posted.
     received: HashSet<TaskId>,
+    routes: BTreeMap<Way, Route>,
+    sync: Template,
 }
 
 impl Lowering<'_> {
     /// Issues the ops of a step, and returns the task that they belong to.
     fn step(&mut self, step: Step) -> Result<TaskId, ProgramError> {
         if let Some(result) = step.receives() {
-            self.receive(result, self.nccl_stream("receive"), CommId::WORLD)?;
+            self.receive(result, self.nccl_way(Way::Receive))?;
         }
         match step {
             Step::Read { task, .. } => self.read(task).map(|()| task),
@@ -104,18 +134,45 @@ impl Lowering<'_> {
         }
     }
 
-    fn nccl_stream(&self, own: &'static str) -> &'static str {
-        if self.overlap == Overlap::On { own } else { "compute" }
+    fn nccl_way(&self, own: Way) -> Way {
+        if self.overlap == Overlap::On { own } else { Way::Compute }
     }
 
-    fn host_comm(&mut self, sender: usize, receiver: usize) -> Result<CommId, ProgramError> {
-        self.worker.comm(&format!("host {sender} to {receiver}"), [worker(sender), worker(receiver)])
+    fn route(&mut self, way: Way) -> Result<&Route, ProgramError> {
+        let vacant = match self.routes.entry(way) {
+            Entry::Occupied(known) => return Ok(known.into_mut()),
+            Entry::Vacant(vacant) => vacant,
+        };
+        let mut host_comm = |from, to| self.worker.comm(&format!("host {from} to {to}"), [worker(from), worker(to)]);
+        let (stream, comm) = match way {
+            Way::Compute => ("compute".into(), CommId::WORLD),
+            Way::Send => ("send".into(), CommId::WORLD),
+            Way::Receive => ("receive".into(), CommId::WORLD),
+            Way::HostTo(peer) => (format!("host to {}", self.graph.actors[peer]), host_comm(self.actor, peer)?),
+            Way::HostFrom(peer) => (format!("host from {}", self.graph.actors[peer]), host_comm(peer, self.actor)?),
+        };
+        let record = self.worker.template(Op::new(OpKind::Record).on(&stream))?;
+        let wait = self.worker.template(Op::new(OpKind::Wait).on(&stream))?;
+        Ok(vacant.insert(Route { stream, comm, record, wait }))
     }
 
-    fn receive(&mut self, result: TaskId, stream: &str, comm: CommId) -> Result<(), ProgramError> {
-        let task = self.graph.task(result);
-        self.worker.push(Op::recv(worker(task.actor), task.bytes.0).data(&task.name).on(stream).comm(comm))?;
-        self.worker.push(Op::record(&task.name).on(stream)).map(drop)
+    /// Issues a record, a wait or a sync on a task's event.
+    fn mark(&mut self, template: Template, id: TaskId) {
+        let event = *self.events[id.index()].get_or_insert_with(|| self.worker.event(&self.graph.task(id).name));
+        self.worker.repeat(template, event.0);
+    }
+
+    fn message(&mut self, kind: OpKind, result: TaskId, way: Way) -> Result<(), ProgramError> {
+        let (task, route) = (self.graph.task(result), self.route(way)?);
+        let op = Op::new(kind).bytes(task.bytes).data(&task.name).on(&route.stream).comm(route.comm);
+        self.worker.push(op).map(drop)
+    }
+
+    fn receive(&mut self, result: TaskId, way: Way) -> Result<(), ProgramError> {
+        self.message(OpKind::Recv(worker(self.graph.task(result).actor)), result, way)?;
+        let record = self.route(way)?.record;
+        self.mark(record, result);
+        Ok(())
     }
 
     fn read(&mut self, id: TaskId) -> Result<(), ProgramError> {
@@ -127,14 +184,11 @@ impl Lowering<'_> {
                 && !self.received.contains(input)
                 && let Some(next) = self.mailboxes.get_mut(&(sender, self.actor)).and_then(VecDeque::pop_front)
             {
-                let comm = self.host_comm(sender, self.actor)?;
-                self.receive(next, &format!("host from {}", graph.actors[sender]), comm)?;
+                self.receive(next, Way::HostFrom(sender))?;
                 self.received.insert(next);
             }
         }
-        for input in &graph.task(id).inputs {
-            self.worker.push(Op::new(OpKind::SyncEvent).event(&graph.task(*input).name))?;
-        }
+        graph.task(id).inputs.iter().for_each(|input| self.mark(self.sync, *input));
         Ok(())
     }
 
@@ -149,23 +203,20 @@ impl Lowering<'_> {
         };
         self.worker.push(op.name(&task.name))?;
         if !task.readers.is_empty() {
-            self.worker.push(Op::record(&task.name))?;
+            let record = self.route(Way::Compute)?.record;
+            self.mark(record, id);
         }
         Ok(())
     }
 
     fn write(&mut self, id: TaskId) -> Result<(), ProgramError> {
-        let task = self.graph.task(id);
         for receiver in self.graph.receivers(id) {
-            let (stream, comm) = if self.graph.is_nccl(id) {
-                (self.nccl_stream("send").to_owned(), CommId::WORLD)
-            } else {
-                (format!("host to {}", self.graph.actors[receiver]), self.host_comm(self.actor, receiver)?)
-            };
-            if stream != "compute" {
-                self.worker.push(Op::wait(&task.name).on(&stream))?;
+            let way = if self.graph.is_nccl(id) { self.nccl_way(Way::Send) } else { Way::HostTo(receiver) };
+            if way != Way::Compute {
+                let wait = self.route(way)?.wait;
+                self.mark(wait, id);
             }
-            self.worker.push(Op::send(worker(receiver), task.bytes.0).data(&task.name).on(stream).comm(comm))?;
+            self.message(OpKind::Send(worker(receiver)), id, way)?;
         }
         Ok(())
     }
