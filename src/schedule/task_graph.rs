@@ -22,18 +22,20 @@ pub fn file(mut file: SourceFile, args: &ScheduleArgs) -> Result<Schedule> {
     file.places = places;
     schedule.source = Some(file);
 
-    let actors = graph.actors().to_vec();
     schedule.task_graph = Some(graph);
-    schedule.reporters.push(Box::new(move |_, _| {
-        let numbered: Vec<String> =
-            actors.iter().enumerate().map(|(worker, name)| format!("{worker} {name}")).collect();
-        Ok(vec![
-            Fact::new("actors", numbered.join(", ")).field("actors", actors.clone()),
-            super::transfers_fact(overlap),
-        ])
+    schedule.reporters.push(Box::new(move |schedule, _| {
+        Ok(schedule.task_graph.iter().map(actors_fact).chain([super::transfers_fact(overlap)]).collect())
     }));
     schedule.reporters.push(Box::new(communication::report));
     Ok(schedule)
+}
+
+/// Which worker each actor is.
+fn actors_fact(graph: &TaskGraph) -> Fact {
+    const SHOWN: usize = 8;
+    let actors = graph.actors();
+    let shown: Vec<String> = (0..SHOWN).zip(actors).map(|(worker, name)| format!("{worker} {name}")).collect();
+    Fact::new("actors", shown.join(", ") + if actors.len() > SHOWN { ", ..." } else { "" }).field("actors", actors)
 }
 
 fn held_back<'a>(tasks: impl ExactSizeIterator<Item = &'a str>) -> Option<Warning> {
@@ -50,6 +52,9 @@ fn held_back<'a>(tasks: impl ExactSizeIterator<Item = &'a str>) -> Option<Warnin
 /// The graph that a schedule was read from, or that of its pipeline.
 fn graph_of(schedule: &Schedule) -> Result<Cow<'_, TaskGraph>> {
     match (&schedule.pipeline, &schedule.task_graph) {
+        (Some(loaded), _) if loaded.costs.replicas() > 1 => {
+            Err(Error::input("a task graph holds one copy of a pipeline; leave out --replicas, or try --to program"))
+        }
         (Some(loaded), _) => {
             TaskGraph::from_pipeline(&loaded.pipeline, &loaded.costs).map(Cow::Owned).map_err(Error::input)
         }
