@@ -8,7 +8,7 @@ use common::Folder;
 
 #[test]
 fn without_a_gpu_it_exits_3_with_advice() {
-    let output = Command::new(env!("CARGO_BIN_EXE_debubble"))
+    let output = Command::new(common::binary())
         .args(["replay", "1f1b"])
         .env("CUDA_VISIBLE_DEVICES", "")
         .output()

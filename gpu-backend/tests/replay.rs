@@ -37,7 +37,8 @@ fn recv(peer: usize, data: &str) -> Value {
 
 /// Adds streams until there are more than the GPU has queues.
 fn with_many_streams(mut draft: Draft) -> Draft {
-    draft.workers[0].splice(..0, (0..33).map(|stream| json!({"op": "compute", "time": "1us", "stream": format!("s{stream}")})));
+    draft.workers[0]
+        .splice(..0, (0..33).map(|stream| json!({"op": "compute", "time": "1us", "stream": format!("s{stream}")})));
     draft
 }
 
@@ -57,7 +58,8 @@ proptest! {
 fn crossed_sends_stall_and_leave_the_gpu_usable() {
     let crossed = Draft { workers: vec![vec![send(1, "a"), recv(1, "b")], vec![send(0, "b"), recv(0, "a")]] };
     assert_eq!(replay(&crossed.program()).stuck, [OpId(0), OpId(2)]);
-    let grouped = Draft { workers: crossed.workers.iter().map(|ops| vec![json!({"op": "group", "ops": ops})]).collect() };
+    let grouped =
+        Draft { workers: crossed.workers.iter().map(|ops| vec![json!({"op": "group", "ops": ops})]).collect() };
     assert_eq!(replay(&grouped.program()).stuck, []);
 }
 
@@ -73,7 +75,8 @@ fn swapped_receives_get_each_others_messages() {
 #[ignore = "needs an NVIDIA GPU"]
 fn more_streams_than_queues_is_no_deadlock() {
     let last: usize = 47;
-    let link = |worker: usize| [(worker < last).then(|| recv(worker + 1, "x")), (worker > 0).then(|| send(worker - 1, "x"))];
+    let link =
+        |worker: usize| [(worker < last).then(|| recv(worker + 1, "x")), (worker > 0).then(|| send(worker - 1, "x"))];
     let chain = Draft { workers: (0..=last).map(|worker| link(worker).into_iter().flatten().collect()).collect() };
     assert_eq!(replay(&chain.program()).stuck, []);
 }

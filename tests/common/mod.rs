@@ -25,13 +25,18 @@ impl Run {
     }
 }
 
+/// The binary under test. `DEBUBBLE` names it where the tests run away from their build.
+pub fn binary() -> PathBuf {
+    std::env::var_os("DEBUBBLE").map_or_else(|| env!("CARGO_BIN_EXE_debubble").into(), PathBuf::from)
+}
+
 /// Runs the binary in the project's root. Arguments are split at spaces.
 pub fn debubble(line: &str) -> Run {
     run_in(Path::new(env!("CARGO_MANIFEST_DIR")), line)
 }
 
 fn run_in(folder: &Path, line: &str) -> Run {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_debubble"));
+    let mut command = Command::new(binary());
     let output = command.args(line.split_whitespace()).current_dir(folder).output().expect("the binary runs");
     Run {
         status: output.status.code().expect("it was not killed"),
