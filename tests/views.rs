@@ -54,6 +54,8 @@ fn with_equal_stages_and_free_transfers_all_idle_time_is_filling_and_draining() 
 #[test]
 fn the_step_without_a_cause_is_that_of_the_mended_schedule() {
     assert_eq!(largest_idle("1f1b --forward 1,1,5,1"), ("slower_stage".into(), step_time("1f1b --forward 2")));
+    let even = step_time("interleaved --forward 1");
+    assert_eq!(largest_idle("interleaved --forward 1,1,1,5,0,0,0,0"), ("slower_stage".into(), even));
     assert_eq!(largest_idle("1f1b -m 64 --transfer-time 500us"), ("transfer".into(), step_time("1f1b -m 64")));
     assert_eq!(largest_idle("interleaved -v 3 --transfer-time 400us --transfers pytorch-2.11").0, "queueing");
     assert_eq!(largest_idle("single-process-dp --launch-time 1ms").0, "host");
@@ -70,6 +72,16 @@ fn the_parts_of_a_result_add_up() {
         assert_eq!(worker["peak_memory_bytes"], sum(&worker["peak_memory"]));
     }
     assert_eq!(path["compute_ns"].as_u64().unwrap() + path["transfer_ns"].as_u64().unwrap(), step);
+}
+
+#[test]
+fn a_large_result_has_its_causes_on_request() {
+    let line = "simulate 1f1b -p 16 -m 1500 --transfer-time 100us --json";
+    assert!(debubble(line).json().get("idle").is_none());
+    // Each worker loses just the transfer time that is on the critical path, however it reaches it.
+    let result = debubble(&format!("{line} --why")).json();
+    assert_eq!(result["workers"][7]["idle"]["transfer_ns"], result["critical_path"]["transfer_ns"]);
+    assert_eq!(result["idle"]["slower_stage_ns"], 0);
 }
 
 #[test]

@@ -13,6 +13,9 @@ use crate::judge::{JudgeArgs, Judgement};
 use crate::schedule::pipeline::pytorch_fact;
 use crate::schedule::{Fact, Schedule, ScheduleArgs};
 
+/// Up to so many ops, explaining the idle time is too quick to notice.
+const WHY_OPS: usize = 250_000;
+
 /// Check a schedule, time it, and draw its timeline
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,6 +28,9 @@ pub struct Args {
     /// Print the result as one JSON object
     #[arg(long, help_heading = "Output")]
     json: bool,
+    /// Put the causes of idle time in the JSON even above 250,000 ops, where that takes most of the run
+    #[arg(long, requires = "json", help_heading = "Output")]
+    why: bool,
 }
 
 pub fn run(args: &Args) -> Result<Status> {
@@ -33,7 +39,8 @@ pub fn run(args: &Args) -> Result<Status> {
     let graph = Graph::new(&schedule.program, args.judge.assumptions());
     let timeline = schedule.simulate(&graph);
     let judgement = args.judge.judge(&schedule, &timeline)?;
-    let results = Results::new(&schedule, &timeline, &judgement)?;
+    let mut results = Results::new(&schedule, &timeline, &judgement)?;
+    results.json_has_why |= args.why;
 
     let mut picture = results.picture();
     picture.memory_limit = args.judge.memory_limit;
@@ -55,11 +62,13 @@ pub struct Results<'a> {
     judgement: &'a Judgement,
     /// A caller may add its own.
     pub facts: Vec<Fact>,
+    json_has_why: bool,
 }
 
 impl<'a> Results<'a> {
     pub fn new(schedule: &'a Schedule, timeline: &'a Timeline<'a>, judgement: &'a Judgement) -> Result<Self> {
-        Ok(Self { schedule, timeline, judgement, facts: schedule.facts(timeline)? })
+        let json_has_why = schedule.program.op_count() <= WHY_OPS;
+        Ok(Self { schedule, timeline, judgement, facts: schedule.facts(timeline)?, json_has_why })
     }
 
     /// A step that never ends has no figures.
@@ -75,7 +84,8 @@ impl<'a> Results<'a> {
 
     pub fn json(&self) -> Map<String, Value> {
         let mut result = self.judgement.json();
-        result.extend(self.report().iter().flat_map(StepReport::json));
+        let fields = if self.json_has_why { StepReport::json } else { StepReport::figures_json };
+        result.extend(self.report().iter().flat_map(fields));
         result.insert("costs".into(), json!(self.schedule.costs));
         result.extend(self.facts.iter().flat_map(|fact| fact.fields.clone()));
         result

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use debubble_sim::{Bytes, CostNote, Idle, IdleTime, Memory, Origin, Summary, Timeline, WorkerSummary};
+use debubble_sim::{Bytes, CostNote, IdleTime, Memory, Origin, Summary, Timeline, WorkerSummary};
 use serde_json::{Map, Value, json};
 
 use super::text::{percent, printable};
@@ -14,59 +14,62 @@ const LISTED_WORKERS: usize = 16;
 
 const LINE_WIDTH: usize = 100;
 
-/// Up to so many ops, JSON has the step without the largest cause. That takes a second simulation.
-const WHAT_IF_OPS: usize = 100_000;
-
 /// What there is to say about a timeline in which every op ended.
 #[derive(Clone, Debug)]
 pub struct StepReport<'a> {
     timeline: &'a Timeline<'a>,
     summary: Summary,
-    idle: Idle,
 }
 
 impl<'a> StepReport<'a> {
     /// Sums up a timeline.
     pub fn new(timeline: &'a Timeline<'a>) -> Self {
-        Self { timeline, summary: timeline.summary(), idle: timeline.idle() }
+        Self { timeline, summary: timeline.summary() }
     }
 
-    /// The fields of a result object.
-    pub fn json(&self) -> Map<String, Value> {
+    /// The figures, as the fields of a result object.
+    pub fn figures_json(&self) -> Map<String, Value> {
         let summary = &self.summary;
-        let critical = CriticalShares::new(self.timeline, &self.idle);
-        let workers = self.timeline.program().workers().zip(&summary.workers).map(|(id, worker)| {
+        let workers = summary.workers.iter().map(|worker| {
             let parts = worker.peak_memory.parts().map(|(part, bytes)| (format!("{part}_bytes"), json!(bytes)));
-            json!({
-                "busy_ns": worker.busy,
-                "peak_memory_bytes": worker.peak_memory.total(),
-                "peak_memory": Map::from_iter(parts),
-                "idle": causes_json(&self.idle.of(id)),
-                "critical_compute_ns": critical.by_worker[id.index()],
-            })
-        });
-        let idle = self.idle.total();
-        let largest = idle.largest().map(|cause| {
-            let is_cheap = self.timeline.program().op_count() <= WHAT_IF_OPS;
-            let without = is_cheap.then(|| self.timeline.step_time_without(cause, &self.idle));
-            json!({"cause": cause.name(), "step_time_without_ns": without})
-        });
-        let critical_path = json!({
-            "ops": self.idle.critical_path().len(),
-            "compute_ns": critical.compute(),
-            "transfer_ns": critical.transfer,
-            "host_ns": critical.host,
-            "overhead_ns": critical.overhead,
+            Value::from_iter([
+                ("busy_ns", json!(worker.busy)),
+                ("peak_memory_bytes", json!(worker.peak_memory.total())),
+                ("peak_memory", Value::from_iter(parts)),
+            ])
         });
         Map::from_iter([
             ("step_time_ns".into(), json!(summary.step_time)),
             ("longest_span_ns".into(), json!(summary.longest_span)),
             ("bubble".into(), json!(summary.bubble)),
-            ("idle".into(), causes_json(&idle)),
-            ("largest_idle".into(), json!(largest)),
-            ("critical_path".into(), critical_path),
             ("workers".into(), workers.collect()),
         ])
+    }
+
+    /// The figures, the causes of idle time and the critical path. Working those out takes several
+    /// times as long as the simulation.
+    pub fn json(&self) -> Map<String, Value> {
+        let (mut fields, idle) = (self.figures_json(), self.timeline.idle());
+        let critical = CriticalShares::new(self.timeline, &idle);
+        for id in self.timeline.program().workers() {
+            let worker = &mut fields["workers"][id.index()];
+            worker["idle"] = causes_json(&idle.of(id));
+            worker["critical_compute_ns"] = json!(critical.by_worker[id.index()]);
+        }
+        let total = idle.total();
+        let largest = total.largest().map(|cause| {
+            json!({"cause": cause.name(), "step_time_without_ns": self.timeline.step_time_without(cause, &idle)})
+        });
+        let critical_path = json!({
+            "ops": idle.critical_path().len(),
+            "compute_ns": critical.compute(),
+            "transfer_ns": critical.transfer,
+            "host_ns": critical.host,
+            "overhead_ns": critical.overhead,
+        });
+        let why = [("idle", causes_json(&total)), ("largest_idle", json!(largest)), ("critical_path", critical_path)];
+        fields.extend(why.map(|(name, value)| (name.to_owned(), value)));
+        fields
     }
 
     /// Writes the figures, further `facts` as a label and a text each, where the costs came from,
@@ -81,7 +84,7 @@ impl<'a> StepReport<'a> {
             ("step time", self.summary.step_time.to_string()),
             ("bubble", format!("{:.1}%", 100.0 * self.summary.bubble)),
         ];
-        lines.extend(words::why(self.timeline, &self.idle).map(|why| ("why", why)));
+        lines.extend(why_idle(self.timeline).map(|why| ("why", why)));
         lines.extend(facts.into_iter().map(|(label, text)| (label, text.to_owned())));
         lines.extend(cost_lines(costs));
         let width = lines.iter().map(|(label, _)| label.chars().count()).max().unwrap_or(0) + 2;

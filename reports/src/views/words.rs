@@ -106,11 +106,12 @@ pub(super) fn why(timeline: &Timeline<'_>, idle: &Idle) -> Option<String> {
         _ => "Without it",
     };
     let without = timeline.step_time_without(largest, idle);
-    let outcome = if without == timeline.step_time() { "still take" } else { "take" };
+    let outcome = if without < timeline.step_time() { format!("take {without}") } else { "be no shorter".into() };
     let amount = if total[largest] == total.total() { "All".into() } else { share(largest) + " of" };
-    let mut text = format!("{amount} idle time is {phrase}. {remedy} the step would {outcome} {without}.");
+    let mut text = format!("{amount} idle time is {phrase}. {remedy} the step would {outcome}.");
 
-    let mut others: Vec<_> = total.parts().filter(|(other, time)| *other != largest && time.0 > 0).collect();
+    let mut others: Vec<_> =
+        total.parts().filter(|(other, time)| *other != largest && time.0 > total.total().0 / 2000).collect();
     others.sort_by_key(|(_, time)| Reverse(*time));
     if !others.is_empty() {
         let others: Vec<_> = others.iter().map(|(other, _)| format!("{} {}", cause(*other).0, share(*other))).collect();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::cause::scaled;
-use super::chain::{Leg, Walker};
+use super::chain::Walker;
 use super::{IdleCause, IdleTime};
 use crate::{ActionKind, Moment, Nanos, OpId, OpKind, Timeline, WorkerId};
 
@@ -106,16 +106,23 @@ impl Timeline<'_> {
     /// Works out what the chain to the end of each gap is made of, compute apart, and gives the gap
     /// what that has more than the chain to the end of the gap before.
     fn blame(&self, idle: &mut Idle, last: Option<Moment>) {
-        let mut order: Vec<(Nanos, u32)> = idle.gaps.iter().map(|gap| gap.end).zip(0..).collect();
-        order.sort();
+        // Legs are walked in program order, which the caches like, and only joined in order of time.
         let mut walker = Walker::new(self);
         let last_leg = last.map(|last| walker.leg(last, idle.step_time)).unwrap_or_default();
-        let mut in_flight = vec![Nanos::ZERO; order.len()];
-        for (end, index) in order {
-            let index = index as usize;
-            let leg = idle.gaps[index].next.map_or(last_leg, |op| walker.leg(Moment::ready(op), end));
-            in_flight[index] = leg.spent[IdleCause::Transfer];
-            idle.gaps[index].causes = self.whole_chain(&leg, idle);
+        let (mut joins, mut in_flight) = (Vec::with_capacity(idle.gaps.len()), Vec::with_capacity(idle.gaps.len()));
+        for index in 0..idle.gaps.len() {
+            let IdleGap { end, next, .. } = idle.gaps[index];
+            let leg = next.map_or(last_leg, |op| walker.leg(Moment::ready(op), end));
+            joins.extend(
+                leg.source.and_then(|source| self.gap_before(source, idle)).map(|from| (end, index as u32, from)),
+            );
+            in_flight.push(leg.spent[IdleCause::Transfer]);
+            idle.gaps[index].causes = leg.spent;
+        }
+        joins.sort_by_key(|(end, ..)| *end);
+        for (_, index, from) in joins {
+            idle.gaps[index as usize].causes =
+                [index, from].into_iter().map(|gap| idle.gaps[gap as usize].causes).sum();
         }
         for worker in self.program().workers() {
             let mut before = IdleTime::default();
@@ -131,14 +138,11 @@ impl Timeline<'_> {
         }
     }
 
-    /// Adds to a leg the chain of its source, which is that of the gap before the source.
-    fn whole_chain(&self, leg: &Leg, idle: &Idle) -> IdleTime {
-        let earlier = leg.source.and_then(|source| {
-            let start = self.span(source)?.start;
-            let gaps = &idle.gaps[idle.range_of(self.program().op(source).worker())];
-            Some(gaps[gaps.partition_point(|gap| gap.end <= start).checked_sub(1)?].causes)
-        });
-        [leg.spent, earlier.unwrap_or_default()].into_iter().sum()
+    /// The last gap before a compute op. The op's chain has only compute more than that gap's.
+    fn gap_before(&self, op: OpId, idle: &Idle) -> Option<u32> {
+        let (start, range) = (self.span(op)?.start, idle.range_of(self.program().op(op).worker()));
+        let earlier = idle.gaps[range.clone()].partition_point(|gap| gap.end <= start);
+        Some((range.start + earlier.checked_sub(1)?) as u32)
     }
 
     /// Divides a worker's waits for compute elsewhere. `spare` is how much less it has to do than
@@ -185,6 +189,9 @@ impl Timeline<'_> {
 
 /// Spends `spare` on the chosen gaps, in proportion to their waits for compute elsewhere.
 fn charge_slower_stage(gaps: &mut [IdleGap], is_chosen: impl Fn(&IdleGap) -> bool, spare: &mut Nanos) {
+    if *spare == Nanos::ZERO {
+        return;
+    }
     let mut waits: Nanos = gaps.iter().filter(|gap| is_chosen(gap)).map(|gap| gap.causes[ELSEWHERE]).sum();
     for gap in gaps.iter_mut().filter(|gap| is_chosen(gap)) {
         let share = scaled(*spare, gap.causes[ELSEWHERE], waits);

@@ -1,17 +1,21 @@
 //! What the step would take without one cause of idle time.
 
+use std::collections::HashMap;
+
 use super::cause::scaled;
 use super::queue::{Hold, holds, is_channel_order};
 use super::{Idle, IdleCause};
 use crate::timeline::{Times, UNSEEN};
-use crate::{Cause, Moment, Nanos, OpId, OpKind, Phase, Timeline};
+use crate::{ActionKind, Cause, Moment, Nanos, OpId, OpKind, OpRef, Phase, Timeline};
 
 impl Timeline<'_> {
     /// What the step would take without `cause`. `idle` is this timeline's.
     ///
     /// The same ops are timed again, in the same order and each as long as it took here, except
     /// that transfers or host ops take no time, no transfer waits for another, no op starts late, or
-    /// every worker that computes is equally busy. Filling, draining and dependencies belong to the
+    /// all stages are equally fast (without actions, all workers equally busy).
+    ///
+    /// Filling, draining and dependencies belong to the
     /// order itself; for them it is the step less what the busiest worker loses to them.
     pub fn step_time_without(&self, cause: IdleCause, idle: &Idle) -> Nanos {
         let busy: Vec<Nanos> = self.program().workers().map(|worker| idle.busy(worker)).collect();
@@ -21,8 +25,27 @@ impl Timeline<'_> {
         }
         let working = busy.iter().filter(|busy| busy.0 > 0).count().max(1);
         let mean_busy = busy.iter().copied().sum::<Nanos>() / working as u64;
-        WhatIf { timeline: self, without: cause, busy, mean_busy }.step_time()
+        let even = if cause == IdleCause::SlowerStage { self.even_times() } else { HashMap::new() };
+        WhatIf { timeline: self, without: cause, busy, mean_busy, even }.step_time()
     }
+
+    /// The mean time of each piece of work over the stages.
+    fn even_times(&self) -> HashMap<Work, Nanos> {
+        let mut sums: HashMap<Work, (Nanos, u64)> = HashMap::new();
+        for (op, work) in self.program().ops().filter_map(|op| Some((op, work_of(op)?))) {
+            let (sum, count) = sums.entry(work).or_default();
+            *sum += self.work_before(Moment::end(op.id()));
+            *count += 1;
+        }
+        sums.into_iter().map(|(work, (sum, count))| (work, sum / count)).collect()
+    }
+}
+
+/// What an op does, whatever its stage: its first action's kind and microbatch, and how many it has.
+type Work = (ActionKind, u32, usize);
+
+fn work_of(op: OpRef<'_>) -> Option<Work> {
+    op.actions().next().map(|action| (action.kind, action.microbatch, op.actions().len()))
 }
 
 struct WhatIf<'t> {
@@ -30,6 +53,7 @@ struct WhatIf<'t> {
     without: IdleCause,
     busy: Vec<Nanos>,
     mean_busy: Nanos,
+    even: HashMap<Work, Nanos>,
 }
 
 impl WhatIf<'_> {
@@ -82,8 +106,9 @@ impl WhatIf<'_> {
             (IdleCause::Overhead, _) => work,
             (IdleCause::Host, OpKind::Host) => late,
             (IdleCause::Transfer, kind) if kind.communicates() => late,
-            (IdleCause::SlowerStage, OpKind::Compute) => {
-                late + scaled(work, self.mean_busy, self.busy[op.worker().index()])
+            (IdleCause::SlowerStage, OpKind::Compute) if moment.phase == Phase::End => {
+                let even = work_of(op).map(|work| self.even[&work]);
+                late + even.unwrap_or_else(|| scaled(work, self.mean_busy, self.busy[op.worker().index()]))
             }
             _ => lag,
         }

@@ -70,6 +70,7 @@ function label(text, box, colour, style = "") {
 }
 
 function findTicks() {
+  if (panels.every((panel) => !panel.end)) return [];
   const least = Math.max(1, ((view.end - view.start) * 90) / plotWidth());
   const power = 10 ** Math.floor(Math.log10(least));
   const step = [1, 2, 5, 10].map((factor) => factor * power).find((step) => step >= least);

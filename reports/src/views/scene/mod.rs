@@ -70,6 +70,7 @@ impl<'a> Scene<'a> {
                 let all = end * self.program.worker_count() as u64;
                 format!("step time {end}, bubble {}", percent(idle.total().total().0, all.0))
             }
+            None if end == Nanos::ZERO => "never ends".into(),
             None => format!("never ends: nothing runs after {end}"),
         }
     }

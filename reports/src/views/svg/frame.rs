@@ -86,6 +86,10 @@ pub(super) fn legend(sheet: &mut Sheet, picture: &Picture<'_>, scenes: &[Scene<'
         legend.line("arrow", "waits for")?;
     }
     let numbering = scenes.first().filter(|_| legend.sheet.has_numbers);
+    if picture.panels.iter().any(|panel| panel.cycle.len() == 1) {
+        let symbol = legend.entry("", 22.0, "waits for an op that is never issued")?;
+        legend.sheet.rect("stuck marked", symbol, "")?;
+    }
     let notes = [
         numbering.map(|scene| format!("number: {}", scene.numbering())),
         paints.iter().any(|paint| paint.shade > 0).then(|| "darker: later chunk".into()),

@@ -13,7 +13,7 @@ mod stall;
 use std::fmt;
 use std::io::{self, Write};
 
-use debubble_sim::Idle;
+use debubble_sim::{Idle, Nanos};
 
 use super::scene::Scene;
 use super::text::{Markup, shortened};
@@ -52,7 +52,9 @@ impl Picture<'_> {
         let left = MARGIN + rows::gutter(self, scenes);
         let stall_width = scenes.iter().map(stall::width).fold(0.0, f64::max);
         let memory_width = if self.shows(Layer::Memory) { memory::NOTE_WIDTH } else { 0.0 };
-        let plot = left..WIDTH - MARGIN - stall_width.max(memory_width).max(8.0);
+        // Where no time passes there is no axis to draw.
+        let has_axis = self.end() > Nanos::ZERO;
+        let plot = left..if has_axis { WIDTH - MARGIN - stall_width.max(memory_width).max(8.0) } else { left + 1.0 };
         let mut sheet = Sheet { y: MARGIN, plot, time: self.shown_time(), grain, ..Sheet::default() };
 
         let title = fitted(&shortened(&self.title, 300), 17.0, WIDTH - 2.0 * MARGIN);
@@ -71,7 +73,9 @@ impl Picture<'_> {
             }
             sheet.y += 6.0;
         }
-        frame::axis(&mut sheet)?;
+        if has_axis {
+            frame::axis(&mut sheet)?;
+        }
         frame::legend(&mut sheet, self, scenes)?;
         Ok(sheet)
     }
