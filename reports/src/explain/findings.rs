@@ -24,18 +24,16 @@ pub fn explain(finding: &Finding, graph: &Graph<'_>, source: Option<&SourceText<
             };
             explanation.field("culprits", json!(culprits))
         }
-        Finding::CollectiveMismatch(one, other) => mismatch(kind, [*one, *other], graph, words, |op| match op.root() {
-            Some(root) => format!("calls {} with root {root}", op.kind().name()),
-            None => format!("calls {}", op.kind().name()),
+        Finding::CollectiveMismatch(one, other) => mismatch(kind, [*one, *other], graph, words, |op| {
+            let root = op.root().map(|root| format!(" with root {root}")).unwrap_or_default();
+            ("call", format!("{}{root}", op.kind().name()))
         }),
         Finding::SizeMismatch(one, other) => {
-            let explanation =
-                mismatch(kind, [*one, *other], graph, words, |op| format!("{} {} bytes", verb(op), op.bytes().0));
-            explanation.field("bytes", json!([words.op(*one).bytes(), words.op(*other).bytes()]))
+            mismatch(kind, [*one, *other], graph, words, |op| (verb(op), format!("{} bytes", op.bytes().0)))
+                .field("bytes", json!([words.op(*one).bytes(), words.op(*other).bytes()]))
         }
-        Finding::WrongMessage(one, other) => mismatch(kind, [*one, *other], graph, words, |op| match op.data() {
-            Some(data) => format!("{} `{data}`", verb(op)),
-            None => "names no data".into(),
+        Finding::WrongMessage(one, other) => mismatch(kind, [*one, *other], graph, words, |op| {
+            (verb(op), op.data().map(|data| format!("`{data}`")).unwrap_or_default())
         }),
         Finding::DataRace { buffer, first, second } => race(kind, *buffer, [*first, *second], words),
         Finding::Unreceived(send) => {
@@ -56,9 +54,9 @@ pub fn explain(finding: &Finding, graph: &Graph<'_>, source: Option<&SourceText<
 
 fn verb(op: OpRef<'_>) -> &'static str {
     match op.kind() {
-        OpKind::Send(_) => "sends",
-        OpKind::Recv(_) => "expects",
-        _ => "brings",
+        OpKind::Send(_) => "send",
+        OpKind::Recv(_) => "expect",
+        _ => "bring",
     }
 }
 
@@ -93,29 +91,32 @@ fn no_partner(kind: &'static str, id: OpId, absent: WorkerId, graph: &Graph<'_>,
     }
 }
 
+/// `describe` gives a verb and its object for what an op does.
 fn mismatch(
     kind: &'static str,
     ops: [OpId; 2],
     graph: &Graph<'_>,
     words: Words<'_>,
-    describe: impl Fn(OpRef<'_>) -> String,
+    describe: impl Fn(OpRef<'_>) -> (&'static str, String),
 ) -> Explanation {
-    let [one, other] = ops.map(|op| describe(words.op(op)));
     let [first, second] = ops.map(|op| words.name_on_worker(op));
     let mut explanation = Explanation::new(kind, format!("{first} meets {second}"));
     let meeting = graph.meeting(ops[0]);
     let members = if meeting.is_empty() { &ops[..] } else { meeting };
-    for description in [&one, &other] {
-        let alike = members.iter().map(|op| words.op(*op)).filter(|op| describe(*op) == *description);
+    for op in ops {
+        let description = describe(words.op(op));
+        let alike = members.iter().map(|op| words.op(*op)).filter(|op| describe(*op) == description);
         let workers: Vec<WorkerId> = alike.map(OpRef::worker).collect();
-        explanation.steps.push(format!("{}: {description}", name_workers("worker", &workers)));
+        let ((verb, object), ending) = (description, if workers.len() == 1 { "s" } else { "" });
+        explanation.steps.push(format!("{} {verb}{ending} {object}", name_workers("worker", &workers)));
+        explanation = explanation.mark(op, format!("{verb}s {object}"));
     }
     let rule = match (meeting.is_empty(), kind) {
         (true, "wrong_message") => "a channel's k-th send meets its k-th receive: there are no tags",
         (true, _) => "a send and the receive that it meets must have the same size",
         (false, _) => "the k-th collectives on a communicator meet, whatever they are: has a worker skipped one?",
     };
-    explanation.mark(ops[0], one).mark(ops[1], other).note(rule)
+    explanation.note(rule)
 }
 
 fn race(kind: &'static str, buffer: BufferId, ops: [OpId; 2], words: Words<'_>) -> Explanation {

@@ -4,6 +4,8 @@ mod layout;
 mod pipeline;
 mod program;
 mod rules;
+#[cfg(test)]
+mod tests;
 
 use debubble_sim::WorkerId;
 

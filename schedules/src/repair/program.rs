@@ -148,18 +148,22 @@ impl Search {
             let mut layout = state.layout.clone();
             layout.apply(step);
             let tried = self.judge(layout)?;
-            if !tried.has(is_race) && tried.badness < best.as_ref().map_or(to_beat, |(best, _)| best.badness) {
+            let is_better = match &best {
+                Some((best, _)) => tried.badness < best.badness,
+                // An op may lie on two cycles. Grouping can be tried in hope, as there is only so much to group.
+                None => tried.badness < to_beat || tried.badness == to_beat && step.manner == Manner::Join,
+            };
+            if is_better && !tried.has(is_race) {
                 best = Some((tried, step));
             }
         }
         let (mut best, step) = best.ok_or(failure)?;
         let everyone: Vec<WorkerId> = state.built.program.workers().collect();
-        for workers in [&[step.worker][..], &everyone] {
-            if best.findings.is_empty() {
-                break;
-            }
+        for workers in [&[step.worker][..], &everyone].into_iter().filter(|_| length(step) <= PATTERN) {
             let tried = self.judge(repeat(state, step, workers))?;
-            if !tried.has(is_race) && tried.badness < best.badness {
+            // Workers that run the same code should all group, even if one would be enough.
+            let is_as_good = step.manner == Manner::Join && tried.badness == best.badness;
+            if !tried.has(is_race) && (tried.badness < best.badness || is_as_good) {
                 best = tried;
             }
         }
@@ -210,6 +214,10 @@ fn breaks(state: &State<'_>, cycle: &[Link]) -> Vec<Move> {
     distinct
 }
 
+fn length(step: Move) -> usize {
+    step.from.abs_diff(step.to) + 1
+}
+
 /// Makes `step` at every place of these workers where ops of the same sorts stand in the same order.
 fn repeat<'p>(state: &State<'p>, step: Move, workers: &[WorkerId]) -> Layout<'p> {
     let before = &state.layout;
@@ -222,9 +230,9 @@ fn repeat<'p>(state: &State<'p>, step: Move, workers: &[WorkerId]) -> Layout<'p>
         };
         (std::mem::discriminant(&op.kind()), distance, op.stream(), before.row(worker)[place].group.is_some())
     };
-    let (start, length) = (step.from.min(step.to), step.from.abs_diff(step.to) + 1);
+    let (start, length) = (step.from.min(step.to), length(step));
     let mut layout = before.clone();
-    for worker in workers.iter().copied().filter(|_| length <= PATTERN) {
+    for worker in workers.iter().copied() {
         let mut place = if step.manner == Manner::Overtake { 0 } else { state.stuck_from[worker.index()] };
         while place.saturating_add(length) <= before.row(worker).len() {
             let copy = Move { worker, from: place + step.from - start, to: place + step.to - start, ..step };

@@ -135,9 +135,24 @@ fn fronts(timeline: &Timeline<'_>) -> Vec<Moment> {
     fronts
 }
 
-/// A collective's members all wait through its first op, which is no meeting of its own.
-fn is_relay(graph: &Graph<'_>, op: OpId, reason: Reason) -> bool {
-    reason == Reason::Together && matches!(graph.program().op(op).kind(), OpKind::Collective(_))
+/// The unmet causes, with each collective's meeting as a node of its own. In the graph its members
+/// wait through its first op, whose worker may be a mere bystander.
+fn waits(timeline: &Timeline<'_>, moment: Moment, mut visit: impl FnMut(Moment, Reason)) {
+    let graph = timeline.graph();
+    if is_meeting_node(graph, moment) {
+        let members = graph.meeting(moment.op).iter().map(|member| Moment::ready(*member));
+        return members.filter(|ready| timeline.time(*ready).is_none()).for_each(|ready| visit(ready, Reason::Itself));
+    }
+    let is_collective = matches!(graph.program().op(moment.op).kind(), OpKind::Collective(_));
+    unmet_causes(timeline, moment, |cause, reason| match reason {
+        Reason::Together if is_collective => visit(Moment { phase: Phase::Connected, ..cause }, Reason::Partner),
+        _ => visit(cause, reason),
+    });
+}
+
+/// A collective connects no channel, so that phase of a meeting's first op is free to stand for the meeting.
+fn is_meeting_node(graph: &Graph<'_>, moment: Moment) -> bool {
+    moment.phase == Phase::Connected && matches!(graph.program().op(moment.op).kind(), OpKind::Collective(_))
 }
 
 fn cycles(timeline: &Timeline<'_>) -> Vec<Deadlock> {
@@ -154,44 +169,32 @@ fn cycles(timeline: &Timeline<'_>) -> Vec<Deadlock> {
     let mut edges = Vec::new();
     for index in 0.. {
         let Some(moment) = moments.get(index).copied() else { break };
-        unmet_causes(timeline, moment, |cause, reason| {
+        waits(timeline, moment, |cause, reason| {
             if numbers[cause] == 0 {
                 moments.push(cause);
                 numbers[cause] = moments.len() as u32;
             }
-            let length = if is_meeting(reason) && !is_relay(graph, moment.op, reason) { MEETING } else { 1 };
+            let length = if is_meeting(reason) { MEETING } else { 1 };
             edges.push(Edge { target: numbers[cause] - 1, length });
         });
         stuck.add_node(edges.drain(..));
     }
     let cycles = stuck.shortest_cycles(front_count).into_iter();
-    cycles.map(|cycle| links(graph, &cycle.iter().map(|node| moments[*node as usize]).collect::<Vec<_>>())).collect()
+    cycles.map(|cycle| links(timeline, &cycle.iter().map(|node| moments[*node as usize]).collect::<Vec<_>>())).collect()
 }
 
 /// From a cycle of moments to one of ops.
-fn links(graph: &Graph<'_>, cycle: &[Moment]) -> Deadlock {
+fn links(timeline: &Timeline<'_>, cycle: &[Moment]) -> Deadlock {
     let mut steps = Vec::new();
-    let mut is_relayed = Vec::new();
     for (moment, next) in cycle.iter().zip(cycle.iter().cycle().skip(1)) {
         let mut found = None;
-        graph.causes(*moment, |cause| match cause {
-            Cause::After(earlier, reason) if earlier == *next => _ = found.get_or_insert(reason),
-            _ => {}
-        });
-        let reason = found.expect("the cycle follows the graph's edges");
-        if reason != Reason::Itself {
-            steps.push((moment.op, reason));
-            is_relayed.push(is_relay(graph, moment.op, reason));
-        }
-        if let Reason::Connect(call) = reason {
-            steps.push((call, Reason::Host));
-            is_relayed.push(false);
+        waits(timeline, *moment, |cause, reason| found = found.or((cause == *next).then_some(reason)));
+        match found.expect("the cycle follows the graph's edges") {
+            Reason::Itself => {}
+            reason @ Reason::Connect(call) => steps.extend([(moment.op, reason), (call, Reason::Host)]),
+            reason => steps.push((moment.op, reason)),
         }
     }
-    is_relayed.rotate_right(1);
-    let mut is_relayed = is_relayed.into_iter();
-    steps.retain(|_| is_relayed.next() == Some(false));
-
     let first = (0..steps.len()).filter(|step| is_meeting(steps[*step].1)).min_by_key(|step| steps[*step].0);
     steps.rotate_left(first.unwrap_or(0));
     let pairs = steps.iter().zip(steps.iter().cycle().skip(1));

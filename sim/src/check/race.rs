@@ -4,10 +4,12 @@
 //! if each follows the write before it, and each write the reads before it, which is two questions
 //! for an access at most. A question is a search backwards from the later op. It is cut off at the
 //! depth of the earlier op, and what it learns answers later questions about the same stream, so
-//! the searches for one stream share their work. Paths within the worker are tried first.
+//! the searches for one stream share their work. Paths within the worker are tried first, and a search
+//! ends at once where [`Ancestry`] knows the answer, as at a sync of thousands of streams.
 
 use std::collections::HashSet;
 
+use super::ancestry::Ancestry;
 use super::moments::PerMoment;
 use crate::{BufferId, Cause, Finding, Graph, Moment, OpId, OpKind, Timeline, WorkerId};
 
@@ -25,17 +27,17 @@ pub(super) fn find(timeline: &Timeline<'_>, findings: &mut Vec<Finding>) {
     if program.buffer_count() == 0 {
         return;
     }
-    let depths = depths(timeline);
+    let ancestry = Ancestry::of(timeline);
     let mut questions: Vec<Question> =
-        program.workers().flat_map(|worker| questions(timeline, &depths, worker)).collect();
+        program.workers().flat_map(|worker| questions(timeline, &ancestry, worker)).collect();
     questions.sort_by_key(|question| {
         let first = program.op(question.first);
         (first.worker(), first.stream(), question.first)
     });
-    let mut local = Search::new(graph, &depths, Scope::Worker);
+    let mut local = Search::new(graph, &ancestry, Scope::Worker);
     questions.retain(|question| !local.is_ordered(question));
 
-    let mut global = Search::new(graph, &depths, Scope::Program);
+    let mut global = Search::new(graph, &ancestry, Scope::Program);
     let mut racy = HashSet::new();
     let mut races = Vec::new();
     let budget = 16 * program.op_count() + 1_000_000;
@@ -54,32 +56,7 @@ pub(super) fn find(timeline: &Timeline<'_>, findings: &mut Vec<Finding>) {
     findings.extend(races.into_iter().map(|(first, second, buffer)| Finding::DataRace { buffer, first, second }));
 }
 
-/// The number of moments on the longest chain to each moment that comes.
-fn depths(timeline: &Timeline<'_>) -> PerMoment {
-    let graph = timeline.graph();
-    let mut depths = PerMoment::new(graph);
-    let mut stack = Vec::new();
-    for end in graph.program().ops().map(|op| Moment::end(op.id())).filter(|end| timeline.time(*end).is_some()) {
-        stack.push(end);
-        while let Some(moment) = stack.last().copied() {
-            let (height, mut deepest) = (stack.len(), 0);
-            if depths[moment] == 0 {
-                graph.causes(moment, |cause| match cause {
-                    Cause::After(earlier, _) if depths[earlier] == 0 => stack.push(earlier),
-                    Cause::After(earlier, _) => deepest = deepest.max(depths[earlier]),
-                    Cause::Missing(_) => {}
-                });
-            }
-            if stack.len() == height {
-                depths[moment] = depths[moment].max(deepest + 1);
-                stack.pop();
-            }
-        }
-    }
-    depths
-}
-
-fn questions(timeline: &Timeline<'_>, depths: &PerMoment, worker: WorkerId) -> Vec<Question> {
+fn questions(timeline: &Timeline<'_>, ancestry: &Ancestry, worker: WorkerId) -> Vec<Question> {
     #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
     enum Touch {
         Write,
@@ -88,7 +65,7 @@ fn questions(timeline: &Timeline<'_>, depths: &PerMoment, worker: WorkerId) -> V
     let mut accesses = Vec::new();
     let ended = timeline.program().ops_of(worker).filter(|op| timeline.time(Moment::end(op.id())).is_some());
     for op in ended.filter(|op| !op.kind().is_on_host()) {
-        let depth = depths[Moment::ready(op.id())];
+        let depth = ancestry.depth(Moment::ready(op.id()));
         accesses.extend(op.writes().iter().map(|buffer| (*buffer, depth, op.id(), Touch::Write)));
         accesses.extend(op.reads().iter().map(|buffer| (*buffer, depth, op.id(), Touch::Read)));
     }
@@ -120,7 +97,7 @@ enum Scope {
 
 struct Search<'a> {
     graph: &'a Graph<'a>,
-    depths: &'a PerMoment,
+    ancestry: &'a Ancestry,
     scope: Scope,
     /// An op, plus one, whose end is known to lead to the moment.
     follows: PerMoment,
@@ -136,8 +113,8 @@ enum Visit {
 }
 
 impl<'a> Search<'a> {
-    fn new(graph: &'a Graph<'a>, depths: &'a PerMoment, scope: Scope) -> Self {
-        Self { graph, depths, scope, follows: PerMoment::new(graph), escapes: PerMoment::new(graph), steps: 0 }
+    fn new(graph: &'a Graph<'a>, ancestry: &'a Ancestry, scope: Scope) -> Self {
+        Self { graph, ancestry, scope, follows: PerMoment::new(graph), escapes: PerMoment::new(graph), steps: 0 }
     }
 
     fn is_ordered(&mut self, question: &Question) -> bool {
@@ -146,7 +123,7 @@ impl<'a> Search<'a> {
             return true;
         }
         let worker = graph.program().op(first).worker();
-        let floor = self.depths[Moment::end(first)].min(self.depths[Moment::end(graph.leader(first))]);
+        let floor = self.ancestry.depth(Moment::end(first)).min(self.ancestry.depth(Moment::end(graph.leader(first))));
         let mut stack = vec![Visit::Enter(Moment::ready(question.second))];
         while let Some(visit) = stack.pop() {
             self.steps += 1;
@@ -162,7 +139,13 @@ impl<'a> Search<'a> {
             if moment != Moment::end(moment.op) {
                 witnesses[1..].fill(None);
             }
-            if let Some(witness) = witnesses.into_iter().flatten().find(|op| self.ends_no_sooner(*op, first)) {
+            let is_below = self.ancestry.surely_leads_to(Moment::end(first), moment);
+            if let Some(witness) = witnesses
+                .into_iter()
+                .flatten()
+                .chain(is_below.then_some(first))
+                .find(|op| self.ends_no_sooner(*op, first))
+            {
                 for visit in stack {
                     if let Visit::Leave(on_path) = visit {
                         self.follows[on_path] = witness.0 + 1;
@@ -176,7 +159,7 @@ impl<'a> Search<'a> {
             stack.push(Visit::Leave(moment));
             graph.causes(moment, |cause| {
                 if let Cause::After(earlier, _) = cause
-                    && self.depths[earlier] >= floor
+                    && self.ancestry.depth(earlier) >= floor
                     && (self.scope == Scope::Program || graph.program().op(earlier.op).worker() == worker)
                 {
                     stack.push(Visit::Enter(earlier));

@@ -5,7 +5,9 @@
 use std::path::Path;
 
 use debubble_reports::printable;
-use debubble_schedules::{Change, PlacedPipeline, ProgramRepair, PyTorchCsv, PyTorchVersion, Step, Transfers};
+use debubble_schedules::{
+    Change, PipelineError, PlacedPipeline, ProgramRepair, PyTorchCsv, PyTorchVersion, Step, Transfers,
+};
 use debubble_sim::{Finding, Graph, Program, ProgramFile};
 use serde_json::json;
 
@@ -29,7 +31,7 @@ struct Draft {
 }
 
 /// A repair with its verdict, or why there is none.
-type Outcome = std::result::Result<(Draft, Judgement), String>;
+type Outcome = Result<(Draft, Judgement), String>;
 
 pub(super) fn run(args: &Args) -> Result<Status> {
     let path = match args.draw.outputs() {
@@ -97,12 +99,15 @@ impl Fixer<'_> {
             placed.rows().iter().flatten().any(|step| matches!(step, Step::WaitSend(_) | Step::WaitReduceGrad(_)))
         };
         let version = if written.is_some_and(has_waits) { PyTorchVersion::V2_16 } else { PyTorchVersion::V2_11 };
+        let is_unsharded =
+            !loaded.lowering.shard && written.is_some_and(|own| !own.rows().iter().flatten().any(shards));
         let own =
             written.filter(|_| before.status() == Status::Fine).map(|own| ("kept its transfers".into(), own.clone()));
         let anew = Transfers::ALL.iter().filter_map(|transfers| {
             let mut lowering = loaded.lowering;
             lowering.transfers = *transfers;
             let placed = loaded.pipeline.place(&loaded.costs, lowering).ok()?;
+            let placed = if is_unsharded { without_sharding(placed).ok()? } else { placed };
             Some((format!("placed its transfers as --transfers {} does", transfers.name()), placed))
         });
 
@@ -155,6 +160,16 @@ impl Fixer<'_> {
         let read = ProgramFile::parse(&text).map_err(Error::input)?.program;
         self.recheck(Draft { text, method, changes }, Schedule::new(String::new(), read))
     }
+}
+
+fn shards(step: &Step) -> bool {
+    matches!(step, Step::Unshard(_) | Step::Reshard(_))
+}
+
+fn without_sharding(placed: PlacedPipeline) -> Result<PlacedPipeline, PipelineError> {
+    let mut rows = placed.into_rows();
+    rows.iter_mut().for_each(|row| row.retain(|step| !shards(step)));
+    PlacedPipeline::new(rows)
 }
 
 fn print_text(before: &Judgement, outcome: &Outcome, path: Option<&Path>) -> Result<()> {
