@@ -104,7 +104,7 @@ impl Attempt<'_> {
             let current = self.record.rule.map(|(rule, _)| rule);
             let rule = match (current, from) {
                 (Some(current), _) if from.is_some() || 3 * count >= tries => current.varied(&mut self.rng),
-                (None, Some(from)) => from.varied(&mut self.rng),
+                (None, Some(from)) if count == 0 => from,
                 _ => Rule::random(self.model, &mut self.rng),
             };
             let (order, length) = greedy::order(self.model, rule);
@@ -118,10 +118,12 @@ impl Attempt<'_> {
         }
     }
 
-    /// Sweeps with less and less noise, under a ceiling that comes down to the best length.
+    /// Sweeps with less and less noise, under a ceiling that closes in on the best length.
     fn anneal(&mut self, sweeper: &mut Sweeper<'_>) {
         let unit = self.model.mean_time();
-        let (noise, allowance) = (unit * (1.0 + 5.0 * self.rng.f64()), unit * (1.5 * self.rng.f64() - 0.3));
+        let noise = unit * (0.3 + 6.0 * self.rng.f64() * self.rng.f64());
+        // A ceiling below the best length is the quickest way down, and one above it gets out of hollows.
+        let allowance = unit * [-100.0, -2.0, -0.5, 1.5][self.rng.usize(..4)] * self.rng.f64();
         let tries = self.take_tries(1.0, 2);
         for count in 0..tries {
             let Some(best) = self.record.length().filter(|_| !self.is_done()) else { return };

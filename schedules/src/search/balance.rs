@@ -2,13 +2,15 @@
 //!
 //! The embedding and the head make the first and the last stage dearer, and early stages hold more
 //! microbatches than late ones. From the even split, one layer at a time moves to another stage for as
-//! long as that helps: first by the workers' loads, and then by the lower bound, which knows of memory
-//! and of the pipeline's ends. Under Megatron's placements its own orders are timed instead.
+//! long as that helps: first by the workers' loads, then by the lower bound, which knows of memory and
+//! of the pipeline's ends, and then by greedy orders. Under Megatron's placements its own orders are
+//! timed instead. Each descent's split goes on to the search.
 
 use debubble_sim::Bytes;
 use rayon::prelude::*;
 
 use super::bound::bound;
+use super::greedy::{self, Rule};
 use super::model::{F, Model, Time};
 use super::{Search, SearchMonitor, StageOrder};
 use crate::{Costs, Layout};
@@ -34,6 +36,7 @@ struct Merit {
 enum Measure {
     Load,
     Bound,
+    Greedy,
     BuiltIns,
 }
 
@@ -58,11 +61,15 @@ impl Search {
         if costs_of(even).is_none_or(|costs| self.check(&costs).is_err()) {
             return layouts;
         }
-        let last = if self.lowering.transfers.is_megatrons() { Measure::BuiltIns } else { Measure::Bound };
+        let measures: &[Measure] = if self.lowering.transfers.is_megatrons() {
+            &[Measure::Load, Measure::BuiltIns]
+        } else {
+            &[Measure::Load, Measure::Bound, Measure::Greedy]
+        };
         for &stage_order in StageOrder::all(self.workers as usize, even.layers().len()) {
             let descent = Descent { search: self, stage_order, costs_of, monitor };
             let mut layers = even.layers().to_vec();
-            for measure in [Measure::Load, last] {
+            for &measure in measures {
                 descent.run(&mut layers, measure);
                 if layouts.iter().all(|layout| layout.layers() != layers) {
                     layouts.push(Layout::new(layers.clone()));
@@ -81,6 +88,7 @@ impl Descent<'_> {
             + match measure {
                 Measure::Load => 0,
                 Measure::Bound => 2 * ops,
+                Measure::Greedy => 3 * ops,
                 Measure::BuiltIns => Search::ENGINE_WORK * ops,
             };
         let mut tries = WORK / (each * layers.len() as u64);
@@ -123,6 +131,13 @@ impl Descent<'_> {
             stage_times: largest_first(model.stages.iter().map(|stage| stage.times[F] + stage.whole)),
             pressures: shortfalls.into_iter().zip(own_times).collect(),
         };
+        if measure == Measure::Greedy {
+            let model =
+                Some(Model::new(self.search.setting(&costs, self.stage_order), 0)).filter(Model::is_feasible)?;
+            merit
+                .times
+                .insert(0, Rule::usual(&model).into_iter().filter_map(|rule| greedy::order(&model, rule).1).min()?);
+        }
         if measure == Measure::BuiltIns {
             let built_ins = self.search.built_ins(layers.len(), self.stage_order);
             let scores = built_ins.filter_map(|(_, pipeline)| self.search.score(&pipeline, &costs).ok()?);

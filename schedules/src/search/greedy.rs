@@ -27,26 +27,46 @@ pub(super) struct Rule {
 }
 
 impl Rule {
+    /// Rules that have proved good, each for some kind of costs and memory.
+    pub fn usual(model: &Model) -> Vec<Self> {
+        let depth = deepest(model);
+        let eager = Self {
+            depth,
+            spare: 0.0,
+            lead: depth,
+            backward_bias: 0.0,
+            patience: 0.0,
+            weight_patience: 0.0,
+            buffers: 1.0,
+        };
+        vec![
+            eager,
+            Self { spare: 1.0, lead: 1.3 * depth, backward_bias: 4.0, patience: 0.35, ..eager },
+            Self {
+                depth: depth - 1.0,
+                spare: 1.2,
+                lead: 1.4 * depth,
+                backward_bias: -2.0,
+                patience: 0.9,
+                weight_patience: 0.8,
+                ..eager
+            },
+        ]
+    }
+
     pub fn random(model: &Model, rng: &mut Rng) -> Self {
-        let trips = round_trips(model);
-        let fitting = model.chunks.iter().zip(&model.capacity).map(|(chunks, capacity)| {
-            let share: f64 = chunks.iter().map(|&stage| trips[stage] * model.stages[stage].activation as f64).sum();
-            if share > 0.0 { *capacity as f64 / share } else { f64::INFINITY }
-        });
-        let most = fitting.fold(model.microbatches as f64, f64::min);
-        let spare = 0.5 + rng.f64() + 0.5 * rng.f64();
-        let depth = if rng.u8(..4) == 0 {
-            most * (0.5 + 1.5 * rng.f64())
-        } else {
-            most * (1.05 - 0.15 * rng.f64()) - spare * rng.f64()
+        let spare = if rng.u8(..4) == 0 { rng.f64() - 0.5 } else { 0.5 + rng.f64() + 0.5 * rng.f64() };
+        let depth = match rng.u8(..4) {
+            0 => deepest(model) * (0.5 + 1.5 * rng.f64()),
+            _ => deepest(model) * (1.05 - 0.15 * rng.f64()) - spare * rng.f64(),
         };
         Self {
             depth,
             spare,
             lead: depth * (0.8 + 2.0 * rng.f64() * rng.f64()),
-            backward_bias: 6.0 * (rng.f64() - rng.f64()),
+            backward_bias: 8.0 * (rng.f64() - rng.f64()),
             patience: rng.f64(),
-            weight_patience: (1.2 * rng.f64()).min(1.0),
+            weight_patience: (1.4 * rng.f64() - 0.2).clamp(0.0, 1.0),
             buffers: 6.0 * rng.f64() * rng.f64(),
         }
     }
@@ -54,7 +74,7 @@ impl Rule {
     pub fn varied(self, rng: &mut Rng) -> Self {
         let mut step = |size: f64| if rng.bool() { size * (rng.f64() - rng.f64()) } else { 0.0 };
         Self {
-            depth: self.depth * (1.0 + step(0.1)),
+            depth: self.depth * (1.0 + step(0.1) * step(1.0).abs()) + step(1.0),
             spare: self.spare + step(1.0),
             lead: self.lead * (1.0 + step(0.3)),
             backward_bias: self.backward_bias + step(4.0),
@@ -63,6 +83,16 @@ impl Rule {
             buffers: (self.buffers + step(2.0)).max(0.0),
         }
     }
+}
+
+/// The depth at which the stages' shares just fill some worker's memory.
+fn deepest(model: &Model) -> f64 {
+    let trips = round_trips(model);
+    let fitting = model.chunks.iter().zip(&model.capacity).map(|(chunks, capacity)| {
+        let share: f64 = chunks.iter().map(|&stage| trips[stage] * model.stages[stage].activation as f64).sum();
+        if share > 0.0 { *capacity as f64 / share } else { f64::INFINITY }
+    });
+    fitting.fold(model.microbatches as f64, f64::min)
 }
 
 /// For each stage, the time from its F to its I for a lone microbatch, as a share of the first stage's.

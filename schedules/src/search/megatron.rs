@@ -7,6 +7,12 @@ impl Transfers {
     pub fn is_megatrons(self) -> bool {
         matches!(self, Self::Batched | Self::MegatronOverlap)
     }
+
+    /// What it comes to with so many chunks: Megatron overlaps transfers only when it interleaves.
+    #[must_use]
+    pub fn with_chunks(self, chunks: u32) -> Self {
+        if self == Self::MegatronOverlap && chunks == 1 { Self::Batched } else { self }
+    }
 }
 
 impl Generator {

@@ -64,7 +64,7 @@ pub struct Search {
     pub workers: u32,
     /// m.
     pub microbatches: u32,
-    /// How the winner will be run.
+    /// How the winner will be run, after [`Transfers::with_chunks`].
     pub lowering: Lowering,
     /// What it must be safe under.
     pub assumptions: Assumptions,
@@ -231,7 +231,8 @@ impl Search {
 
     /// `None` if it is unsafe.
     fn score(&self, pipeline: &Pipeline, costs: &Costs) -> Result<Option<Score>, PipelineError> {
-        let program = pipeline.to_program(costs, self.lowering)?;
+        let transfers = self.lowering.transfers.with_chunks(pipeline.stages() / self.workers);
+        let program = pipeline.to_program(costs, Lowering { transfers, ..self.lowering })?;
         let graph = Graph::new(&program, self.assumptions);
         let timeline = graph.simulate();
         if !check(&timeline, None).is_safe() {

@@ -2,6 +2,7 @@
 
 use super::attempt::{Record, Start};
 use super::bound::{Windows, bound};
+use super::greedy::Rule;
 use super::model::{I, Model, Order, Time, W};
 use super::setting::{self, StageOrder};
 use super::sweep::Sweeper;
@@ -39,6 +40,8 @@ pub(super) struct Track {
     pub refereed: Record,
     /// Built-in orders that no attempt has begun from yet, the best last.
     unused: Vec<(Order, Time)>,
+    /// The same for the usual rules.
+    unused_rules: Vec<Rule>,
     attempts: usize,
 }
 
@@ -60,6 +63,7 @@ impl Track {
         let models = wholes.into_iter().map(|whole| Model::new(setting.clone(), whole)).filter(Model::is_feasible);
         let track = |model| Self {
             ground: index,
+            unused_rules: Rule::usual(&model),
             model,
             own: Record::default(),
             refereed: Record::default(),
@@ -104,6 +108,6 @@ impl Track {
             3 => self.unused.pop().map(|(order, _)| Start::Order(order)).or_else(best_rule),
             _ => None,
         };
-        (start.unwrap_or(Start::Rule(None)), is_refereed)
+        (start.unwrap_or_else(|| Start::Rule(self.unused_rules.pop())), is_refereed)
     }
 }

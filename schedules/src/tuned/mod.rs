@@ -9,6 +9,8 @@
 //! is as fast as the ideal. Otherwise transfers get in each other's way, and the order is sorted again
 //! by the times that it really gives, letting those with time to spare make way for urgent ones.
 
+#[cfg(test)]
+mod tests;
 mod traffic;
 
 use debubble_sim::{Assumptions, Graph, Nanos};

@@ -5,12 +5,12 @@ mod shapes;
 use std::path::PathBuf;
 
 use debubble_reports::{Contender, LeftOut, Panel, Picture, Ranking, Standing};
-use debubble_schedules::{Generator, Shape, Transfers};
+use debubble_schedules::{Costs, Generator, Shape, Transfers};
 use debubble_sim::{Graph, Timeline, Warning, check};
 use rayon::prelude::*;
 use serde_json::json;
 
-pub(super) use shapes::{ChunkChoice, require_activations};
+pub(super) use shapes::{ChunkChoice, require_activations, rounding, with_chunks};
 use shapes::{Counts, SHAPE_LIMIT};
 
 use crate::costs::CostArgs;
@@ -55,7 +55,8 @@ pub struct Args {
 struct Comparison<'a> {
     args: &'a Args,
     transfers: Transfers,
-    own_stages: u32,
+    /// Those of the shape on the command line.
+    own: &'a Costs,
 }
 
 pub fn run(args: &Args) -> Result<Status> {
@@ -71,7 +72,7 @@ pub fn run(args: &Args) -> Result<Status> {
     require_activations(&args.judge, &own)?;
     args.check_chart(own.knows_activations)?;
 
-    let comparison = Comparison { args, transfers: args.pipeline.lowering()?.transfers, own_stages: chunks.own_stages };
+    let comparison = Comparison { args, transfers: args.pipeline.lowering()?.transfers, own: &own.costs };
     let sizes = workers.iter().flat_map(|&workers| microbatches.iter().map(move |&count| (workers, count)));
     let contenders: Vec<Contender> =
         sizes.flat_map(|(workers, count)| contenders(workers, count, &chunks.counts)).collect();
@@ -190,12 +191,9 @@ impl Comparison<'_> {
         if self.transfers.suits_pytorch() {
             pipeline.fits_pytorch().map_err(Error::input)?;
         }
-        let resolved = self.args.costs.resolve_as(self.own_stages, pipeline.stages())?;
-        let mut options = self.args.pipeline.clone();
-        // Megatron overlaps transfers only when it interleaves.
-        if self.transfers.is_megatrons() && generator == Generator::OneFOneB {
-            (options.transfers, options.communicators) = (Some(Transfers::Batched.name().into()), None);
-        }
+        let mut resolved = self.args.costs.resolve_as(self.own.stages.len() as u32, pipeline.stages())?;
+        resolved.warnings.extend(rounding(self.own, &resolved.costs));
+        let options = with_chunks(&self.args.pipeline, self.transfers, contender.chunks);
         let mut schedule = pipeline::lower(contender.name.clone(), pipeline, resolved, &options)?;
         self.args.costs.apply_links(&mut schedule)?;
         Ok(schedule)

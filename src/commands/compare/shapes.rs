@@ -2,9 +2,13 @@
 
 use std::str::FromStr;
 
+use debubble_schedules::{Costs, StageCosts, Transfers};
+use debubble_sim::{Bytes, Warning};
+
 use crate::costs::{CostArgs, Resolved};
 use crate::error::{Error, Result};
 use crate::judge::JudgeArgs;
+use crate::schedule::pipeline::PipelineArgs;
 
 /// The most shapes in one comparison.
 pub const SHAPE_LIMIT: usize = 1000;
@@ -66,6 +70,23 @@ impl ChunkChoice {
         };
         Ok(Self { own_stages: workers.saturating_mul(counts[0]), counts })
     }
+}
+
+/// The options for so many chunks, whose `--transfers` are `transfers`.
+pub fn with_chunks(options: &PipelineArgs, transfers: Transfers, chunks: u32) -> PipelineArgs {
+    PipelineArgs { transfers: Some(transfers.with_chunks(chunks).name().into()), ..options.clone() }
+}
+
+/// A warning if rounding to whole bytes has changed the model's activations, as it does for sizes
+/// such as `--activation 2`.
+pub fn rounding(own: &Costs, rescaled: &Costs) -> Option<Warning> {
+    let differs = |size: fn(&StageCosts) -> Bytes| {
+        let [own, rescaled] = [own, rescaled].map(|costs| costs.stages.iter().map(size).sum::<Bytes>().0);
+        own.abs_diff(rescaled) > own / 100
+    };
+    let message = "the activations are too small to divide over other numbers of stages; give real sizes, or -v";
+    (differs(|stage| stage.activation) || differs(|stage| stage.kept_for_weight))
+        .then(|| Warning::new("rounded_sizes", message))
 }
 
 /// Refuses a memory limit that cannot be checked, before any long work.

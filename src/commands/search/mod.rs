@@ -1,25 +1,24 @@
 //! `debubble search`.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+mod facts;
+mod monitor;
 
-use debubble_schedules::{
-    Costs, Layout, Objective, Search, SearchError, SearchMonitor, SearchResult, Shape, StageOrder, Transfers,
-};
+use std::path::PathBuf;
+
+use debubble_schedules::{Costs, Layout, Objective, Pipeline, Search, SearchError, Transfers};
 use debubble_sim::{Graph, Nanos};
-use indicatif::{ProgressBar, ProgressStyle};
 use rayon::prelude::*;
 
-use super::compare::{ChunkChoice, require_activations};
+use super::compare::{ChunkChoice, require_activations, rounding, with_chunks};
 use super::simulate::Results;
 use crate::costs::{CostArgs, Resolved};
 use crate::draw::{self, DrawArgs};
 use crate::error::{Error, Result, Status};
 use crate::files;
 use crate::judge::JudgeArgs;
+use crate::schedule::ShapeArgs;
 use crate::schedule::pipeline::{self, PipelineArgs};
-use crate::schedule::{Fact, ShapeArgs};
+use monitor::Monitor;
 
 /// Find the fastest schedule within a memory limit
 #[derive(clap::Args)]
@@ -80,13 +79,13 @@ pub fn run(args: &Args) -> Result<Status> {
     let monitor = Monitor::new(args.time_limit);
     let mut cuts = args.cuts(&search, &chunks, &monitor)?;
     let costs: Vec<Costs> = cuts.iter().map(|cut| args.as_run(cut.resolved.costs.clone())).collect();
-    let found = search.run(&costs, &monitor).map_err(failure);
-    monitor.bar.finish_and_clear();
-    let found = found?;
+    let found = search.run(&costs, &monitor).map_err(failure)?;
+    drop(monitor);
 
     let Cut { layout, resolved } = cuts.swap_remove(found.costs);
     let title = pipeline::title("the best found", &found.pipeline);
-    let mut schedule = pipeline::lower(title, found.pipeline.clone(), resolved, &args.pipeline)?;
+    let options = with_chunks(&args.pipeline, search.lowering.transfers, found.pipeline.stages() / search.workers);
+    let mut schedule = pipeline::lower(title, found.pipeline.clone(), resolved, &options)?;
     args.costs.apply_links(&mut schedule)?;
     schedule.warnings.extend(args.costs.contention_left_out("the search"));
     let graph = Graph::new(&schedule.program, args.judge.assumptions());
@@ -96,19 +95,20 @@ pub fn run(args: &Args) -> Result<Status> {
     let mut results = Results::new(&schedule, &timeline, &judgement)?;
     results.facts.splice(
         ..0,
-        [bound_fact(&found, time, args.objective), built_in_fact(&found), stages_fact(&found, &chunks, &layout)],
+        [
+            facts::bound(&found, time, args.objective),
+            facts::built_in(&found),
+            facts::stages(&found, &chunks, layout.as_ref()),
+        ],
     );
-    results.facts.extend(layout.as_ref().map(layout_fact).into_iter().chain(megatron_fact(&search, &found, &layout)));
+    results.facts.extend(layout.as_ref().map(facts::layout).into_iter().chain(facts::megatron(
+        &search,
+        &found,
+        layout.as_ref(),
+    )));
 
-    let csv = found.pipeline.to_csv().map_err(Error::input)?;
-    for path in csv_files.iter().filter(|_| judgement.status() == Status::Fine) {
-        files::write_file(path, |out| out.write_all(csv.as_bytes()))?;
-        if search.lowering.transfers != Transfers::PyTorch {
-            files::print_note(format_args!(
-                "PyTorch places the transfers of {} itself; `debubble export` with --transfers tuned places them better",
-                path.display()
-            ));
-        }
+    if judgement.status() == Status::Fine {
+        write_csv(&found.pipeline, search.lowering.transfers, &csv_files)?;
     }
     let mut picture = results.picture();
     picture.memory_limit = args.judge.memory_limit;
@@ -121,6 +121,20 @@ pub fn run(args: &Args) -> Result<Status> {
         files::print(|out| results.write_text(out))?;
     }
     Ok(judgement.status())
+}
+
+fn write_csv(pipeline: &Pipeline, transfers: Transfers, paths: &[PathBuf]) -> Result<()> {
+    for path in paths {
+        let csv = pipeline.to_csv().map_err(Error::input)?;
+        files::write_file(path, |out| out.write_all(csv.as_bytes()))?;
+        if transfers != Transfers::PyTorch {
+            files::print_note(format_args!(
+                "PyTorch places the transfers of {} itself; `debubble export` with --transfers tuned places them better",
+                path.display()
+            ));
+        }
+    }
+    Ok(())
 }
 
 impl Args {
@@ -148,7 +162,7 @@ impl Args {
     }
 
     /// The first number of chunks must work. The others are left out if they are too many for the
-    /// layers or for the search.
+    /// layers, the sizes or the search.
     fn cuts(&self, search: &Search, chunks: &ChunkChoice, monitor: &Monitor) -> Result<Vec<Cut>> {
         let cuts = chunks.counts.par_iter().map(|&count| {
             let stages = u64::from(search.workers) * u64::from(count);
@@ -156,8 +170,11 @@ impl Args {
             self.cuts_into(stages as u32, search, chunks.own_stages, monitor)
         });
         let mut cuts = cuts.collect::<Vec<_>>().into_iter();
-        let first = cuts.next().transpose()?;
-        Ok(first.into_iter().chain(cuts.flatten()).flatten().collect())
+        let mut kept = cuts.next().expect("there is a number of chunks")?;
+        let is_same_model = |other: &Vec<Cut>| rounding(&kept[0].resolved.costs, &other[0].resolved.costs).is_none();
+        let others: Vec<Cut> = cuts.flatten().filter(is_same_model).flatten().collect();
+        kept.extend(others);
+        Ok(kept)
     }
 
     fn cuts_into(&self, stages: u32, search: &Search, own_stages: u32, monitor: &Monitor) -> Result<Vec<Cut>> {
@@ -177,104 +194,5 @@ fn failure(error: SearchError) -> Error {
     match error {
         SearchError::NothingFits { .. } | SearchError::NothingSafe => Error::new(Status::Unsafe, error),
         error => Error::input(error),
-    }
-}
-
-fn bound_fact(found: &SearchResult, time: Nanos, objective: Figure) -> Fact {
-    let bound = found.lower_bound;
-    let subject = if objective == Figure::Span { format!("the span of {time}") } else { "this".into() };
-    let text = if time <= bound {
-        format!("{bound}, so {subject} is optimal")
-    } else {
-        format!("{bound}, so {subject} is within {} of optimal", percent(time - bound, time))
-    };
-    Fact::new("bound", text)
-        .field("objective", if objective == Figure::Span { "span" } else { "step" })
-        .field("lower_bound_ns", bound.0)
-        .field("optimal", time <= bound)
-}
-
-fn built_in_fact(found: &SearchResult) -> Fact {
-    let Some((generator, time)) = found.best_built_in else {
-        return Fact::new("built-ins", "none fits").field("best_built_in", ());
-    };
-    let name = generator.name();
-    let text = if time == found.time {
-        format!("this is {name}")
-    } else {
-        format!("the best, {name}, takes {time}; this saves {}", percent(time - found.time, time))
-    };
-    Fact::new("built-ins", text).field("best_built_in", serde_json::json!({"name": name, "time_ns": time}))
-}
-
-fn stages_fact(found: &SearchResult, chunks: &ChunkChoice, layout: &Option<Layout>) -> Fact {
-    let (stages, own) = (found.pipeline.stages(), chunks.own_stages);
-    let count = stages / found.pipeline.rows().len() as u32;
-    let place = match found.stage_order {
-        StageOrder::V => ", in a V",
-        StageOrder::Looped => ", in a loop",
-        _ => "",
-    };
-    let rescaled = if stages != own && layout.is_none() {
-        format!("; the costs of {own} stages are spread over {stages}")
-    } else {
-        String::new()
-    };
-    Fact::new("chunks", format!("{count} on each worker{place}{rescaled}"))
-        .field("chunks", count)
-        .field("stage_order", found.stage_order.name())
-}
-
-fn layout_fact(layout: &Layout) -> Fact {
-    Fact::new("layout", format!("--layout {layout} or --layout '{}'", layout.to_megatron()))
-        .field("layout", layout.to_string())
-        .field("megatron_layout", layout.to_megatron())
-}
-
-fn megatron_fact(search: &Search, found: &SearchResult, layout: &Option<Layout>) -> Option<Fact> {
-    let transfers = Some(search.lowering.transfers).filter(|transfers| transfers.is_megatrons())?;
-    let mut shape = Shape::new(search.workers, search.microbatches);
-    shape.chunks = Some(found.pipeline.stages() / search.workers);
-    let flags = found.best_built_in?.0.megatron_shape(shape).ok()?.megatron_flags(transfers, layout.as_ref());
-    Some(Fact::new("Megatron", &flags).field("megatron_flags", flags))
-}
-
-/// Never 0.00%, which would read as nothing.
-fn percent(part: Nanos, whole: Nanos) -> String {
-    format!("{:.2}%", (100.0 * part.0 as f64 / whole.0 as f64).max(0.01))
-}
-
-/// Shows progress on a terminal, and ends the search at the time limit or on Ctrl-C.
-struct Monitor {
-    deadline: Option<Instant>,
-    is_interrupted: Arc<AtomicBool>,
-    bar: ProgressBar,
-}
-
-impl Monitor {
-    fn new(time_limit: Option<Nanos>) -> Self {
-        let is_interrupted = Arc::new(AtomicBool::new(false));
-        if time_limit.is_some() {
-            let flag = Arc::clone(&is_interrupted);
-            // Without the handler, Ctrl-C ends the process as usual.
-            _ = ctrlc::set_handler(move || flag.store(true, Ordering::Relaxed));
-        }
-        let style = ProgressStyle::with_template("{spinner} searching for {elapsed}{msg}").expect("a valid template");
-        let bar = ProgressBar::new_spinner().with_style(style).with_finish(indicatif::ProgressFinish::AndClear);
-        if !bar.is_hidden() {
-            bar.enable_steady_tick(Duration::from_millis(100));
-        }
-        let deadline = time_limit.and_then(|limit| Instant::now().checked_add(Duration::from_nanos(limit.0)));
-        Self { deadline, is_interrupted, bar }
-    }
-}
-
-impl SearchMonitor for Monitor {
-    fn should_stop(&self) -> bool {
-        self.is_interrupted.load(Ordering::Relaxed) || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
-    }
-
-    fn report(&self, best: Nanos, lower_bound: Nanos) {
-        self.bar.set_message(format!(": {best} so far, and nothing beats {lower_bound}"));
     }
 }

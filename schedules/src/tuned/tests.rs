@@ -1,0 +1,53 @@
+use debubble_sim::{Assumptions, Graph, Nanos, Queues, check};
+use fastrand::Rng;
+
+use super::traffic::Traffic;
+use super::{best_order, rows, step_time};
+use crate::{Communicators, Costs, Generator, Lowering, Pipeline, PlacedPipeline, Shape, StageCosts, Transfers};
+
+/// Every built-in in a few random shapes, with random costs of which some are zero.
+fn cases() -> impl Iterator<Item = (Pipeline, Costs, Lowering)> {
+    let mut rng = Rng::with_seed(1);
+    Generator::ALL.repeat(8).into_iter().filter_map(move |generator| {
+        let pipeline = generator.generate(Shape::new(rng.u32(1..6), rng.u32(1..10))).ok()?;
+        let mut time = || Nanos(rng.u64(0..10));
+        let mut costs = Costs::new((0..pipeline.stages()).map(|_| StageCosts::new(time(), time(), time())).collect());
+        costs.transfer = time();
+        let communicators = rng.choice(Communicators::ALL).copied();
+        Some((pipeline, costs, Lowering { communicators, ..Transfers::Tuned.into() }))
+    })
+}
+
+fn time_with(pipeline: &Pipeline, costs: &Costs, lowering: Lowering) -> Nanos {
+    Graph::new(&pipeline.to_program(costs, lowering).unwrap(), Assumptions::default()).simulate().step_time()
+}
+
+#[test]
+fn it_lies_between_the_ideal_and_pytorch_and_is_ideal_with_free_transfers() {
+    for (pipeline, mut costs, lowering) in cases() {
+        let times = |costs: &Costs| {
+            [Transfers::Overlap, Transfers::Tuned, Transfers::PyTorch]
+                .map(|transfers| time_with(&pipeline, costs, Lowering { transfers, ..lowering }))
+        };
+        assert!(times(&costs).is_sorted(), "{:?} {pipeline:?} {costs:?}", times(&costs));
+        costs.transfer = Nanos::ZERO;
+        let [ideal, tuned, _] = times(&costs);
+        assert_eq!(tuned, ideal, "{pipeline:?} {costs:?}");
+    }
+}
+
+#[test]
+fn its_own_order_is_safe_on_any_device_and_timed_as_the_engine_times_it() {
+    for (pipeline, costs, lowering) in cases() {
+        let (traffic, order) = Traffic::of(&pipeline, &costs).unwrap();
+        let order = best_order(&traffic, order, lowering.communicators.unwrap());
+        let placed = PlacedPipeline::new(rows(&pipeline.placed_by_pytorch(), &traffic, &order)).unwrap();
+        assert_eq!(placed.pipeline(), &pipeline);
+        assert_eq!(step_time(&placed, &costs, lowering).unwrap(), traffic.play(order, lowering.communicators).length);
+
+        let program = placed.to_program(&costs, Transfers::Tuned).unwrap();
+        let mut strict = Assumptions::default();
+        (strict.cold, strict.queues) = (true, Queues::Serial);
+        assert!(check(&Graph::new(&program, strict).simulate(), None).is_safe(), "{placed:?}");
+    }
+}
