@@ -18,7 +18,7 @@ const TABLE: &str = r#"{"format": "debubble-table", "version": 1,
             {"key": {"batch": 1, "tokens": 999999}, "out_of_memory": true}]}"#;
 
 fn command(folder: &Folder, line: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_debubble"));
+    let mut command = Command::new(common::binary());
     command.args(line.split_whitespace()).current_dir(folder.path(""));
     command
 }

@@ -25,7 +25,7 @@ pub(super) fn check_size(factors: &[u64]) -> Result<(), DataParallelError> {
 }
 
 enum Line {
-    Once(Op),
+    Once(Box<Op>),
     /// An op whose name ends in this number, which is also its microbatch.
     Numbered {
         op: usize,
@@ -47,7 +47,7 @@ pub(super) struct Script {
 
 impl Script {
     pub(super) fn once(&mut self, op: Op) {
-        self.lines.push(Line::Once(op));
+        self.lines.push(Line::Once(Box::new(op)));
     }
 
     pub(super) fn numbered(&mut self, op: Op, number: u32) {
@@ -92,7 +92,7 @@ impl Script {
                 self.repeated.iter().map(|op| worker.template(op.clone())).collect::<Result<_, _>>()?;
             for line in &self.lines {
                 match line {
-                    Line::Once(op) => worker.push(op.clone())?,
+                    Line::Once(op) => worker.push(Op::clone(op))?,
                     Line::Numbered { op, number } => worker.repeat(templates[*op], *number),
                     Line::Event { op, event } => worker.repeat(templates[*op], events[*event].0),
                 };

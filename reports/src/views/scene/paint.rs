@@ -45,7 +45,7 @@ impl Hue {
             Self::Forward => ("forward", 0x8fcaf7, 0x2a6fbd),
             Self::Backward => ("backward", 0xf4a468, 0xb5470f),
             Self::BackwardInput => ("input gradient", 0xfdf1a8, 0xf2cf1d),
-            Self::BackwardWeight => ("weight gradient", 0xc2e3c6, 0x467a5c),
+            Self::BackwardWeight => ("weight gradient", 0xc2e3c6, 0x35634a),
             Self::Update => ("update", 0xe9b7d4, 0xa34a7f),
             Self::Compute => ("compute", 0xb4c7dc, 0xb4c7dc),
             Self::Message => ("message", 0x6b7380, 0x6b7380),
@@ -190,7 +190,7 @@ mod tests {
 
     #[test]
     fn the_colours_of_a_two_chunk_pipeline_stay_apart_for_the_colour_blind() {
-        let is_used = |paint: &Paint| paint.hue < Hue::Update && paint.shade % Paint::DARKEST == 0;
+        let is_used = |paint: &Paint| paint.hue < Hue::Update && paint.shade.is_multiple_of(Paint::DARKEST);
         for sight in SIGHTS {
             for one in Paint::all().filter(is_used) {
                 for other in Paint::all().filter(is_used).filter(|other| *other > one) {
