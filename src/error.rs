@@ -53,7 +53,11 @@ impl From<GpuError> for Error {
 
 impl From<ReplayError> for Error {
     fn from(error: ReplayError) -> Self {
-        let status = if matches!(error, ReplayError::TooLarge { .. }) { Status::BadInput } else { Status::NoGpu };
+        let status = if matches!(error, ReplayError::TooLarge { .. } | ReplayError::Unsuitable(_)) {
+            Status::BadInput
+        } else {
+            Status::NoGpu
+        };
         Self::new(status, error)
     }
 }

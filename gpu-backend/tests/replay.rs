@@ -5,7 +5,7 @@ mod support;
 
 use std::sync::Mutex;
 
-use debubble_gpu::{Observation, Replay};
+use debubble_gpu::{Compute, Observation, Rig, Runner};
 use debubble_sim::{Assumptions, Nanos, OpId, Program};
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -22,7 +22,7 @@ const SLACK: Nanos = Nanos::from_micros(20);
 /// that could have run.
 fn replay(program: &Program) -> Observation {
     let _alone = GPU.lock();
-    let seen = Replay::new(program).unwrap().run().unwrap();
+    let seen = Rig::open().unwrap().run(program, &Compute::Timed, 1).unwrap().remove(0);
     Oracle::new(program, Assumptions::default(), &seen.spans).verify(Standard::NeverEarly(SLACK)).unwrap();
     seen
 }

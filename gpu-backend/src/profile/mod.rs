@@ -12,7 +12,7 @@ mod scan;
 
 pub use grid::ProfileGrid;
 pub(crate) use lane::Lane;
-pub(crate) use model::build_part;
+pub(crate) use model::{Part, build_part};
 pub use profiler::Profiler;
 pub use rounds::ProfileEffort;
 pub use scan::{ProfileError, ProfileScan};

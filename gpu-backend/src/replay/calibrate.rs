@@ -4,18 +4,20 @@
 //! They share only its number of workers, because kernels that start together delay each other, and
 //! the size of its largest message.
 
+use std::cell::RefCell;
+
 use debubble_sim::{Bytes, Nanos, Op, OpKind, Overhead, ProgramBuilder, ProgramError, Span, WorkerBuilder, WorkerId};
 
+use super::backlog::Issue;
 use super::device::Device;
 use super::plan::Plan;
-use super::{Calibration, ReplayError, Settings, host};
+use super::rig::Settings;
+use super::work::Timed;
+use super::{Calibration, ReplayError, host};
 use crate::GpuError;
 
 /// The ring has three streams on each worker, and must fit the GPU's queues.
 const MOST_WORKERS: usize = 10;
-
-/// The most streams that any probe has.
-pub(super) const STREAMS: usize = 3 * MOST_WORKERS;
 
 const ROUNDS: usize = 60;
 
@@ -26,12 +28,12 @@ const HOLD: Nanos = Nanos::from_micros(200);
 const HOP: Nanos = Nanos::from_micros(20);
 
 pub(super) fn measure(
-    device: &Device,
+    device: &mut Device,
     settings: Settings,
     workers: usize,
     largest_part: Bytes,
 ) -> Result<Calibration, ReplayError> {
-    let probe = Probe { device, settings, workers: workers.clamp(2, MOST_WORKERS) };
+    let probe = Probe { device: RefCell::new(device), settings, workers: workers.clamp(2, MOST_WORKERS) };
     let mut overhead = Overhead::default();
     overhead.launch = probe.repeat(&[Op::compute(HOLD)])?.gap();
     overhead.sync = probe.repeat(&[Op::compute(HOLD), Op::new(OpKind::SyncDevice)])?.gap() - overhead.launch;
@@ -57,11 +59,16 @@ pub(super) fn measure(
             Some(size.0 as f64 / time.max(Nanos(1)).as_seconds())
         }
     };
-    Ok(Calibration { overhead, empty_transfer, copy_bytes_per_second })
+    Ok(Calibration {
+        overhead,
+        empty_transfer,
+        copy_bytes_per_second,
+        holds_ops_back: settings.issue == Issue::WhenRunnable,
+    })
 }
 
 struct Probe<'a> {
-    device: &'a Device,
+    device: RefCell<&'a mut Device>,
     settings: Settings,
     workers: usize,
 }
@@ -119,7 +126,7 @@ impl Probe<'_> {
             builder.finish()
         };
         let program = build().expect("the probes are valid programs");
-        let seen = host::run(self.device, &Plan::new(&program)?, self.settings)?;
+        let seen = host::run(&mut self.device.borrow_mut(), &Plan::new(&program, &Timed)?, &Timed, self.settings)?;
         if !seen.stuck.is_empty() {
             return Err(
                 GpuError::failed("Calibration", "its kernels stalled; is another process holding the GPU?").into()

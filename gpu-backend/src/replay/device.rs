@@ -1,15 +1,18 @@
-//! The CUDA side of a replay: streams, kernels, and the memory of one run.
+//! The CUDA side of a replay by copies: streams, events, and the memory of one run.
 
 use std::sync::Arc;
 
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
-use cudarc::driver::{CudaEvent, CudaFunction, CudaSlice, CudaStream, DeviceRepr, LaunchConfig, PushKernelArg};
-use debubble_sim::{Nanos, OpId};
+use cudarc::driver::{CudaContext, CudaEvent, CudaSlice, CudaStream, DeviceRepr, PushKernelArg};
+use debubble_sim::{OpId, WorkerId};
 
 use super::ReplayError;
+use super::backlog::Issue;
 use super::board::Board;
-use super::plan::{Call, Item, Plan};
+use super::plan::{Call, Item, Plan, WorkerPlan};
+use super::stamps::{Module, Stream, grid};
 use super::wiring::{Lane, Message, THREADS, WORD};
+use super::work::Work;
 use crate::GpuError;
 use crate::cuda::Gpu;
 
@@ -27,36 +30,26 @@ unsafe impl DeviceRepr for Lane {}
 unsafe impl DeviceRepr for Message {}
 
 pub(super) struct Device {
-    gpu: Gpu,
-    /// Made once, one after another, so that the driver deals them out over all its queues.
-    streams: Vec<Arc<CudaStream>>,
+    context: Arc<CudaContext>,
+    module: Module,
+    /// The first are made one after another, so that the driver deals them out over all its queues.
+    streams: Vec<Stream>,
     sm_count: u32,
-    gate: CudaFunction,
-    hold: CudaFunction,
-    fill: CudaFunction,
-    meet: CudaFunction,
+}
+
+/// The streams and events of one worker.
+struct Handles {
+    streams: Vec<Stream>,
+    events: Vec<CudaEvent>,
 }
 
 impl Device {
-    pub(super) fn open(stream_count: usize) -> Result<Self, GpuError> {
-        // SAFETY: `Replay::new` asks to be called before there is another thread.
-        unsafe { std::env::set_var("CUDA_DEVICE_MAX_CONNECTIONS", QUEUES.to_string()) };
-        let gpu = Gpu::open()?;
-        let module = gpu.compile(include_str!("kernels.cu"))?;
-        Ok(Self {
-            streams: (0..stream_count).map(|_| gpu.context.new_stream()).collect::<Result<_, _>>()?,
-            sm_count: gpu.context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32,
-            // Asking for a function loads it. Left to its first launch, that would wait for spinning kernels.
-            gate: module.load_function("gate")?,
-            hold: module.load_function("hold")?,
-            fill: module.load_function("fill")?,
-            meet: module.load_function("meet")?,
-            gpu,
-        })
-    }
-
-    pub(super) fn name(&self) -> &str {
-        &self.gpu.name
+    pub(super) fn new(gpu: &Gpu) -> Result<Self, GpuError> {
+        let sm_count = gpu.context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32;
+        let mut device =
+            Self { context: gpu.context.clone(), module: Module::new(gpu)?, streams: Vec::new(), sm_count };
+        device.stream(QUEUES - 1)?;
+        Ok(device)
     }
 
     /// How many blocks are sure to run at once.
@@ -64,37 +57,78 @@ impl Device {
         u64::from(self.sm_count) * BLOCKS_PER_SM
     }
 
-    pub(super) fn new_event(&self) -> Result<CudaEvent, GpuError> {
-        Ok(self.gpu.context.new_event(None)?)
-    }
-
     /// Allocates all that one run needs. Nothing may be allocated later, since that can wait for the GPU.
-    pub(super) fn prepare(&self, plan: &Plan, copy_blocks: u64) -> Result<Run<'_>, ReplayError> {
+    pub(super) fn prepare<'a>(
+        &mut self,
+        plan: &'a Plan,
+        work: &'a dyn Work,
+        copy_blocks: u64,
+    ) -> Result<Run<'a>, ReplayError> {
         let layout = plan.wiring.lay_out(copy_blocks);
         let mebibytes = layout.buffer_words.saturating_add(layout.source_words) / ((1 << 20) / WORD);
-        let free = self.gpu.context.mem_get_info().map_err(GpuError::from)?.0 as u64 >> 20;
+        let free = self.context.mem_get_info().map_err(GpuError::from)?.0 as u64 >> 20;
         if mebibytes > free {
             return Err(ReplayError::TooLarge { what: "MiB of message buffers", found: mebibytes, limit: free });
         }
-        let allocate = || -> Result<Run<'_>, GpuError> {
-            let stream = &self.streams[0];
+        let allocate = || -> Result<Run<'a>, GpuError> {
+            let first = self.stream(0)?;
+            let stream = &first.cuda;
             let words = |count: u64| stream.alloc_zeros::<u8>((count.max(1) * WORD) as usize);
             let run = Run {
-                device: self,
-                // One more stamp, for the kernels that warm the streams up.
-                board: Board::new(plan.op_count + 1)?,
+                plan,
+                work,
+                workers: self.handles(plan, work)?,
                 device_lanes: upload(stream, &layout.lanes)?,
                 messages: upload(stream, &plan.wiring.messages)?,
                 cells: stream.alloc_zeros(layout.cells.max(1) as usize * CELL_WORDS)?,
                 source: words(layout.source_words)?,
                 buffers: words(layout.buffer_words)?,
+                // One more stamp, for the kernels that warm the streams up.
+                board: Board::new(plan.op_count + 1)?,
                 lanes: layout.lanes,
+                first,
             };
-            run.warm_up(layout.source_words, OpId(plan.op_count as u32))?;
+            run.warm_up(layout.source_words, self.sm_count)?;
             Ok(run)
         };
         Ok(allocate()?)
     }
+
+    fn stream(&mut self, index: usize) -> Result<Stream, GpuError> {
+        while self.streams.len() <= index {
+            self.streams.push(self.module.equip(self.context.new_stream()?)?);
+        }
+        Ok(self.streams[index].clone())
+    }
+
+    fn handles(&mut self, plan: &Plan, work: &dyn Work) -> Result<Vec<Handles>, GpuError> {
+        let (mut all, mut count) = (Vec::new(), 0);
+        for (id, worker) in (0..).map(WorkerId).zip(&plan.workers) {
+            let mut streams = Vec::new();
+            for stream in &worker.stream_ids {
+                streams.push(match work.stream(id, *stream) {
+                    Some(own) => self.module.equip(own)?,
+                    None => self.stream(count)?,
+                });
+                count += 1;
+            }
+            all.push(Handles { events: new_events(worker, &streams)?, streams });
+        }
+        Ok(all)
+    }
+}
+
+/// An event belongs to the context of the stream that records it.
+fn new_events(worker: &WorkerPlan, streams: &[Stream]) -> Result<Vec<CudaEvent>, GpuError> {
+    let mut recorders = vec![0; worker.event_count];
+    for (stream, items) in worker.streams.iter().enumerate() {
+        for item in items {
+            if let Call::Record { event } = item.call {
+                recorders[event] = stream;
+            }
+        }
+    }
+    recorders.into_iter().map(|stream| Ok(streams[stream].cuda.context().new_event(None)?)).collect()
 }
 
 /// Copies a table to the device, with a blank entry at its end.
@@ -106,7 +140,11 @@ fn upload<T: DeviceRepr + Copy + Default>(stream: &Arc<CudaStream>, items: &[T])
 
 /// The memory of one run. Dropping it aborts whatever still runs, and so frees the GPU.
 pub(super) struct Run<'a> {
-    device: &'a Device,
+    plan: &'a Plan,
+    work: &'a dyn Work,
+    /// It holds the memory, and runs the gate.
+    first: Stream,
+    workers: Vec<Handles>,
     pub board: Board,
     lanes: Vec<Lane>,
     device_lanes: CudaSlice<Lane>,
@@ -117,54 +155,52 @@ pub(super) struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// Launches the gate, and queues the first `stream_count` streams behind it.
-    pub(super) fn close_gate(&self, stream_count: usize) -> Result<(), GpuError> {
-        let (control, _) = self.board.addresses();
-        let streams = &self.device.streams;
-        // SAFETY: the argument is as the kernel declares, and the board outlives every kernel.
-        unsafe { streams[0].launch_builder(&self.device.gate).arg(&control).launch(grid(1, 1, 1)) }?;
-        if stream_count > 1 {
-            let opened = streams[0].record_event(None)?;
-            streams[1..stream_count].iter().try_for_each(|stream| stream.wait(&opened))?;
+    /// Launches the gate. Streams that are filled ahead are queued behind it.
+    pub(super) fn close_gate(&self, issue: Issue) -> Result<(), GpuError> {
+        self.first.gate(&self.board)?;
+        if issue == Issue::Ahead {
+            let opened = self.first.cuda.record_event(None)?;
+            self.streams().try_for_each(|stream| stream.cuda.wait(&opened))?;
         }
         Ok(())
     }
 
-    /// Hands one item to CUDA. `event` is the one that it records or waits for.
-    pub(super) fn issue(&self, stream: usize, item: &Item, event: Option<&CudaEvent>) -> Result<(), GpuError> {
-        let stream = &self.device.streams[stream];
-        match (&item.call, event) {
-            (Call::Hold(time), _) => self.hold(stream, item.op, *time)?,
-            (Call::Meet { lanes, .. }, _) => self.meet(stream, lanes.start, &self.lanes[lanes.clone()])?,
-            (Call::Record { .. }, Some(event)) => event.record(stream)?,
-            (Call::Wait(_), Some(event)) => stream.wait(event)?,
-            (_, None) => {}
+    /// Hands one of a worker's items to CUDA.
+    pub(super) fn issue(&self, worker: usize, stream: usize, item: &Item) -> Result<(), GpuError> {
+        let Handles { streams, events } = &self.workers[worker];
+        let stream = &streams[stream];
+        match &item.call {
+            Call::Hold(time) => stream.compute(&self.board, self.work, item.op, *time)?,
+            Call::Meet { lanes, .. } => self.meet(stream, lanes.start, &self.lanes[lanes.clone()])?,
+            Call::Record { event } => events[*event].record(&stream.cuda)?,
+            Call::Wait(None) => {}
+            Call::Wait(Some(record)) => {
+                if let Call::Record { event } = self.plan.workers[worker].item(*record).call {
+                    stream.cuda.wait(&events[event])?;
+                }
+            }
         }
         Ok(())
     }
 
-    /// Gives the calling thread the context, which is slow the first time.
-    pub(super) fn enter(&self) -> Result<(), GpuError> {
-        Ok(self.device.gpu.context.bind_to_thread()?)
+    /// Gives the calling thread a worker's contexts, which is slow the first time.
+    pub(super) fn enter(&self, worker: usize) -> Result<(), GpuError> {
+        Ok(self.workers[worker].streams.iter().try_for_each(|stream| stream.cuda.context().bind_to_thread())?)
     }
 
-    /// Waits for the GPU to go idle, and reports a kernel's crash.
+    /// Waits for every stream to go idle, and reports a kernel's crash.
     pub(super) fn drain(&self) -> Result<(), GpuError> {
-        Ok(self.device.gpu.context.synchronize()?)
+        Ok(self.streams().chain([&self.first]).try_for_each(|stream| stream.cuda.synchronize())?)
     }
 
-    fn hold(&self, stream: &CudaStream, op: OpId, time: Nanos) -> Result<(), GpuError> {
-        let ((control, stamps), op) = (self.board.addresses(), u64::from(op.0));
-        let mut launch = stream.launch_builder(&self.device.hold);
-        // SAFETY: the arguments are as the kernel declares, and the board has a stamp for every op.
-        unsafe { launch.arg(&control).arg(&stamps).arg(&op).arg(&time.0).launch(grid(1, 1, 1)) }?;
-        Ok(())
+    fn streams(&self) -> impl Iterator<Item = &Stream> {
+        self.workers.iter().flat_map(|worker| &worker.streams)
     }
 
-    fn meet(&self, stream: &CudaStream, first_lane: usize, lanes: &[Lane]) -> Result<(), GpuError> {
+    fn meet(&self, stream: &Stream, first_lane: usize, lanes: &[Lane]) -> Result<(), GpuError> {
         let ((control, stamps), first_lane) = (self.board.addresses(), first_lane as u64);
         let blocks = lanes.iter().map(|lane| lane.blocks).fold(1, u64::max);
-        let mut launch = stream.launch_builder(&self.device.meet);
+        let mut launch = stream.cuda.launch_builder(&stream.kernels.meet);
         launch
             .arg(&control)
             .arg(&stamps)
@@ -180,14 +216,15 @@ impl Run<'_> {
     }
 
     /// Fills the source, and uses every kernel and stream once: a first launch is slow, and can wait for the GPU.
-    fn warm_up(&self, source_words: u64, spare_stamp: OpId) -> Result<(), GpuError> {
-        let Device { streams, fill, sm_count, .. } = self.device;
+    fn warm_up(&self, source_words: u64, sm_count: u32) -> Result<(), GpuError> {
+        let mut fill = self.first.cuda.launch_builder(&self.first.kernels.fill);
         // SAFETY: the arguments are as the kernel declares, and the source has this many words.
-        unsafe {
-            streams[0].launch_builder(fill).arg(&self.source).arg(&source_words).launch(grid(*sm_count, 1, 1024))
-        }?;
-        self.meet(&streams[0], self.lanes.len(), &[Lane::default()])?;
-        streams.iter().try_for_each(|stream| self.hold(stream, spare_stamp, Nanos::ZERO))?;
+        unsafe { fill.arg(&self.source).arg(&source_words).launch(grid(sm_count, 1, 1024)) }?;
+        self.first.cuda.synchronize()?;
+        for stream in self.streams() {
+            self.meet(stream, self.lanes.len(), &[Lane::default()])?;
+            stream.warm_up(&self.board, OpId(self.plan.op_count as u32))?;
+        }
         self.drain()
     }
 }
@@ -197,8 +234,4 @@ impl Drop for Run<'_> {
         self.board.abort();
         _ = self.drain();
     }
-}
-
-fn grid(columns: u32, rows: u32, threads: u32) -> LaunchConfig {
-    LaunchConfig { grid_dim: (columns, rows, 1), block_dim: (threads, 1, 1), shared_mem_bytes: 0 }
 }

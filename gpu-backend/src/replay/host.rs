@@ -6,15 +6,16 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cudarc::driver::CudaEvent;
 use debubble_sim::Nanos;
 
 use super::backlog::{Backlog, Issue};
 use super::device::{Device, Run};
 use super::observe::{HostLog, observe};
-use super::plan::{Call, Item, Plan, WorkerPlan};
+use super::plan::{Plan, WorkerPlan};
+use super::rig::Settings;
 use super::watchdog::Watchdog;
-use super::{Observation, ReplayError, Settings};
+use super::work::Work;
+use super::{Observation, ReplayError};
 use crate::GpuError;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(5);
@@ -39,11 +40,15 @@ struct Shared<'a> {
     must_yield: bool,
 }
 
-pub(super) fn run(device: &Device, plan: &Plan, settings: Settings) -> Result<Observation, ReplayError> {
-    let new_events = |worker: &WorkerPlan| (0..worker.event_count).map(|_| device.new_event()).collect();
-    let events: Vec<Vec<CudaEvent>> = plan.workers.iter().map(new_events).collect::<Result<_, _>>()?;
-    let run = device.prepare(plan, settings.copy_blocks)?;
-    run.close_gate(if settings.issue == Issue::Ahead { plan.stream_count() } else { 0 })?;
+pub(super) fn run(
+    device: &mut Device,
+    plan: &Plan,
+    work: &dyn Work,
+    settings: Settings,
+) -> Result<Observation, ReplayError> {
+    let run = device.prepare(plan, work, settings.copy_blocks)?;
+    work.begin_run()?;
+    run.close_gate(settings.issue)?;
     let shared = Shared {
         run: &run,
         issue: settings.issue,
@@ -54,18 +59,10 @@ pub(super) fn run(device: &Device, plan: &Plan, settings: Settings) -> Result<Ob
         must_yield: thread::available_parallelism().is_ok_and(|cores| cores.get() <= plan.workers.len()),
     };
     let logs = thread::scope(|scope| {
-        let mut first_stream = 0;
         let mut hosts = Vec::new();
-        for (worker, events) in plan.workers.iter().zip(&events) {
-            let host = Host {
-                shared: &shared,
-                plan: worker,
-                first_stream,
-                events,
-                backlog: Backlog::new(worker, shared.issue),
-            };
+        for (index, worker) in plan.workers.iter().enumerate() {
+            let host = Host { shared: &shared, plan: worker, index, backlog: Backlog::new(worker, shared.issue) };
             hosts.push(scope.spawn(move || host.run()));
-            first_stream += worker.streams.len();
         }
         shared.start();
         shared.watch(plan.longest_op, || hosts.iter().all(|host| host.is_finished()));
@@ -78,7 +75,12 @@ pub(super) fn run(device: &Device, plan: &Plan, settings: Settings) -> Result<Ob
     let (stamps, zero): (Vec<_>, _) = (run.board.stamps().take(plan.op_count).collect(), run.board.zero());
     run.board.abort();
     run.drain()?;
-    observe(plan, &stamps, zero.ok_or_else(|| GpuError::failed("CUDA", "the first kernel never ran"))?, &logs)
+    let zero = zero.ok_or_else(|| GpuError::failed("CUDA", "the first kernel never ran"))?;
+    let mut seen = observe(plan, &stamps, zero, &logs)?;
+    if seen.stuck.is_empty() {
+        seen.readings = work.end_run()?;
+    }
+    Ok(seen)
 }
 
 impl Shared<'_> {
@@ -116,9 +118,8 @@ impl Shared<'_> {
 struct Host<'a> {
     shared: &'a Shared<'a>,
     plan: &'a WorkerPlan,
-    /// Where this worker's streams start among the device's.
-    first_stream: usize,
-    events: &'a [CudaEvent],
+    /// Which worker it is.
+    index: usize,
     backlog: Backlog<'a>,
 }
 
@@ -135,7 +136,7 @@ impl Host<'_> {
 
     /// Issuing takes no time by the rules, so all that can be is issued behind the closed gate.
     fn prime(&mut self) -> Result<(), GpuError> {
-        self.shared.run.enter()?;
+        self.shared.run.enter(self.index)?;
         if self.shared.issue == Issue::Ahead { self.issue_all() } else { Ok(()) }
     }
 
@@ -170,15 +171,7 @@ impl Host<'_> {
         loop {
             self.backlog.refresh(|op| self.shared.run.board.has_ended(op));
             let Some((stream, item)) = self.backlog.next() else { return Ok(()) };
-            self.shared.run.issue(self.first_stream + stream, item, self.event_of(item))?;
-        }
-    }
-
-    fn event_of(&self, item: &Item) -> Option<&CudaEvent> {
-        match item.call {
-            Call::Record { event } => Some(&self.events[event]),
-            Call::Wait(record) => self.event_of(self.plan.item(record?)),
-            Call::Hold(_) | Call::Meet { .. } => None,
+            self.shared.run.issue(self.index, stream, item)?;
         }
     }
 }

@@ -70,6 +70,17 @@ extern "C" __global__ void hold(volatile Control* control, volatile Stamp* stamp
     if (hold_until(control, start + time)) stamps[op].end = now();
 }
 
+// Around the kernels of an op that has its own. They take the arguments of `hold`.
+extern "C" __global__ void begin(volatile Control* control, volatile Stamp* stamps, u64 op, u64 time) {
+    u64 start = now();
+    stamps[op].ready = start;
+    stamps[op].start = start;
+}
+
+extern "C" __global__ void end(volatile Control* control, volatile Stamp* stamps, u64 op, u64 time) {
+    if (time == 0 || hold_until(control, stamps[op].start + time)) stamps[op].end = now();
+}
+
 extern "C" __global__ void fill(uint4* source, u64 words) {
     for (u64 i = blockIdx.x * (u64)blockDim.x + threadIdx.x; i < words; i += gridDim.x * (u64)blockDim.x) {
         unsigned mixed = (unsigned)i * 2654435761u;

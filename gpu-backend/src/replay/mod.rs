@@ -1,25 +1,31 @@
-//! Running a program on the GPU with timed kernels.
+//! Running a program on the GPU.
 //!
-//! All workers share one GPU. Each has a host thread, which issues its ops on real streams with real
-//! events. A compute op is a kernel that holds its stream. Sends, receives and collectives are
-//! kernels that meet in mailboxes in device memory, move their bytes and check what arrived.
+//! Each worker has a host thread, which issues its ops on real streams with real events. A [`Runner`]
+//! decides how messages travel, and a [`Compute`] what compute ops run. Any of the one goes with
+//! any of the other.
 
 mod backlog;
 mod board;
 mod calibrate;
 mod device;
 mod host;
+mod layers;
 mod observe;
 mod plan;
+mod rig;
+mod stamps;
+mod train;
 mod watchdog;
 mod wiring;
+mod work;
 
 use debubble_sim::{Nanos, OpId, Overhead, Program, Span, Transfer};
 
 use crate::GpuError;
-use backlog::Issue;
-use device::Device;
-use plan::Plan;
+pub use layers::{LayerProbe, LayerSetup, SmClock};
+pub use rig::Rig;
+pub use train::{TrainSetup, Trained};
+pub use work::{Compute, Readings};
 
 /// Why a program could not be replayed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,13 +44,16 @@ pub enum ReplayError {
         /// How much fits.
         limit: u64,
     },
+    /// The program does not say what the chosen [`Compute`] must know.
+    #[error("{0}")]
+    Unsuitable(String),
     /// Ops met as they should, and yet the bytes differ. The fault is not the schedule's.
     #[error("the bytes that op {0} received are not those that were sent; the GPU's memory may be faulty")]
     Corrupt(OpId),
 }
 
 /// What one run of a program did.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Observation {
     /// The times of each op, by its id. An op that never ended has none.
@@ -53,6 +62,15 @@ pub struct Observation {
     pub stuck: Vec<OpId>,
     /// Each receive or collective that got another message than it asked for, with the op that sent it.
     pub wrong_messages: Vec<(OpId, OpId)>,
+    /// What the work itself reports of a run that did not stall.
+    pub readings: Readings,
+}
+
+impl Observation {
+    /// When the last op ended.
+    pub fn step_time(&self) -> Nanos {
+        self.spans.iter().flatten().map(|span| span.end).max().unwrap_or_default()
+    }
 }
 
 /// What this GPU adds to the times that a program states, as measured on another program.
@@ -65,6 +83,8 @@ pub struct Calibration {
     pub empty_transfer: Nanos,
     /// How fast one party copies. `None` if the program moves nothing.
     pub copy_bytes_per_second: Option<f64>,
+    /// Whether each op is kept on the host until it can run, as when there are more streams than queues.
+    pub holds_ops_back: bool,
 }
 
 impl Calibration {
@@ -76,59 +96,15 @@ impl Calibration {
     }
 }
 
-/// A program made ready to run on the GPU.
-pub struct Replay {
-    device: Device,
-    plan: Plan,
-    settings: Settings,
-}
-
-/// How a program is run. Its calibration is run in the same way.
-#[derive(Clone, Copy, Debug)]
-struct Settings {
-    issue: Issue,
-    /// The most blocks that copy one message.
-    copy_blocks: u64,
-}
-
-impl Replay {
-    /// Opens the GPU for `program`.
-    ///
-    /// This sets `CUDA_DEVICE_MAX_CONNECTIONS`, so call it before the process starts CUDA or any
-    /// other thread.
-    pub fn new(program: &Program) -> Result<Self, ReplayError> {
-        let plan = Plan::new(program)?;
-        let streams = plan.stream_count();
-        let device = Device::open(streams.max(calibrate::STREAMS))?;
-        let issue = if streams <= device::QUEUES { Issue::Ahead } else { Issue::WhenRunnable };
-        let settings = Settings { issue, copy_blocks: plan.copy_blocks(device.resident_blocks())? };
-        Ok(Self { device, plan, settings })
-    }
-
+/// A way to run programs on the GPU. It serves any number of them.
+pub trait Runner {
     /// The card's name.
-    pub fn gpu_name(&self) -> &str {
-        self.device.name()
-    }
+    fn gpu_name(&self) -> &str;
 
-    /// Whether the program has more streams than the GPU has queues, so that each op is kept on the
-    /// host until it can run.
-    pub fn holds_ops_back(&self) -> bool {
-        self.settings.issue == Issue::WhenRunnable
-    }
+    /// Measures the overhead that `program` will meet, on other programs.
+    fn calibrate(&mut self, program: &Program, compute: &Compute) -> Result<Calibration, ReplayError>;
 
-    /// Measures the GPU's overhead on programs of its own.
-    pub fn calibrate(&self) -> Result<Calibration, ReplayError> {
-        calibrate::measure(&self.device, self.settings, self.plan.workers.len(), self.plan.wiring.largest_part())
-    }
-
-    /// Runs the program once. If it stalls, the GPU is freed and the observation says where.
-    pub fn run(&self) -> Result<Observation, ReplayError> {
-        let observation = host::run(&self.device, &self.plan, self.settings)?;
-        if observation.stuck.is_empty() || self.holds_ops_back() {
-            return Ok(observation);
-        }
-        // Streams that share a queue can stall by no fault of the schedule, and which do is the
-        // driver's choice. So a stall counts only if it recurs with nothing waiting in any queue.
-        host::run(&self.device, &self.plan, Settings { issue: Issue::WhenRunnable, ..self.settings })
-    }
+    /// Runs the program so many times, or until a run stalls. Then the GPU is freed, and the last
+    /// observation says where it stood.
+    fn run(&mut self, program: &Program, compute: &Compute, runs: u32) -> Result<Vec<Observation>, ReplayError>;
 }

@@ -4,7 +4,7 @@ use debubble_sim::{Nanos, OpId, Span};
 
 use super::board::{Fault, Stamp};
 use super::plan::{Call, Item, Mark, Plan, WorkerPlan};
-use super::{Observation, ReplayError};
+use super::{Observation, Readings, ReplayError};
 
 /// What one host thread saw.
 #[derive(Debug, Default)]
@@ -34,7 +34,8 @@ pub(super) fn observe(plan: &Plan, stamps: &[Stamp], zero: u64, logs: &[HostLog]
             _ => {}
         }
     }
-    Ok(Observation { spans, stuck: logs.iter().flat_map(|log| &log.stuck).copied().collect(), wrong_messages })
+    let stuck = logs.iter().flat_map(|log| &log.stuck).copied().collect();
+    Ok(Observation { spans, stuck, wrong_messages, readings: Readings::default() })
 }
 
 /// Gives times to the ops that no kernel stamps. A group spans its members. A record or a wait is

@@ -7,6 +7,7 @@ use debubble_sim::{CommId, EventId, Nanos, OpId, OpKind, OpRef, Program, StreamI
 
 use super::ReplayError;
 use super::wiring::Wiring;
+use super::work::Work;
 
 /// A GPU runs 128 kernels at a time. With more streams, those that wait for a peer could keep the
 /// peer's kernel out.
@@ -28,6 +29,7 @@ pub(super) struct Mark {
 /// One call to CUDA.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Call {
+    /// A compute op, with the least that it lasts.
     Hold(Nanos),
     Meet {
         lanes: Range<usize>,
@@ -76,6 +78,8 @@ pub(super) struct HostStep {
 #[derive(Debug, Default)]
 pub(super) struct WorkerPlan {
     pub streams: Vec<Vec<Item>>,
+    /// Which of the program's streams each is.
+    pub stream_ids: Vec<StreamId>,
     pub steps: Vec<HostStep>,
     pub event_count: usize,
 }
@@ -95,11 +99,12 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub(super) fn new(program: &Program) -> Result<Self, ReplayError> {
+    pub(super) fn new(program: &Program, work: &dyn Work) -> Result<Self, ReplayError> {
         within("ops", program.op_count() as u64, OP_LIMIT)?;
         within("workers", program.worker_count() as u64, STREAM_LIMIT)?;
         let mut wiring = Wiring::default();
-        let workers = program.workers().map(|worker| Planner::default().plan(program, worker, &mut wiring)).collect();
+        let workers =
+            program.workers().map(|worker| Planner::default().plan(program, work, worker, &mut wiring)).collect();
         let longest_op = program.ops().map(|op| op.time()).max().unwrap_or_default();
         let plan = Self { workers, wiring, op_count: program.op_count(), longest_op };
         within("streams", plan.stream_count() as u64, STREAM_LIMIT)?;
@@ -142,12 +147,12 @@ struct Planner {
 }
 
 impl Planner {
-    fn plan(mut self, program: &Program, worker: WorkerId, wiring: &mut Wiring) -> WorkerPlan {
+    fn plan(mut self, program: &Program, work: &dyn Work, worker: WorkerId, wiring: &mut Wiring) -> WorkerPlan {
         let calls: Vec<OpRef<'_>> = program.calls_of(worker).collect();
         for (op, hands_over) in calls.iter().copied().zip(handovers(&calls)) {
             let record = op.event().and_then(|event| self.records.get(&event).copied());
             match op.kind() {
-                OpKind::Compute => _ = self.push(op, Call::Hold(op.time())),
+                OpKind::Compute => _ = self.push(op, Call::Hold(work.least_time(op))),
                 OpKind::Wait => _ = self.push(op, Call::Wait(record)),
                 OpKind::Record => {
                     let mark = self.record(op);
@@ -165,7 +170,7 @@ impl Planner {
                     if let Some(handover) = self.handovers.remove(&op.comm()) {
                         self.push(op, Call::Wait(Some(handover)));
                     }
-                    let (lanes, members) = (wiring.add(program, op), op.members().len() as u32);
+                    let (lanes, members) = (wiring.add(program, work, op), op.members().len() as u32);
                     self.push(
                         op,
                         if lanes.is_empty() { Call::Hold(Nanos::ZERO) } else { Call::Meet { lanes, members } },
@@ -183,6 +188,7 @@ impl Planner {
     fn push(&mut self, op: OpRef<'_>, call: Call) -> Mark {
         let stream = *self.streams.entry(op.stream()).or_insert_with(|| {
             self.plan.streams.push(Vec::new());
+            self.plan.stream_ids.push(op.stream());
             self.plan.streams.len() - 1
         });
         let is_internal = op.kind().communicates() && matches!(call, Call::Record { .. } | Call::Wait(_));
@@ -218,6 +224,7 @@ fn handovers(calls: &[OpRef<'_>]) -> Vec<bool> {
 pub(super) mod tests {
     use debubble_sim::ProgramFile;
 
+    use super::super::work::Timed;
     use super::*;
 
     fn program(workers: &str) -> Program {
@@ -225,7 +232,7 @@ pub(super) mod tests {
     }
 
     pub(in crate::replay) fn plan(workers: &str) -> Plan {
-        Plan::new(&program(workers)).unwrap()
+        Plan::new(&program(workers), &Timed).unwrap()
     }
 
     #[test]
@@ -261,7 +268,7 @@ pub(super) mod tests {
     fn too_many_streams_are_refused() {
         let ops: Vec<String> =
             (0..129).map(|stream| format!(r#"{{"op": "compute", "stream": "s{stream}"}}"#)).collect();
-        let error = Plan::new(&program(&format!("[[{}]]", ops.join(",")))).unwrap_err();
+        let error = Plan::new(&program(&format!("[[{}]]", ops.join(","))), &Timed).unwrap_err();
         assert_eq!(error, ReplayError::TooLarge { what: "streams", found: 129, limit: 128 });
     }
 }

@@ -9,6 +9,8 @@ use std::ops::Range;
 
 use debubble_sim::{Bytes, CommId, OpId, OpKind, OpRef, Program, WorkerId};
 
+use super::work::Work;
+
 /// The unit of copying, in bytes.
 pub(super) const WORD: u64 = 16;
 
@@ -81,14 +83,14 @@ pub(super) struct Layout {
 
 impl Wiring {
     /// Adds a send, a receive, a group or a collective, and returns its lanes.
-    pub(super) fn add(&mut self, program: &Program, call: OpRef<'_>) -> Range<usize> {
+    pub(super) fn add(&mut self, program: &Program, work: &dyn Work, call: OpRef<'_>) -> Range<usize> {
         let mut by_seat: BTreeMap<Seat, Vec<Message>> = BTreeMap::new();
         for op in std::iter::once(call).chain(call.members()) {
             if let OpKind::Send(_) = op.kind() {
                 self.sends.insert(op.id());
             }
             if let Some(seat) = seat_of(program, op) {
-                by_seat.entry(seat).or_default().push(message_of(op, seat));
+                by_seat.entry(seat).or_default().push(message_of(op, work, seat));
             }
         }
         let first_lane = self.lanes.len();
@@ -162,7 +164,7 @@ fn seat_of(program: &Program, op: OpRef<'_>) -> Option<Seat> {
 }
 
 /// A sender writes the whole buffer, and each member of a collective its shard.
-fn message_of(op: OpRef<'_>, seat: Seat) -> Message {
+fn message_of(op: OpRef<'_>, work: &dyn Work, seat: Seat) -> Message {
     let words = op.bytes().0.div_ceil(WORD);
     let (kind, from, to) = match op.kind() {
         OpKind::Collective(collective) => {
@@ -172,7 +174,7 @@ fn message_of(op: OpRef<'_>, seat: Seat) -> Message {
         _ => (0, 0, 0),
     };
     let tag = op.data().map_or(0, |data| hash(data.to_string()) | 1);
-    Message { op: op.id().0.into(), kind, bytes: op.bytes().0, tag, time: op.time().0, from, to }
+    Message { op: op.id().0.into(), kind, bytes: op.bytes().0, tag, time: work.least_time(op).0, from, to }
 }
 
 fn hash(value: impl Hash) -> u64 {

@@ -2,15 +2,15 @@
 
 mod result;
 
-use debubble_gpu::{Observation, Replay};
+use debubble_gpu::{Observation, Rig, Runner};
 use debubble_reports::{Panel, Picture};
-use debubble_sim::{Graph, Nanos, Timeline};
+use debubble_sim::{Graph, Timeline};
 
 use crate::draw::DrawArgs;
 use crate::error::{Error, Result, Status};
 use crate::files;
 use crate::judge::JudgeArgs;
-use crate::schedule::ScheduleArgs;
+use crate::schedule::{Schedule, ScheduleArgs};
 use result::Outcome;
 
 /// Run a schedule on the GPU and hold the result against the simulation
@@ -77,55 +77,54 @@ pub fn run(args: &Args) -> Result<Status> {
     }
 
     // The prediction is complete before the program first runs.
-    let replay = Replay::new(&schedule.program)?;
-    let calibration = replay.calibrate()?;
+    let mut runner = open(args.via, &schedule)?;
+    let compute = match args.compute {
+        Compute::Timed => debubble_gpu::Compute::Timed,
+    };
+    let calibration = runner.calibrate(&schedule.program, &compute)?;
     let mut as_run = schedule.program.clone();
     as_run.stretch_transfers(|transfer| calibration.copy_time(transfer)).map_err(Error::input)?;
     let graph_as_run = Graph::new(&as_run, judge.assumptions());
     let predicted = graph_as_run.simulate_with(&calibration.overhead);
 
-    let runs = run_several(&replay, args.runs)?;
+    let runs = runner.run(&schedule.program, &compute, args.runs)?;
     let seen = median_or_faulty(&runs);
     let measured = Timeline::from_spans(&graph, seen.spans.iter().copied());
     let outcome = Outcome {
         args,
         schedule: &schedule,
         judgement: &judgement,
-        replay: &replay,
+        gpu: runner.gpu_name(),
         calibration,
         predicted: &predicted,
         measured: &measured,
         seen,
-        step_times: runs.iter().map(step_time).collect(),
+        step_times: runs.iter().map(Observation::step_time).collect(),
     };
     if args.json { files::print_json(&outcome.json()) } else { files::print(|out| outcome.write_text(out)) }?;
 
     let mut above = Panel::new("Predicted", &predicted);
     above.cycle = judgement.cycle();
-    let below = Panel::new(format!("Measured on {}", replay.gpu_name()), &measured);
+    let below = Panel::new(format!("Measured on {}", runner.gpu_name()), &measured);
     args.draw.draw(&Picture::new(&schedule.title, vec![above, below]))?;
     Ok(if outcome.agrees() { judgement.status() } else { Status::Unsafe })
 }
 
-/// Stops at the first run that goes wrong.
-fn run_several(replay: &Replay, count: u32) -> Result<Vec<Observation>> {
-    let mut runs: Vec<Observation> = Vec::new();
-    while runs.len() < count as usize && !runs.last().is_some_and(went_wrong) {
-        runs.push(replay.run()?);
+fn open(via: Via, schedule: &Schedule) -> Result<Box<dyn Runner>> {
+    match via {
+        Via::Copy => {
+            Rig::admits(&schedule.program)?;
+            Ok(Box::new(Rig::open()?))
+        }
     }
-    Ok(runs)
 }
 
 fn median_or_faulty(runs: &[Observation]) -> &Observation {
     let mut by_time: Vec<&Observation> = runs.iter().collect();
-    by_time.sort_by_cached_key(|run| step_time(run));
+    by_time.sort_by_cached_key(|run| run.step_time());
     runs.iter().find(|run| went_wrong(run)).unwrap_or(by_time[by_time.len() / 2])
 }
 
 fn went_wrong(run: &Observation) -> bool {
     !run.stuck.is_empty() || !run.wrong_messages.is_empty()
-}
-
-fn step_time(run: &Observation) -> Nanos {
-    run.spans.iter().flatten().map(|span| span.end).max().unwrap_or_default()
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use debubble_gpu::{Calibration, Observation, Replay};
+use debubble_gpu::{Calibration, Observation};
 use debubble_reports::{StepReport, printable, why_idle};
 use debubble_sim::{Agreement, Finding, Nanos, OpId, OpRef, Overhead, Timeline};
 use serde_json::{Map, Value, json};
@@ -48,7 +48,7 @@ pub struct Outcome<'a> {
     pub args: &'a Args,
     pub schedule: &'a Schedule,
     pub judgement: &'a Judgement,
-    pub replay: &'a Replay,
+    pub gpu: &'a str,
     pub calibration: Calibration,
     pub predicted: &'a Timeline<'a>,
     pub measured: &'a Timeline<'a>,
@@ -73,7 +73,7 @@ impl Outcome<'_> {
             self.seen.wrong_messages.iter().map(|(got, sent)| json!({"receiver": op(*got), "sender": op(*sent)}));
         let head = json!({"format": "debubble-replay", "version": 1, "schedule": self.schedule.title});
         let body = json!({
-            "gpu": self.replay.gpu_name(),
+            "gpu": self.gpu,
             "via": self.args.via,
             "compute": self.args.compute,
             "expected": self.expected(),
@@ -81,7 +81,7 @@ impl Outcome<'_> {
             "agrees": self.agrees(),
             "stuck": Value::from_iter(self.seen.stuck.iter().copied().map(op)),
             "wrong_messages": Value::from_iter(wrong_messages),
-            "holds_ops_back": self.replay.holds_ops_back(),
+            "holds_ops_back": self.calibration.holds_ops_back,
             "overhead": self.calibration.overhead,
             "empty_transfer_ns": self.calibration.empty_transfer,
             "copy_bytes_per_second": self.calibration.copy_bytes_per_second,
@@ -105,10 +105,10 @@ impl Outcome<'_> {
     pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "{}\n", printable(&self.schedule.title))?;
         let mut line = |label: &str, text: String| writeln!(out, "{label:<12}{}", printable(&text));
-        line("GPU", format!("{}, timed kernels and device copies", self.replay.gpu_name()))?;
+        line("GPU", format!("{}, timed kernels and device copies", self.gpu))?;
         let Overhead { launch, post, handshake, .. } = self.calibration.overhead;
         line("overhead", format!("{launch} a kernel and {} a transfer, measured beforehand", post + handshake))?;
-        if self.replay.holds_ops_back() {
+        if self.calibration.holds_ops_back {
             line("", "more streams than the GPU has queues, so each op waits on the host for its turn".into())?;
         }
         if let Some(times) = self.times() {

@@ -1,7 +1,7 @@
 //! A stream, with the libraries and kernels that put a transformer's work on it.
 //!
 //! Only constructors allocate or wait. Everything else queues work and returns, so several lanes
-//! can run side by side, each in a context of its own. A lane stays on the thread that made it.
+//! can run side by side, each in a context of its own. One thread uses a lane at a time.
 
 mod attention;
 mod attention_graphs;

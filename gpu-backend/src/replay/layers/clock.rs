@@ -1,0 +1,101 @@
+//! Watching the clock of the SMs, which falls when the card reaches its power limit.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE;
+use cudarc::driver::{CudaFunction, CudaSlice, CudaStream, PushKernelArg};
+use cudarc::nvrtc::Ptx;
+use serde::{Deserialize, Serialize};
+
+use crate::cuda::{Gpu, GpuError};
+use crate::replay::stamps::grid;
+
+/// The timer ticks every 32 ns, so 20 us give the rate to a fifth of a percent.
+const SOURCE: &str = r#"
+typedef unsigned long long u64;
+
+__device__ u64 now() {
+    u64 time;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+    return time;
+}
+
+extern "C" __global__ void sample(u64* totals) {
+    const u64 before = now();
+    u64 start, end;
+    while ((start = now()) == before) {}
+    const long long first_cycle = clock64();
+    while ((end = now()) < start + 20000) {}
+    totals[0] += clock64() - first_cycle;
+    totals[1] += end - start;
+}
+"#;
+
+/// A mean this far under the card's top clock is more than the gauge's error.
+const THROTTLED_SHARE: f64 = 0.99;
+
+/// How fast the SMs ran during a replay.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SmClock {
+    /// Over samples taken as compute ops were issued.
+    pub mean_mhz: u32,
+    /// The most that the card can do.
+    pub top_mhz: u32,
+}
+
+impl SmClock {
+    /// Whether the card ran under its top clock, so that times depend on its load.
+    pub fn is_throttled(self) -> bool {
+        f64::from(self.mean_mhz) < THROTTLED_SHARE * f64::from(self.top_mhz)
+    }
+
+    pub(in crate::replay) fn slower(self, other: Self) -> Self {
+        if other.mean_mhz < self.mean_mhz { other } else { self }
+    }
+}
+
+pub(super) struct ClockGauge {
+    stream: Arc<CudaStream>,
+    sample: CudaFunction,
+    /// Cycles, and the nanoseconds that they took.
+    totals: Mutex<CudaSlice<u64>>,
+    top_mhz: u32,
+}
+
+impl ClockGauge {
+    pub fn new(gpu: &Gpu, stream: Arc<CudaStream>) -> Result<Self, GpuError> {
+        let module = stream.context().load_module(Ptx::from_binary(gpu.machine_code(SOURCE)?))?;
+        let gauge = Self {
+            sample: module.load_function("sample")?,
+            totals: Mutex::new(stream.alloc_zeros(2)?),
+            top_mhz: gpu.context.attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? as u32 / 1000,
+            stream,
+        };
+        gauge.sample()?;
+        Ok(gauge)
+    }
+
+    pub fn reset(&self) -> Result<(), GpuError> {
+        self.stream.memset_zeros(&mut *self.totals())?;
+        Ok(self.stream.synchronize()?)
+    }
+
+    /// Queues one sample, on the gauge's own stream.
+    pub fn sample(&self) -> Result<(), GpuError> {
+        // SAFETY: the argument is as the kernel declares, and has its two words.
+        unsafe { self.stream.launch_builder(&self.sample).arg(&*self.totals()).launch(grid(1, 1, 1)) }?;
+        Ok(())
+    }
+
+    pub fn read(&self) -> Result<Option<SmClock>, GpuError> {
+        let totals = self.stream.clone_dtoh(&*self.totals())?;
+        self.stream.synchronize()?;
+        let mean_mhz = (totals[0] * 1000).checked_div(totals[1]);
+        Ok(mean_mhz.map(|mhz| SmClock { mean_mhz: mhz as u32, top_mhz: self.top_mhz }))
+    }
+
+    fn totals(&self) -> std::sync::MutexGuard<'_, CudaSlice<u64>> {
+        self.totals.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,268 @@
+//! Real transformer layers as the work of compute ops.
+//!
+//! A worker has one layer, on random data, and runs it as many times as the stage has layers. One
+//! layer's memory is larger than the GPU's cache, so that takes as long as distinct layers would.
+
+mod clock;
+mod partition;
+mod probe;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+
+use cudarc::driver::CudaStream;
+use debubble_sim::{
+    Action, ActionKind, ModelPart, ModelShape, Nanos, OpId, OpKind, OpRef, PointKey, Program, StreamId, WorkerId,
+};
+use serde::{Deserialize, Serialize};
+
+use super::ReplayError;
+use super::work::{Readings, Work};
+use crate::cuda::{Gpu, GpuError};
+use crate::profile::{Lane, Part, build_part};
+use clock::ClockGauge;
+pub use clock::SmClock;
+use partition::Partitions;
+pub use probe::LayerProbe;
+
+/// The layers that a pipeline's stages hold.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LayerSetup {
+    /// The sizes of a layer.
+    pub model: ModelShape,
+    /// The size of a microbatch.
+    pub key: PointKey,
+    /// How many layers each stage has.
+    pub layout: Vec<u32>,
+    /// Whether a backward runs the forward again first.
+    pub recompute: bool,
+}
+
+impl LayerSetup {
+    /// Stages of `layout` layers, for microbatches of `batch` sequences of `tokens`.
+    pub fn new(model: ModelShape, batch: u32, tokens: u32, layout: Vec<u32>) -> Self {
+        Self { model, key: PointKey::new(ModelPart::Layer, batch, tokens), layout, recompute: false }
+    }
+
+    /// The passes through one layer that an action stands for, in order.
+    fn passes(&self, action: Action) -> Result<Vec<Pass>, ReplayError> {
+        let unsuitable = |reason: &str| ReplayError::Unsuitable(format!("{action} {reason}"));
+        let layers = *self.layout.get(action.stage as usize).ok_or_else(|| unsuitable("is past the last stage"))?;
+        let again = self.recompute.then_some(Pass::Forward);
+        let of_layer = match action.kind {
+            ActionKind::Forward => vec![Pass::Forward],
+            ActionKind::Backward => again.into_iter().chain([Pass::Input, Pass::Weight]).collect(),
+            ActionKind::BackwardInput => again.into_iter().chain([Pass::Input]).collect(),
+            ActionKind::BackwardWeight => vec![Pass::Weight],
+            ActionKind::Update => vec![Pass::Update],
+            _ => return Err(unsuitable("is no work of a transformer layer")),
+        };
+        Ok(of_layer.repeat(layers as usize))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Pass {
+    Forward,
+    Input,
+    Weight,
+    Update,
+}
+
+/// One worker's layer, on its own stream.
+struct Station {
+    part: Box<dyn Part>,
+    lane: Lane,
+}
+
+// SAFETY: cuBLAS and cuDNN handles may move between threads as long as one uses them at a time,
+// which the mutex around every station ensures. Each call binds its context first.
+unsafe impl Send for Station {}
+
+impl Station {
+    fn new(gpu: &Gpu, stream: Arc<CudaStream>, sm_count: Option<u32>, setup: &LayerSetup) -> Result<Self, GpuError> {
+        let lane = Lane::new(gpu, stream, sm_count)?;
+        let station = Self { part: build_part(&lane, &setup.model, setup.key)?, lane };
+        // A first call loads kernels, which during a run would wait for those that spin.
+        station.queue(&[Pass::Forward, Pass::Input, Pass::Weight, Pass::Update])?;
+        station.lane.stream.synchronize()?;
+        Ok(station)
+    }
+
+    fn queue(&self, passes: &[Pass]) -> Result<(), GpuError> {
+        passes.iter().try_for_each(|pass| match pass {
+            Pass::Forward => self.part.forward(&self.lane),
+            Pass::Input => self.part.backward_input(&self.lane),
+            Pass::Weight => self.part.backward_weight(&self.lane),
+            Pass::Update => self.part.update(&self.lane),
+        })
+    }
+}
+
+/// The partitions and the layers on them, which take seconds to make and serve any program.
+#[derive(Default)]
+pub(super) struct Stock {
+    partitions: Option<Partitions>,
+    gauge: Option<Arc<ClockGauge>>,
+    stations: Vec<Arc<Mutex<Station>>>,
+    /// The layer that the stations hold.
+    holds: Option<(ModelShape, PointKey)>,
+}
+
+impl Stock {
+    pub fn load(
+        &mut self,
+        gpu: &Gpu,
+        setup: &LayerSetup,
+        program: &Program,
+        workers: &[WorkerId],
+    ) -> Result<Box<dyn Work>, ReplayError> {
+        let tasks = tasks_of(setup, program, workers)?;
+        let is_alone = workers.len() == 1;
+        if self.partitions.as_ref().is_none_or(|made| made.is_whole() != is_alone) {
+            *self = Self::default();
+        }
+        let partitions = match &mut self.partitions {
+            Some(partitions) => partitions,
+            none => none.insert(if is_alone { Partitions::whole(gpu)? } else { Partitions::split(gpu)? }),
+        };
+        if workers.len() > partitions.compute.len() {
+            let (found, limit) = (workers.len() as u64, partitions.compute.len() as u64);
+            return Err(ReplayError::TooLarge { what: "workers that run layers", found, limit });
+        }
+        let wanted = Some((setup.model.clone(), setup.key));
+        if self.holds != wanted {
+            (self.holds, self.stations) = (wanted, Vec::new());
+        }
+        let missing = partitions.compute.iter().take(workers.len()).skip(self.stations.len());
+        self.stations.extend(build_stations(gpu, missing, partitions.sm_count, setup)?);
+        let gauge = match &self.gauge {
+            Some(gauge) => gauge.clone(),
+            None => self.gauge.insert(Arc::new(ClockGauge::new(gpu, partitions.gauge.clone())?)).clone(),
+        };
+
+        let mut streams: HashMap<_, _> = HashMap::new();
+        for (op, task) in &tasks {
+            streams.insert((workers[task.station], program.op(*op).stream()), partitions.compute[task.station].clone());
+        }
+        let mut spare = partitions.transfers.iter();
+        for op in workers.iter().flat_map(|worker| program.calls_of(*worker)).filter(|op| !op.kind().is_on_host()) {
+            if let std::collections::hash_map::Entry::Vacant(place) = streams.entry((op.worker(), op.stream())) {
+                let limit = partitions.transfers.len() as u64;
+                let too_many = ReplayError::TooLarge { what: "or more streams for transfers", found: limit + 1, limit };
+                place.insert(spare.next().ok_or(too_many)?.clone());
+            }
+        }
+        Ok(Box::new(Layers { tasks, streams, stations: self.stations.clone(), gauge }))
+    }
+}
+
+/// Each takes a second or so of compiling, so they are made side by side.
+fn build_stations<'a>(
+    gpu: &Gpu,
+    streams: impl Iterator<Item = &'a Arc<CudaStream>>,
+    sm_count: Option<u32>,
+    setup: &LayerSetup,
+) -> Result<Vec<Arc<Mutex<Station>>>, GpuError> {
+    thread::scope(|scope| {
+        let builders: Vec<_> =
+            streams.map(|stream| scope.spawn(move || Station::new(gpu, stream.clone(), sm_count, setup))).collect();
+        let built = builders.into_iter().map(|builder| builder.join().expect("building a layer does not panic"));
+        built.map(|station| Ok(Arc::new(Mutex::new(station?)))).collect()
+    })
+}
+
+/// What one compute op runs, and where.
+#[derive(Debug, PartialEq, Eq)]
+struct Task {
+    station: usize,
+    passes: Vec<Pass>,
+}
+
+fn tasks_of(setup: &LayerSetup, program: &Program, workers: &[WorkerId]) -> Result<HashMap<OpId, Task>, ReplayError> {
+    let mut tasks = HashMap::new();
+    for (station, worker) in workers.iter().enumerate() {
+        let mut stream = None;
+        for op in program.ops_of(*worker).filter(|op| op.kind() == OpKind::Compute) {
+            let unsuitable = |reason| Err(ReplayError::Unsuitable(format!("{op} on worker {worker} {reason}")));
+            if op.actions().len() == 0 {
+                return unsuitable("has no `actions`, which say what layers to run");
+            }
+            if *stream.get_or_insert(op.stream()) != op.stream() {
+                return unsuitable("is on a second stream, and a worker runs its layers on one");
+            }
+            let passes: Vec<Vec<Pass>> = op.actions().map(|action| setup.passes(action)).collect::<Result<_, _>>()?;
+            tasks.insert(op.id(), Task { station, passes: passes.concat() });
+        }
+    }
+    Ok(tasks)
+}
+
+struct Layers {
+    tasks: HashMap<OpId, Task>,
+    streams: HashMap<(WorkerId, StreamId), Arc<CudaStream>>,
+    stations: Vec<Arc<Mutex<Station>>>,
+    gauge: Arc<ClockGauge>,
+}
+
+impl Work for Layers {
+    fn stream(&self, worker: WorkerId, stream: StreamId) -> Option<Arc<CudaStream>> {
+        self.streams.get(&(worker, stream)).cloned()
+    }
+
+    fn least_time(&self, _op: OpRef<'_>) -> Nanos {
+        Nanos::ZERO
+    }
+
+    fn runs(&self, op: OpId) -> bool {
+        self.tasks.contains_key(&op)
+    }
+
+    fn compute(&self, op: OpId, _stream: &CudaStream) -> Result<(), GpuError> {
+        let task = &self.tasks[&op];
+        self.stations[task.station].lock().unwrap_or_else(PoisonError::into_inner).queue(&task.passes)?;
+        if task.station == 0 { self.gauge.sample() } else { Ok(()) }
+    }
+
+    fn begin_run(&self) -> Result<(), GpuError> {
+        self.gauge.reset()
+    }
+
+    fn end_run(&self) -> Result<Readings, GpuError> {
+        Ok(Readings { sm_clock: self.gauge.read()?, ..Readings::default() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use debubble_sim::ProgramFile;
+
+    use super::*;
+
+    fn tasks(ops: &str, recompute: bool) -> Result<HashMap<OpId, Task>, ReplayError> {
+        let program = ProgramFile::parse(&format!(r#"{{"version": 1, "workers": [[{ops}]]}}"#)).unwrap().program;
+        let setup =
+            LayerSetup { recompute, ..LayerSetup::new(ModelShape::preset("gpt3-1b").unwrap(), 1, 8, vec![1, 2]) };
+        tasks_of(&setup, &program, &[WorkerId(0)])
+    }
+
+    #[test]
+    fn a_pair_runs_both_stages_layers_and_a_recomputing_backward_its_forward_too() {
+        use Pass::*;
+        let pair = r#"{"op": "compute", "actions": [{"kind": "F", "stage": 0}, {"kind": "B", "stage": 1}]}"#;
+        assert_eq!(tasks(pair, false).unwrap()[&OpId(0)].passes, [Forward, Input, Weight, Input, Weight]);
+        assert_eq!(
+            tasks(pair, true).unwrap()[&OpId(0)].passes,
+            [Forward, Forward, Input, Weight, Forward, Input, Weight]
+        );
+    }
+
+    #[test]
+    fn an_op_that_names_no_layers_is_refused() {
+        let refusal = |ops| tasks(ops, false).unwrap_err().to_string();
+        assert!(refusal(r#"{"op": "compute"}"#).contains("has no `actions`"));
+        assert!(refusal(r#"{"op": "compute", "actions": [{"kind": "F", "stage": 2}]}"#).contains("2F0 is past"));
+    }
+}

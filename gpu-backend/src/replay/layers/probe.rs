@@ -1,0 +1,133 @@
+//! Measuring a layer and a link where a schedule will run, apart from any schedule.
+//!
+//! The probes are fixed programs. They keep every worker busy, since partitions share a power
+//! budget and a cache, and so run slower together than alone.
+
+use debubble_sim::{
+    Action, ActionKind, Bytes, LinkCurve, LinkOp, Measurement, Nanos, Op, OpKind, PointOutcome, Program,
+    ProgramBuilder, ProgramError, Span, Table, Timing, WorkerBuilder, WorkerId,
+};
+
+use super::{LayerSetup, SmClock};
+use crate::GpuError;
+use crate::replay::{Compute, ReplayError, Runner};
+
+/// The layers in each op of a probe. With several, the op's own stamps count for little.
+const LAYERS: u32 = 3;
+
+const ROUNDS: usize = 8;
+
+/// The first run lets the clocks settle, and does not count.
+const RUNS: u32 = 3;
+
+/// No op is held to its time, but the watchdog takes its patience from it.
+const PATIENCE: Nanos = Nanos::from_millis(10_000);
+
+const PASSES: [ActionKind; 4] =
+    [ActionKind::Forward, ActionKind::BackwardInput, ActionKind::BackwardWeight, ActionKind::Backward];
+
+/// A latency table of one layer and its links, as it is being measured.
+pub struct LayerProbe {
+    compute: Compute,
+    workers: usize,
+    sends: Vec<(u64, Nanos)>,
+    table: Table,
+    clock: Option<SmClock>,
+}
+
+impl LayerProbe {
+    /// Measures the layer of `setup` on so many workers. The layout plays no part.
+    pub fn measure(runner: &mut dyn Runner, setup: &LayerSetup, workers: usize) -> Result<Self, ReplayError> {
+        let compute = Compute::Layers(LayerSetup { layout: vec![LAYERS], recompute: false, ..setup.clone() });
+        let mut probe = Self { compute, workers, sends: Vec::new(), table: Table::default(), clock: None };
+        let program = build(workers, |worker| {
+            // Each starts elsewhere in the round, so that all kinds of work run side by side.
+            let passes = PASSES.iter().cycle().skip(worker.id().index()).take(ROUNDS * PASSES.len());
+            Ok(passes.chain(&[ActionKind::Update; 2]).map(|kind| pass(*kind)).collect())
+        });
+        let runs = probe.run(runner, &program)?;
+        let timing = |kind| {
+            let ops = program.ops().filter(|op| op.actions().any(|action| action.kind == kind));
+            let spans = ops.flat_map(|op| runs.iter().map(move |spans| spans[op.id().index()]));
+            Timing::of_samples(&spans.map(|span| (span.end - span.start) / u64::from(LAYERS)).collect::<Vec<_>>())
+        };
+        let mut layer = Measurement::default();
+        [layer.forward, layer.backward_input, layer.backward_weight, layer.backward] = PASSES.map(timing);
+        layer.update = timing(ActionKind::Update);
+        probe.table.points.insert(setup.key, PointOutcome::Measured(layer));
+        probe.table.source.tool = Some("debubble replay".into());
+        probe.table.source.gpu = Some(runner.gpu_name().into());
+        Ok(probe)
+    }
+
+    /// Measures a message of `size` between busy workers, adds it to the table, and returns its time.
+    pub fn measure_link(&mut self, runner: &mut dyn Runner, size: Bytes) -> Result<Nanos, ReplayError> {
+        let program = build(self.workers, |worker| chain(worker, self.workers, size));
+        let runs = self.run(runner, &program)?;
+        let sends = program.ops().filter(|op| matches!(op.kind(), OpKind::Send(_)));
+        let recvs = program.ops().filter(|op| matches!(op.kind(), OpKind::Recv(_)));
+        let mut times = Vec::new();
+        for (send, recv) in sends.zip(recvs) {
+            let pairs = runs.iter().map(|spans| (spans[send.id().index()], spans[recv.id().index()]));
+            times.extend(pairs.map(|(send, recv)| recv.end - send.ready.max(recv.ready)));
+        }
+        let time = Timing::of_samples(&times).map_or(Nanos::ZERO, |timing| timing.mean);
+        self.sends.push((size.0, time));
+        self.table.links = vec![LinkCurve::new(LinkOp::Send, self.sends.clone())];
+        Ok(time)
+    }
+
+    /// All that has been measured.
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// The clock under which the layer was measured.
+    pub fn sm_clock(&self) -> Option<SmClock> {
+        self.clock
+    }
+
+    /// The span of every op, in each run that counts.
+    fn run(&mut self, runner: &mut dyn Runner, program: &Program) -> Result<Vec<Vec<Span>>, ReplayError> {
+        let runs = runner.run(program, &self.compute, RUNS)?;
+        self.clock = self.clock.or(runs.last().and_then(|run| run.readings.sm_clock));
+        let spans: Option<Vec<Vec<Span>>> = runs.iter().map(|run| run.spans.iter().copied().collect()).collect();
+        let stalled = || GpuError::failed("Profiling", "its kernels stalled; is another process holding the GPU?");
+        Ok(spans.ok_or_else(stalled)?.split_off(1))
+    }
+}
+
+fn pass(kind: ActionKind) -> Op {
+    Op::compute(PATIENCE).action(Action::new(kind, 0, 0))
+}
+
+/// Every worker computes without a pause, and sends to the next after each round.
+fn chain(worker: &mut WorkerBuilder<'_>, workers: usize, size: Bytes) -> Result<Vec<Op>, ProgramError> {
+    let own = worker.id();
+    let mut ops = Vec::new();
+    for _ in 0..ROUNDS {
+        if let Some(previous) = own.0.checked_sub(1).map(WorkerId) {
+            ops.push(Op::recv(previous, size.0).comm(worker.comm(&previous.to_string(), [previous, own])?).on("in"));
+        }
+        ops.push(pass(ActionKind::Forward));
+        if own.index() + 1 < workers {
+            let next = WorkerId(own.0 + 1);
+            let send = Op::send(next, size.0).comm(worker.comm(&own.to_string(), [own, next])?).on("out");
+            ops.extend([Op::record("made"), Op::wait("made").on("out"), send]);
+        }
+        ops.push(pass(ActionKind::Backward));
+    }
+    Ok(ops)
+}
+
+fn build(workers: usize, ops_of: impl Fn(&mut WorkerBuilder<'_>) -> Result<Vec<Op>, ProgramError>) -> Program {
+    let build = || {
+        let mut builder = ProgramBuilder::new(workers)?;
+        for _ in 0..workers {
+            let mut worker = builder.next_worker();
+            ops_of(&mut worker)?.into_iter().try_for_each(|op| worker.push(op).map(drop))?;
+        }
+        builder.finish()
+    };
+    build().expect("the probes are valid programs")
+}
