@@ -179,7 +179,7 @@ pub fn check_not_input(path: &Path, costs: &CostArgs) -> Result<()> {
     inputs.try_for_each(|input| check_differs(path, input))
 }
 
-fn check_differs(output: &Path, input: &Path) -> Result<()> {
+pub fn check_differs(output: &Path, input: &Path) -> Result<()> {
     match (output.canonicalize(), input.canonicalize()) {
         (Ok(one), Ok(other)) if one == other => {
             Err(Error::at(output.display(), "this is an input; write to another file"))

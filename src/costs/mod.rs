@@ -9,7 +9,7 @@ use std::str::FromStr;
 use std::sync::OnceLock;
 
 use debubble_schedules::{CostModel, CostOptions, Layout, ResolvedCosts, Slice, SliceCosts};
-use debubble_sim::{Bytes, Nanos, Warning};
+use debubble_sim::{Bytes, Nanos, Table, Warning};
 
 pub use links::LINK_OPTIONS;
 pub use sources::{load_model, load_table, shipped_table};
@@ -97,6 +97,9 @@ pub struct CostArgs {
     pub transfer_time: Option<Nanos>,
     #[command(flatten)]
     pub cluster: ClusterArgs,
+    /// A table that is in no file, with a name for it.
+    #[arg(skip)]
+    pub measured: Option<(String, Table)>,
     #[arg(skip)]
     loaded: OnceLock<Loaded>,
 }
@@ -172,6 +175,7 @@ impl CostArgs {
         for path in &self.costs {
             options.tables.push((path.display().to_string(), load_table(path, &mut warnings)?));
         }
+        options.tables.extend(self.measured.clone());
         options.model = self.model.as_deref().map(load_model).transpose()?;
         options.cluster.assumes_nominal_links = options.model.is_some();
         // Measurements from two cards must not mix, so the user's own replace the shipped ones whole.

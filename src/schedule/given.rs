@@ -12,6 +12,10 @@ use super::ScheduleArgs;
 pub struct Given(Vec<String>);
 
 impl Given {
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
+    }
+
     /// A warning for each given option that `schedule` has no use for.
     pub fn ignored(&self, schedule: &str, is_used: impl Fn(&str) -> bool) -> Vec<Warning> {
         let warn = |option| Warning::new("ignored_option", format!("--{option} has no effect on {schedule}"));

@@ -3,7 +3,7 @@
 pub mod communication;
 mod content;
 mod data_parallel;
-mod given;
+pub mod given;
 mod loaded;
 pub mod pipeline;
 pub mod task_graph;

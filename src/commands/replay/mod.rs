@@ -1,22 +1,28 @@
 //! `debubble replay`.
 
+pub mod layers;
 mod result;
+pub mod saved;
+
+use std::path::{Path, PathBuf};
 
 use debubble_gpu::{Observation, Rig, Runner};
-use debubble_reports::{Panel, Picture};
 use debubble_sim::{Graph, Timeline};
 
-use crate::draw::DrawArgs;
+use crate::draw::{DrawArgs, check_differs, check_not_input, check_writable};
 use crate::error::{Error, Result, Status};
 use crate::files;
 use crate::judge::JudgeArgs;
 use crate::schedule::{Schedule, ScheduleArgs};
+use layers::LayerJob;
 use result::Outcome;
+use saved::Timelines;
 
 /// Run a schedule on the GPU and hold the result against the simulation
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   debubble replay 1f1b -p 4 -m 8 --transfer-time 100us -o replay.svg
+  debubble replay zb-v -p 4 -m 8 --compute layers --save run.json
   debubble replay hangs.csv --allow-unsafe")]
 pub struct Args {
     #[command(flatten)]
@@ -38,6 +44,9 @@ pub struct Args {
     allow_unsafe: bool,
     #[command(flatten)]
     draw: DrawArgs,
+    /// Keep the result and both timelines, for `debubble plot` to draw without a GPU
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    save: Option<PathBuf>,
     /// Print the result as one JSON object
     #[arg(long, help_heading = "Output")]
     json: bool,
@@ -57,6 +66,8 @@ enum Compute {
     /// A kernel that only takes time
     #[default]
     Timed,
+    /// Transformer layers, which are profiled first
+    Layers,
 }
 
 fn percent(text: &str) -> Result<f64, &'static str> {
@@ -65,11 +76,16 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 
 pub fn run(args: &Args) -> Result<Status> {
     args.draw.validate_for(&args.schedule)?;
-    let mut schedule = args.schedule.load()?;
+    if let Some(path) = &args.save {
+        check_writable(path)?;
+        check_not_input(path, &args.schedule.costs)?;
+        check_differs(path, Path::new(&args.schedule.schedule))?;
+    }
+    let layers = matches!(args.compute, Compute::Layers).then(|| LayerJob::new(&args.schedule)).transpose()?;
+    let mut schedule = layers.as_ref().map_or(&args.schedule, |job| &job.args).load()?;
     schedule.warnings.extend(args.schedule.costs.contention_left_out("a replay"));
     let judge = JudgeArgs::default();
-    let graph = Graph::new(&schedule.program, judge.assumptions());
-    let judgement = judge.judge(&schedule, &graph.simulate())?;
+    let judgement = judge.judge(&schedule, &Graph::new(&schedule.program, judge.assumptions()).simulate())?;
     judgement.print_warnings();
     if judgement.status() != Status::Fine && !args.allow_unsafe {
         if args.json { files::print_json(&judgement.json()) } else { files::print(|out| judgement.write_text(out)) }?;
@@ -78,10 +94,20 @@ pub fn run(args: &Args) -> Result<Status> {
 
     // The prediction is complete before the program first runs.
     let mut runner = open(args.via, &schedule)?;
-    let compute = match args.compute {
-        Compute::Timed => debubble_gpu::Compute::Timed,
+    let compute = match &layers {
+        Some(job) => job.compute(),
+        None => debubble_gpu::Compute::Timed,
     };
-    let calibration = runner.calibrate(&schedule.program, &compute)?;
+    let mut calibration = runner.calibrate(&schedule.program, &compute)?;
+    let judgement = match &layers {
+        Some(job) => {
+            schedule = job.priced(job.measure(&mut *runner, schedule.program.worker_count())?.table())?;
+            calibration = layers::beside_measured_links(calibration);
+            judge.judge(&schedule, &Graph::new(&schedule.program, judge.assumptions()).simulate())?
+        }
+        None => judgement,
+    };
+    let graph = Graph::new(&schedule.program, judge.assumptions());
     let mut as_run = schedule.program.clone();
     as_run.stretch_transfers(|transfer| calibration.copy_time(transfer)).map_err(Error::input)?;
     let graph_as_run = Graph::new(&as_run, judge.assumptions());
@@ -103,10 +129,12 @@ pub fn run(args: &Args) -> Result<Status> {
     };
     if args.json { files::print_json(&outcome.json()) } else { files::print(|out| outcome.write_text(out)) }?;
 
-    let mut above = Panel::new("Predicted", &predicted);
-    above.cycle = judgement.cycle();
-    let below = Panel::new(format!("Measured on {}", runner.gpu_name()), &measured);
-    args.draw.draw(&Picture::new(&schedule.title, vec![above, below]))?;
+    let (title, gpu) = (&schedule.title, runner.gpu_name());
+    let timelines = Timelines { title, gpu, predicted: &predicted, measured: &measured, cycle: judgement.cycle() };
+    if let Some(path) = &args.save {
+        timelines.save(path, &outcome.json())?;
+    }
+    timelines.draw(&args.draw)?;
     Ok(if outcome.agrees() { judgement.status() } else { Status::Unsafe })
 }
 
@@ -119,7 +147,7 @@ fn open(via: Via, schedule: &Schedule) -> Result<Box<dyn Runner>> {
     }
 }
 
-fn median_or_faulty(runs: &[Observation]) -> &Observation {
+pub fn median_or_faulty(runs: &[Observation]) -> &Observation {
     let mut by_time: Vec<&Observation> = runs.iter().collect();
     by_time.sort_by_cached_key(|run| run.step_time());
     runs.iter().find(|run| went_wrong(run)).unwrap_or(by_time[by_time.len() / 2])

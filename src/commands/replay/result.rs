@@ -7,7 +7,7 @@ use debubble_reports::{StepReport, printable, why_idle};
 use debubble_sim::{Agreement, Finding, Nanos, OpId, OpRef, Overhead, Timeline};
 use serde_json::{Map, Value, json};
 
-use super::Args;
+use super::{Args, Compute, layers, saved};
 use crate::judge::Judgement;
 use crate::schedule::Schedule;
 
@@ -71,7 +71,7 @@ impl Outcome<'_> {
         let op = |id: OpId| json!({"worker": self.op(id).worker(), "op": self.op(id).to_string(), "stream": self.stream_of(id)});
         let wrong_messages =
             self.seen.wrong_messages.iter().map(|(got, sent)| json!({"receiver": op(*got), "sender": op(*sent)}));
-        let head = json!({"format": "debubble-replay", "version": 1, "schedule": self.schedule.title});
+        let head = json!({"format": saved::FORMAT, "version": saved::VERSION, "schedule": self.schedule.title});
         let body = json!({
             "gpu": self.gpu,
             "via": self.args.via,
@@ -85,6 +85,7 @@ impl Outcome<'_> {
             "overhead": self.calibration.overhead,
             "empty_transfer_ns": self.calibration.empty_transfer,
             "copy_bytes_per_second": self.calibration.copy_bytes_per_second,
+            "sm_clock": self.seen.readings.sm_clock,
             "costs": self.schedule.costs,
         });
         let times = self.times().map(|times| {
@@ -105,11 +106,21 @@ impl Outcome<'_> {
     pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "{}\n", printable(&self.schedule.title))?;
         let mut line = |label: &str, text: String| writeln!(out, "{label:<12}{}", printable(&text));
-        line("GPU", format!("{}, timed kernels and device copies", self.gpu))?;
+        let work = match self.args.compute {
+            Compute::Timed => "timed kernels",
+            Compute::Layers => "transformer layers",
+        };
+        line("GPU", format!("{}, {work} and device copies", self.gpu))?;
+        if let Some(clock) = self.seen.readings.sm_clock {
+            line("clock", layers::describe_clock(clock))?;
+        }
         let Overhead { launch, post, handshake, .. } = self.calibration.overhead;
         line("overhead", format!("{launch} a kernel and {} a transfer, measured beforehand", post + handshake))?;
         if self.calibration.holds_ops_back {
-            line("", "more streams than the GPU has queues, so each op waits on the host for its turn".into())?;
+            line(
+                "",
+                "each op waits on the host for its turn, since the GPU has too few queues or too short ones".into(),
+            )?;
         }
         if let Some(times) = self.times() {
             line("predicted", format!("{}", times.predicted))?;
