@@ -32,6 +32,7 @@ mod graph;
 mod ids;
 pub mod limits;
 mod memory;
+mod payload;
 mod program;
 mod provenance;
 mod suggest;
@@ -49,6 +50,7 @@ pub use engine::Overhead;
 pub use graph::{Assumptions, Cause, Graph, Moment, Phase, Queues, Reason};
 pub use ids::{BufferId, CommId, EventId, OpId, StreamId, WorkerId};
 pub use memory::{Memory, MemorySample};
+pub use payload::Payload;
 pub use program::{
     Collective, JsonError, Label, Op, OpKind, OpRef, Program, ProgramBuilder, ProgramError, ProgramFile, Template,
     Transfer, WorkerBuilder,

@@ -35,6 +35,9 @@ pub struct PipelineArgs {
     /// Split weights, gradients and optimizer state among the replicas
     #[arg(long)]
     pub shard: bool,
+    /// Sum the gradients of a stage that lives on several workers, as in dualpipe, before the update
+    #[arg(long)]
+    pub sum_copies: bool,
 }
 
 fn communicators_parser() -> impl TypedValueParser<Value = Communicators> {
@@ -54,6 +57,7 @@ impl PipelineArgs {
         let mut lowering = Lowering::from(transfers);
         lowering.communicators = self.communicators;
         lowering.shard = self.shard;
+        lowering.sum_copies = self.sum_copies;
         Ok(lowering)
     }
 

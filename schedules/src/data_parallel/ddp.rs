@@ -5,7 +5,7 @@
 //! all-reduce                 b0    b1 ..b2..
 //! ```
 
-use debubble_sim::{Bytes, Collective, Op, Program, ProgramBuilder};
+use debubble_sim::{Bytes, Collective, Op, Payload, Program, ProgramBuilder};
 
 use super::script::{Script, check_size};
 use super::{DataParallelError, Layer, layers};
@@ -25,10 +25,13 @@ pub struct Ddp {
 }
 
 /// Gradients that are all-reduced together.
+#[derive(Default)]
 struct Bucket {
     size: Bytes,
     /// The layer whose backward completes it.
     last_layer: usize,
+    /// The lowest and the highest layer whose last gradient it takes.
+    finishes: Option<(u32, u32)>,
 }
 
 impl Ddp {
@@ -46,12 +49,14 @@ impl Ddp {
     fn buckets(&self, layers: &[Layer]) -> Vec<Bucket> {
         let mut buckets: Vec<Bucket> = Vec::new();
         for (last_layer, layer) in layers.iter().enumerate().rev() {
-            for &size in layer.gradients.iter().rev() {
+            for (tensor, &size) in layer.gradients.iter().enumerate().rev() {
                 let full = self.bucket_size.unwrap_or(Bytes(if buckets.len() == 1 { 1 << 20 } else { 25 << 20 }));
-                match buckets.last_mut().filter(|open| open.size < full) {
-                    Some(open) => *open = Bucket { size: open.size + size, last_layer },
-                    None => buckets.push(Bucket { size, last_layer }),
+                let mut open = buckets.pop_if(|open| open.size < full).unwrap_or_default();
+                (open.size, open.last_layer) = (open.size + size, last_layer);
+                if tensor == 0 {
+                    open.finishes.get_or_insert((0, last_layer as u32)).0 = last_layer as u32;
                 }
+                buckets.push(open);
             }
         }
         buckets
@@ -76,10 +81,9 @@ impl Ddp {
                 while let Some((bucket, number)) = buckets.next_if(|(next, _)| communicates && next.last_layer == index)
                 {
                     script.follow(STREAM, "compute");
-                    script.numbered(
-                        Op::collective(Collective::AllReduce, bucket.size.0).data("bucket ").on(STREAM),
-                        number,
-                    );
+                    let payload = bucket.finishes.map(|(first, last)| Payload::gradients(first..=last));
+                    let op = Op::collective(Collective::AllReduce, bucket.size.0).data("bucket ").carries(payload);
+                    script.numbered(op.on(STREAM), number);
                 }
             }
         }

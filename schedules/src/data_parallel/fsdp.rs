@@ -8,7 +8,7 @@
 //!
 //! Both collectives share a communicator, so they take turns on the link in the order of issue.
 
-use debubble_sim::{Bytes, Collective, Memory, Op, Program, ProgramBuilder};
+use debubble_sim::{Bytes, Collective, Memory, Op, Payload, Program, ProgramBuilder};
 
 use super::script::{Script, check_size};
 use super::{DataParallelError, Layer, layers};
@@ -110,7 +110,9 @@ impl Pass<'_> {
     }
 
     fn collective(&self, collective: Collective, stream: &str, index: usize, buffer: Memory) -> Op {
-        Op::collective(collective, buffer.total().0).name(format!("{} {stream} ", self.layers[index].name)).on(stream)
+        let payload = if collective == Collective::AllGather { Payload::weights } else { Payload::gradients };
+        let op = Op::collective(collective, buffer.total().0).carries(payload(index as u32..=index as u32));
+        op.name(format!("{} {stream} ", self.layers[index].name)).on(stream)
     }
 
     fn gather(&mut self, index: usize) {

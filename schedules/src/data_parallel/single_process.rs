@@ -8,7 +8,9 @@
 //!
 //! Each device is a worker. The time that the shared thread spends on the others is a host op.
 
-use debubble_sim::{Bytes, Collective, Nanos, Op, Program, ProgramBuilder, ProgramError, WorkerBuilder, WorkerId};
+use debubble_sim::{
+    Bytes, Collective, Nanos, Op, Payload, Program, ProgramBuilder, ProgramError, WorkerBuilder, WorkerId,
+};
 
 use super::script::check_size;
 use super::{DataParallelError, Layer, layers};
@@ -57,9 +59,9 @@ impl SingleProcess {
             let mut device = Device { process: self, worker: builder.next_worker(), launched: 0 };
             device.worker.hold(resident);
             if self.workers > 1 {
-                device.launch([Op::collective(Collective::Broadcast, resident.weights.0)
-                    .root(ROOT)
-                    .data("parameters")])?;
+                let weights = layers.len().checked_sub(1).map(|last| Payload::weights(0..=last as u32));
+                let broadcast = Op::collective(Collective::Broadcast, resident.weights.0).root(ROOT);
+                device.launch([broadcast.data("parameters").carries(weights)])?;
                 device.launch(self.scatter(device.worker.id()))?;
             }
             operators.iter().try_for_each(|operator| device.launch([operator.clone()]))?;
@@ -69,9 +71,10 @@ impl SingleProcess {
 
     fn scatter(&self, device: WorkerId) -> Vec<Op> {
         let share = self.batch.0.div_ceil(self.workers.into());
+        let batch = |op: Op| op.data("batch").carries(Payload::Batch);
         match device {
-            ROOT => (1..self.workers).map(|peer| Op::send(WorkerId(peer), share).data("batch")).collect(),
-            _ => vec![Op::recv(ROOT, share).data("batch")],
+            ROOT => (1..self.workers).map(|peer| batch(Op::send(WorkerId(peer), share))).collect(),
+            _ => vec![batch(Op::recv(ROOT, share))],
         }
     }
 
@@ -80,10 +83,12 @@ impl SingleProcess {
         let indexed = || layers.iter().enumerate();
         let mut ops: Vec<Op> = indexed().map(|(index, layer)| layer.forward_op(index)).collect();
         ops.extend(indexed().rev().map(|(index, layer)| layer.backward_op(index)));
-        for layer in layers.iter().rev().filter(|_| self.workers > 1) {
+        for (index, layer) in indexed().rev().filter(|_| self.workers > 1) {
             for (tensor, size) in layer.gradients.iter().enumerate().rev() {
+                let payload = (tensor == 0).then(|| Payload::gradients(index as u32..=index as u32));
                 let sum = |collective| {
-                    Op::collective(collective, size.0).root(ROOT).data(format!("{} gradient {tensor}", layer.name))
+                    let op = Op::collective(collective, size.0).root(ROOT).carries(payload);
+                    op.data(format!("{} gradient {tensor}", layer.name))
                 };
                 ops.extend([Collective::Reduce, Collective::Broadcast].map(sum));
             }

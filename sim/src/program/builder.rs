@@ -181,6 +181,7 @@ impl WorkerBuilder<'_> {
             |names: Vec<String>| names.into_iter().map(|name| BufferId(intern(&mut program.buffers, name))).collect();
         let extra = Extra {
             actions: op.actions,
+            carries: op.carries,
             allocates: op.allocates,
             frees: op.frees,
             reads: buffers(op.reads),
@@ -205,7 +206,7 @@ impl WorkerBuilder<'_> {
     }
 
     /// Issues a template of this worker. `number` is appended to its name and its `data`, and added
-    /// to the microbatch of its actions. For a record, a wait or a sync it is the [`EventId`].
+    /// to the microbatch of its actions and its payload. For a record, a wait or a sync it is the [`EventId`].
     #[inline]
     pub fn repeat(&mut self, template: Template, number: u32) -> OpId {
         debug_assert_eq!(self.builder.program.specs[template.0 as usize].worker, self.worker);

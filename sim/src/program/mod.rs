@@ -17,7 +17,7 @@ pub use json::{JsonError, ProgramFile};
 pub use op::{Collective, Op, OpKind};
 pub use view::{Label, OpRef};
 
-use crate::{Action, BufferId, Bytes, CommId, EventId, Memory, Nanos, OpId, StreamId, WorkerId, limits};
+use crate::{Action, BufferId, Bytes, CommId, EventId, Memory, Nanos, OpId, Payload, StreamId, WorkerId, limits};
 
 /// What every worker does in one step. Make one with a [`ProgramBuilder`], or read a [`ProgramFile`].
 #[derive(Clone, Debug, Default)]
@@ -67,6 +67,7 @@ struct Spec {
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Extra {
     actions: Vec<Action>,
+    carries: Option<Payload>,
     allocates: Memory,
     frees: Memory,
     reads: Vec<BufferId>,

@@ -1,6 +1,6 @@
 //! An op as its author describes it.
 
-use crate::{Action, Bytes, CommId, Memory, Nanos, WorkerId};
+use crate::{Action, Bytes, CommId, Memory, Nanos, Payload, WorkerId};
 
 /// An operation over all members of a communicator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -122,6 +122,7 @@ pub struct Op {
     pub(super) data: Option<String>,
     pub(super) event: Option<String>,
     pub(super) actions: Vec<Action>,
+    pub(super) carries: Option<Payload>,
     pub(super) allocates: Memory,
     pub(super) frees: Memory,
     pub(super) reads: Vec<String>,
@@ -142,6 +143,7 @@ impl Op {
             data: None,
             event: None,
             actions: Vec::new(),
+            carries: None,
             allocates: Memory::default(),
             frees: Memory::default(),
             reads: Vec::new(),
@@ -235,6 +237,12 @@ impl Op {
     /// Adds an action that it stands for. An overlapped pair has two.
     pub fn action(mut self, action: Action) -> Self {
         self.actions.push(action);
+        self
+    }
+
+    /// Says which tensor a send, a receive or a collective moves in training.
+    pub fn carries(mut self, payload: impl Into<Option<Payload>>) -> Self {
+        self.carries = payload.into();
         self
     }
 

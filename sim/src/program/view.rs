@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Extra, Op, OpKind, Program, Spec, UNNUMBERED};
-use crate::{Action, BufferId, Bytes, CommId, EventId, Memory, Nanos, OpId, StreamId, WorkerId};
+use crate::{Action, BufferId, Bytes, CommId, EventId, Memory, Nanos, OpId, Payload, StreamId, WorkerId};
 
 /// One op of a [`Program`]. It prints as its author would name it.
 #[derive(Clone, Copy)]
@@ -130,6 +130,11 @@ impl<'a> OpRef<'a> {
         actions.iter().map(move |action| Action { microbatch: action.microbatch.saturating_add(shift), ..*action })
     }
 
+    /// The tensor that it moves in training.
+    pub fn carries(self) -> Option<Payload> {
+        Some(self.extra()?.carries?.shifted(self.repetition().unwrap_or(0)))
+    }
+
     /// The memory taken at its start.
     pub fn allocates(self) -> Memory {
         self.extra().map(|extra| extra.allocates).unwrap_or_default()
@@ -164,6 +169,7 @@ impl<'a> OpRef<'a> {
             data: self.data().map(|data| data.to_string()),
             event: self.event().map(|event| self.program.event_name(event).to_owned()),
             actions: self.actions().collect(),
+            carries: self.carries(),
             allocates: self.allocates(),
             frees: self.frees(),
             reads: buffers(self.reads()),

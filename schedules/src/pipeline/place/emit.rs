@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use debubble_sim::{
-    Action, Bytes, CommId, EventId, Memory, Op, OpKind, ProgramError, Template, WorkerBuilder, WorkerId,
+    Action, Bytes, CommId, EventId, Memory, Op, OpKind, Payload, ProgramError, Template, WorkerBuilder, WorkerId,
 };
 
 use super::Communicators;
@@ -273,12 +273,13 @@ impl<'a> Emitter<'a> {
             let op = Op::new(OpKind::Recv(self.device(peer))).name(format!("{}RECV_{letter}", message.consumer()));
             (op.allocates(self.receive_buffer(message)), self.route(peer, self.id)?)
         };
-        let content = match message.direction {
-            Direction::Forward => "activation",
-            Direction::Backward => "gradient",
+        let stage = message.producer();
+        let (content, payload) = match message.direction {
+            Direction::Forward => ("activation", Payload::Activation { stage, microbatch: 0 }),
+            Direction::Backward => ("gradient", Payload::InputGradient { stage, microbatch: 0 }),
         };
         let op = op.on(self.stream(lane)).comm(comm).bytes(costs.message_bytes(message));
-        let op = op.data(format!("{content} from stage {} of microbatch ", message.producer()));
+        let op = op.data(format!("{content} from stage {stage} of microbatch ")).carries(payload);
         Ok((self.worker.template(op)?, lane))
     }
 
@@ -321,7 +322,7 @@ impl<'a> Emitter<'a> {
     }
 
     /// The program's worker for a worker of this replica.
-    fn device(&self, worker: WorkerId) -> WorkerId {
+    pub(super) fn device(&self, worker: WorkerId) -> WorkerId {
         WorkerId(worker.0 * self.job.replicas + self.replica)
     }
 

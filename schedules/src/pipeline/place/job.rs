@@ -17,6 +17,7 @@ pub(super) struct Job<'a> {
     pub communicators: Communicators,
     pub replicas: u32,
     pub shard: bool,
+    pub sum_copies: bool,
 }
 
 impl<'a> Job<'a> {
@@ -32,7 +33,8 @@ impl<'a> Job<'a> {
             return Err(PipelineError::TooManyReplicas(replicas));
         }
         let communicators = lowering.communicators_for(workers);
-        Ok(Self { pipeline, costs, communicators, replicas, shard: lowering.shard && replicas > 1 })
+        let (shard, sum_copies) = (lowering.shard && replicas > 1, lowering.sum_copies && !pipeline.is_inference());
+        Ok(Self { pipeline, costs, communicators, replicas, shard, sum_copies })
     }
 
     /// Calls `write` for each worker of each replica. The steps that serve replicas are added where

@@ -109,6 +109,8 @@ pub struct Lowering {
     pub communicators: Option<Communicators>,
     /// Whether replicas each hold a shard of the weights, and not a copy.
     pub shard: bool,
+    /// Whether the gradients of a stage that lives on several workers, as in DualPipe, are summed before the update.
+    pub sum_copies: bool,
 }
 
 impl From<Transfers> for Lowering {

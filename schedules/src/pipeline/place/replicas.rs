@@ -6,10 +6,13 @@
 //! `WAIT_REDUCE_GRAD` or before the optimizer.
 //!
 //! A stage is gathered and reduced whole, where FSDP goes layer by layer. DualPipe's two copies of a
-//! stage are reduced apart: the exchange between them is left out, as it is without replicas.
+//! stage are reduced apart. They are summed after that, and only if the lowering asks for it.
+
+use std::collections::BTreeSet;
 
 use debubble_sim::{
-    Action, ActionKind, Bytes, Collective, CommId, EventId, Memory, Nanos, Op, ProgramBuilder, ProgramError, WorkerId,
+    Action, ActionKind, Bytes, Collective, CommId, EventId, Memory, Nanos, Op, Payload, ProgramBuilder, ProgramError,
+    WorkerId,
 };
 
 use super::emit::{COMPUTE, Emitter, Lane};
@@ -98,6 +101,9 @@ impl Emitter<'_> {
         for stage in peers.stages() {
             self.replica_step(Step::WaitReduceGrad(stage))?;
         }
+        if self.job.sum_copies {
+            peers.stages().try_for_each(|stage| self.sum_copies(stage))?;
+        }
         for update in peers.stages().map(|stage| Action::new(ActionKind::Update, stage, 0)) {
             let time = self.job.costs.time(update) / self.shards();
             if time > Nanos::ZERO && !self.job.pipeline.is_inference() {
@@ -105,6 +111,21 @@ impl Emitter<'_> {
             }
         }
         Ok(())
+    }
+
+    /// All-reduces a stage's gradients among the workers of this replica that hold it.
+    fn sum_copies(&mut self, stage: u32) -> Result<(), ProgramError> {
+        let pipeline = self.job.pipeline;
+        let homes = (0..pipeline.microbatches()).filter_map(|microbatch| pipeline.home(stage, microbatch));
+        let homes: BTreeSet<WorkerId> = homes.map(|home| self.device(home)).collect();
+        if homes.len() < 2 || !homes.contains(&self.worker.id()) {
+            return Ok(());
+        }
+        let names: Vec<String> = homes.iter().map(WorkerId::to_string).collect();
+        let comm = self.worker.comm(&format!("copies on {}", names.join(" and ")), homes)?;
+        let op = Op::collective(Collective::AllReduce, self.whole(stage).gradients.0.div_ceil(self.shards()));
+        let op = op.comm(comm).data(format!("gradients of stage {stage}"));
+        self.worker.push(op.carries(Payload::gradients(stage..=stage))).map(drop)
     }
 
     /// Takes the implied steps up to the next work.
@@ -131,7 +152,9 @@ impl Emitter<'_> {
             |kind, bytes: Bytes| Op::collective(kind, bytes.0).comm(comm).name(step.to_string()).data(step.to_string());
         match step {
             Step::Unshard(_) if self.job.shard && !state.has_whole_weights => {
-                let op = collective(Collective::AllGather, weights).time(gather_time);
+                let op = collective(Collective::AllGather, weights)
+                    .time(gather_time)
+                    .carries(Payload::weights(stage..=stage));
                 state.gathering = Some(self.launch(op.allocates(Memory { weights, ..Memory::default() }))?);
                 state.has_whole_weights = true;
             }
@@ -143,7 +166,9 @@ impl Emitter<'_> {
             }
             Step::ReduceGrad(_) => {
                 let freed = if state.has_whole_gradients { gradients } else { Bytes(0) };
-                let op = collective(reduction(self.job), gradients).time(reduction_time);
+                let op = collective(reduction(self.job), gradients)
+                    .time(reduction_time)
+                    .carries(Payload::gradients(stage..=stage));
                 state.reducing = Some(self.launch(op.frees(Memory { gradients: freed, ..Memory::default() }))?);
                 state.has_whole_gradients = false;
             }

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 pub use read::{JsonError, ProgramFile};
 
-use crate::{Action, Bytes, Memory, Nanos, Quantity};
+use crate::{Action, Bytes, Memory, Nanos, Payload, Quantity};
 
 const FORMAT: &str = "debubble-program";
 const VERSION: u32 = 1;
@@ -41,6 +41,8 @@ struct OpJson<'a> {
     stream: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     actions: Option<Vec<Action>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    carries: Option<Payload>,
     #[serde(skip_serializing_if = "Option::is_none")]
     allocates: Option<MemoryJson>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -61,6 +61,7 @@ impl Program {
             comm: (kind.communicates() && op.comm != CommId::WORLD).then(|| self.comm_name(op.comm).into()),
             stream: op.stream.filter(|_| names_stream),
             actions: unless_empty(op.actions),
+            carries: op.carries,
             allocates: memory(op.allocates),
             frees: memory(op.frees),
             reads: unless_empty(op.reads),
