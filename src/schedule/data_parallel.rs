@@ -68,14 +68,22 @@ pub const LAYER_OPTIONS: &[&str] = &[
     "tensor-parallel",
 ];
 
+/// The model behind a data-parallel program.
+pub struct Layered {
+    pub layers: Vec<Layer>,
+    pub lower: Lower,
+}
+
+/// Makes the same schedule's program for any layers.
+type Lower = Box<dyn Fn(&[Layer]) -> Result<Program, DataParallelError>>;
+
 pub fn ddp(args: &ScheduleArgs) -> Result<Schedule> {
     let model = Model::load(args)?;
     let mut ddp = Ddp::new(args.shape.workers());
     ddp.microbatches = args.shape.microbatches.unwrap_or(ddp.microbatches);
     ddp.bucket_size = args.data_parallel.bucket_size;
     let sizes = ddp.bucket_sizes(&model.layers);
-    let program = ddp.to_program(&model.layers);
-    let mut schedule = model.into_schedule("ddp", ddp.microbatches, program)?;
+    let mut schedule = model.into_schedule("ddp", ddp.microbatches, Box::new(move |layers| ddp.to_program(layers)))?;
     schedule.reporters.push(Box::new(move |_, _| Ok(vec![buckets_fact(&sizes)])));
     Ok(schedule)
 }
@@ -98,8 +106,7 @@ pub fn fsdp(args: &ScheduleArgs) -> Result<Schedule> {
     if args.data_parallel.no_reshard {
         fsdp.reshard = Reshard::AfterBackward;
     }
-    let program = fsdp.to_program(&model.layers);
-    model.into_schedule("fsdp", fsdp.microbatches, program)
+    model.into_schedule("fsdp", fsdp.microbatches, Box::new(move |layers| fsdp.to_program(layers)))
 }
 
 pub fn single_process(args: &ScheduleArgs) -> Result<Schedule> {
@@ -111,8 +118,8 @@ pub fn single_process(args: &ScheduleArgs) -> Result<Schedule> {
     if options.thread_pool {
         process.launcher = Launcher::Pool;
     }
-    let program = process.to_program(&model.layers);
-    let mut schedule = model.into_schedule("single-process-dp", 1, program)?;
+    let mut schedule =
+        model.into_schedule("single-process-dp", 1, Box::new(move |layers| process.to_program(layers)))?;
     schedule.reporters.push(Box::new(|_, timeline| Ok(vec![host_fact(timeline)])));
     Ok(schedule)
 }
@@ -216,13 +223,8 @@ impl Model {
         })
     }
 
-    fn into_schedule(
-        self,
-        name: &str,
-        microbatches: u32,
-        program: Result<Program, DataParallelError>,
-    ) -> Result<Schedule> {
-        let program = program.map_err(Error::input)?;
+    fn into_schedule(self, name: &str, microbatches: u32, lower: Lower) -> Result<Schedule> {
+        let program = lower(&self.layers).map_err(Error::input)?;
         let accumulated = if microbatches > 1 { format!(", {microbatches} microbatches") } else { String::new() };
         let title = format!("{name}, {} workers, {} layers{accumulated}", program.worker_count(), self.layers.len());
         let mut schedule = Schedule::new(title, program);
@@ -231,6 +233,7 @@ impl Model {
         schedule.microbatches =
             self.counts_tokens.then_some(u64::from(microbatches) * schedule.program.worker_count() as u64);
         schedule.reporters.push(Box::new(communication::report));
+        schedule.layered = Some(Layered { layers: self.layers, lower });
         Ok(schedule)
     }
 }

@@ -8,6 +8,7 @@ use debubble_schedules::TaskGraph;
 use debubble_sim::{Cluster, Contention, CostNote, Finding, Graph, Program, Timeline, Warning};
 use serde_json::{Map, Value};
 
+use super::data_parallel::Layered;
 use super::pipeline::LoadedPipeline;
 use crate::error::Result;
 
@@ -26,6 +27,7 @@ pub struct Schedule {
     /// `None` for a built-in.
     pub source: Option<SourceFile>,
     pub pipeline: Option<LoadedPipeline>,
+    pub layered: Option<Layered>,
     /// The graph that it was compiled from, if it was read as one.
     pub task_graph: Option<TaskGraph>,
     /// Where there is no pipeline to tell, the microbatches that all workers take together in a step.
@@ -64,6 +66,7 @@ impl Schedule {
             costs: Vec::new(),
             source: None,
             pipeline: None,
+            layered: None,
             task_graph: None,
             microbatches: None,
             contention: None,

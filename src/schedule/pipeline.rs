@@ -99,10 +99,11 @@ impl LoadedPipeline {
         self.lowering.transfers == Transfers::PyTorch && !self.is_as_written
     }
 
-    fn program(&self) -> Result<Program, PipelineError> {
+    /// Its program under any costs, with its transfers placed by the same rule.
+    pub fn program_with(&self, costs: &Costs) -> Result<Program, PipelineError> {
         match &self.placed {
-            Some(placed) => placed.to_program(&self.costs, self.lowering),
-            None => self.pipeline.to_program(&self.costs, self.lowering),
+            Some(placed) => placed.to_program(costs, self.lowering),
+            None => self.pipeline.to_program(costs, self.lowering),
         }
     }
 
@@ -233,7 +234,7 @@ fn assemble(
     title += if recomputes { ", with recomputation" } else { "" };
     title += if options.forward_only { ", forward only" } else { "" };
 
-    let mut schedule = Schedule::new(title, loaded.program().map_err(Error::input)?);
+    let mut schedule = Schedule::new(title, loaded.program_with(&loaded.costs).map_err(Error::input)?);
     schedule.costs = resolved.notes;
     schedule.warnings = resolved.warnings;
     schedule.warnings.extend(options.ignored(&loaded));

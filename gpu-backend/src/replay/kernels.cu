@@ -18,7 +18,10 @@ struct Stamp { u64 ready, start, end, fault; };
 #define CORRUPT 1
 #define MET_OTHER 2
 
-struct Message { u64 op, kind, bytes, tag, time, from, to; };
+enum Duty { NOTHING, TAKE, GATHER, SUM_SHARD, SUM_ALL, SUM_FOR_EVERYONE };
+struct Freight { u64 duty, source, floats; volatile float *input, *output; };
+
+struct Message { u64 op, kind, bytes, tag, time, from, to; Freight freight; };
 struct Lane { u64 mailbox, rank, parties, buffer, first_message, messages, blocks; };
 
 // A mailbox is one cell followed by one for each party. The counters only ever rise.
@@ -117,6 +120,34 @@ __device__ bool disagree(const Message& mine, const Message& other) {
     return mine.kind != other.kind || mine.bytes != other.bytes || (mine.tag && other.tag && mine.tag != other.tag);
 }
 
+// One party's share of moving real data, between everyone's arrival and everyone's finish. Sums are taken in
+// the order of the ranks. Parties that differ in kind or length move nothing.
+__device__ void carry(const Lane& lane, const Message* messages, volatile Cell* parties) {
+    auto of = [&](u64 rank) -> const Message& { return messages[parties[rank].party.message]; };
+    const Freight own = of(lane.rank).freight;
+    for (u64 rank = 0; rank < lane.parties; rank++) {
+        if (of(rank).kind != of(lane.rank).kind || of(rank).freight.floats != own.floats) return;
+    }
+    auto sum = [&](u64 i) {
+        float total = 0.0f;
+        for (u64 rank = 0; rank < lane.parties; rank++) total += of(rank).freight.input[i];
+        return total;
+    };
+    const u64 shard = own.floats / lane.parties;
+    for (u64 i = threadIdx.x; i < own.floats; i += THREADS) {
+        if (own.duty == TAKE) own.output[i] = of(own.source).freight.input[i];
+        if (own.duty == GATHER) own.output[i] = of(i / shard).freight.input[i % shard];
+        if (own.duty == SUM_SHARD && i < shard) own.output[i] = sum(lane.rank * shard + i);
+        if (own.duty == SUM_ALL) own.output[i] = sum(i);
+        // One thread alone reads and writes an element everywhere, so an all-reduce can be in place.
+        if (own.duty == SUM_FOR_EVERYONE && i % lane.parties == lane.rank) {
+            const float total = sum(i);
+            for (u64 rank = 0; rank < lane.parties; rank++) of(rank).freight.output[i] = total;
+        }
+    }
+    __threadfence();
+}
+
 // One send, receive, group or collective. A row of blocks serves one lane: the call's messages for
 // one mailbox, in order. A party takes whatever the others have put in the mailbox when its turn
 // comes, so nothing but the order of arrival pairs ops up. A send and a receive are a meeting of two.
@@ -148,6 +179,7 @@ meet(volatile Control* control, volatile Stamp* stamps, const Lane* lanes, const
         const u64 start = now();
         const u64 previous_party = parties[lane.rank ? lane.rank - 1 : lane.parties - 1].party.message;
 
+        if (blockIdx.x == 0 && message.freight.duty != NOTHING) carry(lane, messages, parties);
         copy_part(message, lane.blocks, source, buffer);
         __syncthreads();
         if (leads_block) {

@@ -24,7 +24,7 @@ use debubble_sim::{Nanos, OpId, Overhead, Program, Span, Transfer};
 use crate::GpuError;
 pub use layers::{LayerProbe, LayerSetup, SmClock};
 pub use rig::Rig;
-pub use train::{TrainSetup, Trained};
+pub use train::{Accuracy, Optimizer, TrainSetup, Trained};
 pub use work::{Compute, Readings};
 
 /// Why a program could not be replayed.

@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
-use debubble_sim::{Bytes, CommId, OpId, OpKind, OpRef, Program, WorkerId};
+use debubble_sim::{Bytes, Collective, CommId, OpId, OpKind, OpRef, Program, WorkerId};
 
-use super::work::Work;
+use super::work::{Cargo, Work};
 
 /// The unit of copying, in bytes.
 pub(super) const WORD: u64 = 16;
@@ -34,6 +34,32 @@ pub(super) struct Message {
     /// The words of the mailbox's buffer that this op writes.
     from: u64,
     to: u64,
+    freight: Freight,
+}
+
+/// A message's real data, if it has any. It moves beside the test payload, which has the program's size.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+struct Freight {
+    duty: Duty,
+    /// The rank that [`Duty::Take`] reads from.
+    source: u64,
+    floats: u64,
+    input: u64,
+    output: u64,
+}
+
+/// What a party does with the inputs of all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u64)]
+enum Duty {
+    #[default]
+    Nothing,
+    Take,
+    Gather,
+    SumShard,
+    SumAll,
+    SumForEveryone,
 }
 
 /// The messages of one call that go to one mailbox.
@@ -90,7 +116,7 @@ impl Wiring {
                 self.sends.insert(op.id());
             }
             if let Some(seat) = seat_of(program, op) {
-                by_seat.entry(seat).or_default().push(message_of(op, work, seat));
+                by_seat.entry(seat).or_default().push(message_of(program, op, work, seat));
             }
         }
         let first_lane = self.lanes.len();
@@ -164,7 +190,7 @@ fn seat_of(program: &Program, op: OpRef<'_>) -> Option<Seat> {
 }
 
 /// A sender writes the whole buffer, and each member of a collective its shard.
-fn message_of(op: OpRef<'_>, work: &dyn Work, seat: Seat) -> Message {
+fn message_of(program: &Program, op: OpRef<'_>, work: &dyn Work, seat: Seat) -> Message {
     let words = op.bytes().0.div_ceil(WORD);
     let (kind, from, to) = match op.kind() {
         OpKind::Collective(collective) => {
@@ -174,7 +200,24 @@ fn message_of(op: OpRef<'_>, work: &dyn Work, seat: Seat) -> Message {
         _ => (0, 0, 0),
     };
     let tag = op.data().map_or(0, |data| hash(data.to_string()) | 1);
-    Message { op: op.id().0.into(), kind, bytes: op.bytes().0, tag, time: work.least_time(op).0, from, to }
+    let freight = work.cargo(op.id()).map(|cargo| freight_of(program, op, cargo)).unwrap_or_default();
+    Message { op: op.id().0.into(), kind, bytes: op.bytes().0, tag, time: work.least_time(op).0, from, to, freight }
+}
+
+fn freight_of(program: &Program, op: OpRef<'_>, Cargo { input, output, floats }: Cargo) -> Freight {
+    let is_root = op.root() == Some(op.worker());
+    let duty = match op.kind() {
+        OpKind::Recv(_) => Duty::Take,
+        OpKind::Collective(Collective::Broadcast) if !is_root => Duty::Take,
+        OpKind::Collective(Collective::AllGather) => Duty::Gather,
+        OpKind::Collective(Collective::ReduceScatter) => Duty::SumShard,
+        OpKind::Collective(Collective::Reduce) if is_root => Duty::SumAll,
+        OpKind::Collective(Collective::AllReduce) => Duty::SumForEveryone,
+        _ => Duty::Nothing,
+    };
+    // A sender is rank 0 of its channel.
+    let source = op.root().map_or(0, |root| program.comm_members(op.comm()).partition_point(|member| *member < root));
+    Freight { duty, source: source as u64, floats, input, output }
 }
 
 fn hash(value: impl Hash) -> u64 {

@@ -3,10 +3,11 @@
 pub mod layers;
 mod result;
 pub mod saved;
+pub mod train;
 
 use std::path::{Path, PathBuf};
 
-use debubble_gpu::{Observation, Rig, Runner};
+use debubble_gpu::{Observation, Optimizer, Rig, Runner};
 use debubble_sim::{Graph, Timeline};
 
 use crate::draw::{DrawArgs, check_differs, check_not_input, check_writable};
@@ -17,12 +18,14 @@ use crate::schedule::{Schedule, ScheduleArgs};
 use layers::LayerJob;
 use result::Outcome;
 use saved::Timelines;
+use train::TrainJob;
 
 /// Run a schedule on the GPU and hold the result against the simulation
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   debubble replay 1f1b -p 4 -m 8 --transfer-time 100us -o replay.svg
   debubble replay zb-v -p 4 -m 8 --compute layers --save run.json
+  debubble replay dualpipe --compute train --optimizer adam --steps 5
   debubble replay hangs.csv --allow-unsafe")]
 pub struct Args {
     #[command(flatten)]
@@ -33,9 +36,12 @@ pub struct Args {
     /// What a compute op runs
     #[arg(long, value_enum, default_value_t, help_heading = "Replay")]
     compute: Compute,
-    /// Run the step this many times, and report the run with the median step time
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=1000), help_heading = "Replay")]
+    /// Run the step this many times, and report the run with the median step time. In training, each run is a step
+    #[arg(long, visible_alias = "steps", value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=1000), help_heading = "Replay")]
     runs: u32,
+    /// For --compute train: how the parameters are updated [default: sgd]
+    #[arg(long, value_name = "NAME", ignore_case = true, value_parser = train::optimizer_parser(), help_heading = "Replay")]
+    optimizer: Option<Optimizer>,
     /// The error of the step time, in percent, beyond which the replay disagrees
     #[arg(long, value_name = "PERCENT", default_value_t = 5.0, value_parser = percent, help_heading = "Replay")]
     tolerance: f64,
@@ -68,6 +74,8 @@ enum Compute {
     Timed,
     /// Transformer layers, which are profiled first
     Layers,
+    /// A small network, whose parameters are checked
+    Train,
 }
 
 fn percent(text: &str) -> Result<f64, &'static str> {
@@ -81,8 +89,11 @@ pub fn run(args: &Args) -> Result<Status> {
         check_not_input(path, &args.schedule.costs)?;
         check_differs(path, Path::new(&args.schedule.schedule))?;
     }
+    let trains = matches!(args.compute, Compute::Train);
+    train::check_options(trains, args.optimizer, args.runs)?;
     let layers = matches!(args.compute, Compute::Layers).then(|| LayerJob::new(&args.schedule)).transpose()?;
-    let mut schedule = layers.as_ref().map_or(&args.schedule, |job| &job.args).load()?;
+    let load = if trains { train::load } else { ScheduleArgs::load };
+    let mut schedule = load(layers.as_ref().map_or(&args.schedule, |job| &job.args))?;
     schedule.warnings.extend(args.schedule.costs.contention_left_out("a replay"));
     let judge = JudgeArgs::default();
     let judgement = judge.judge(&schedule, &Graph::new(&schedule.program, judge.assumptions()).simulate())?;
@@ -93,10 +104,13 @@ pub fn run(args: &Args) -> Result<Status> {
     }
 
     // The prediction is complete before the program first runs.
+    let train =
+        trains.then(|| TrainJob::new(&args.schedule, &schedule, args.optimizer.unwrap_or_default())).transpose()?;
     let mut runner = open(args.via, &schedule)?;
-    let compute = match &layers {
-        Some(job) => job.compute(),
-        None => debubble_gpu::Compute::Timed,
+    let compute = match (&layers, &train) {
+        (Some(job), _) => job.compute(),
+        (_, Some(job)) => job.compute(),
+        _ => debubble_gpu::Compute::Timed,
     };
     let mut calibration = runner.calibrate(&schedule.program, &compute)?;
     let judgement = match &layers {
@@ -126,6 +140,7 @@ pub fn run(args: &Args) -> Result<Status> {
         measured: &measured,
         seen,
         step_times: runs.iter().map(Observation::step_time).collect(),
+        training: train.map_or(Ok(None), |job| job.judge(&schedule.program, &runs))?,
     };
     if args.json { files::print_json(&outcome.json()) } else { files::print(|out| outcome.write_text(out)) }?;
 

@@ -7,6 +7,7 @@ use debubble_reports::{StepReport, printable, why_idle};
 use debubble_sim::{Agreement, Finding, Nanos, OpId, OpRef, Overhead, Timeline};
 use serde_json::{Map, Value, json};
 
+use super::train::Training;
 use super::{Args, Compute, layers, saved};
 use crate::judge::Judgement;
 use crate::schedule::Schedule;
@@ -56,6 +57,7 @@ pub struct Outcome<'a> {
     pub seen: &'a Observation,
     /// Of every run, in order.
     pub step_times: Vec<Nanos>,
+    pub training: Option<Training>,
 }
 
 impl Outcome<'_> {
@@ -64,7 +66,7 @@ impl Outcome<'_> {
             times.step_error().abs() * 100.0 <= self.args.tolerance
                 || times.predicted.0.abs_diff(times.measured.0) <= JITTER.0
         };
-        self.observed() == self.expected() && self.times().is_none_or(is_on_time)
+        self.observed() == self.expected() && self.times().is_none_or(is_on_time) && self.training_fault().is_none()
     }
 
     pub fn json(&self) -> Map<String, Value> {
@@ -86,6 +88,7 @@ impl Outcome<'_> {
             "empty_transfer_ns": self.calibration.empty_transfer,
             "copy_bytes_per_second": self.calibration.copy_bytes_per_second,
             "sm_clock": self.seen.readings.sm_clock,
+            "training": self.training,
             "costs": self.schedule.costs,
         });
         let times = self.times().map(|times| {
@@ -109,6 +112,7 @@ impl Outcome<'_> {
         let work = match self.args.compute {
             Compute::Timed => "timed kernels",
             Compute::Layers => "transformer layers",
+            Compute::Train => "a small network",
         };
         line("GPU", format!("{}, {work} and device copies", self.gpu))?;
         if let Some(clock) = self.seen.readings.sm_clock {
@@ -157,6 +161,9 @@ impl Outcome<'_> {
         if self.seen.wrong_messages.len() > SHOWN {
             line("", format!("and {} more", self.seen.wrong_messages.len() - SHOWN))?;
         }
+        for (label, text) in self.training.iter().flat_map(Training::lines) {
+            line(label, text)?;
+        }
         line("replay", self.conclusion())?;
         writeln!(out)?;
         self.judgement.write_text(out)
@@ -166,11 +173,17 @@ impl Outcome<'_> {
         let (observed, expected) = (self.observed().words(), self.expected().words());
         if self.agrees() {
             format!("agrees: it {observed}, as predicted")
+        } else if let Some(fault) = self.training_fault() {
+            format!("disagrees: {fault}")
         } else if observed == expected {
             format!("disagrees: the step time is off by more than {}%", self.args.tolerance)
         } else {
             format!("disagrees: it {observed}, where the simulation says that it {expected}")
         }
+    }
+
+    fn training_fault(&self) -> Option<&'static str> {
+        self.training.as_ref()?.fault()
     }
 
     fn expected(&self) -> Behaviour {
