@@ -3,7 +3,8 @@
 
 usage: benches/zero_bubble.py BINARY [TIME_LIMIT]
 
-TIME_LIMIT is for each setting, 2s by default. Exits 1 if the search is slower on any of them.
+TIME_LIMIT, such as 2s, is for each setting. Without it each search does its fixed amount of work, and
+the table repeats exactly. Exits 1 if the search is slower on any of them.
 """
 
 import csv
@@ -35,10 +36,10 @@ class Outcome:
     bound: int
 
 
-def search(binary: str, time_limit: str, setting: dict[str, str]) -> Outcome:
+def search(binary: str, time_limit: str | None, setting: dict[str, str]) -> Outcome:
     name, theirs = setting.pop("name"), int(setting.pop("zero_bubble_ns"))
     options = [f"--{option}={value}" for option, value in setting.items()]
-    command = [binary, "search", *options, f"--time-limit={time_limit}", "--json"]
+    command = [binary, "search", *options, "--json"] + ([f"--time-limit={time_limit}"] if time_limit else [])
     result = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     if setting["objective"] == "span":
         return Outcome(name, SPAN_FAMILY, theirs, result["longest_span_ns"], result["lower_bound_ns"])
@@ -60,7 +61,7 @@ def row(label: str, outcomes: list[Outcome]) -> str:
     return "| " + " | ".join(map(str, cells)) + " |"
 
 
-def main(binary: str, time_limit: str = "2s") -> int:
+def main(binary: str, time_limit: str | None = None) -> int:
     lines = Path(__file__).with_suffix(".csv").read_text().splitlines()
     settings = csv.DictReader(line for line in lines if not line.startswith("#"))
     outcomes = [search(binary, time_limit, setting) for setting in settings]

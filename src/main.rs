@@ -19,6 +19,17 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Simulate, check, draw and replay pipeline and overlap schedules before they reach the cluster.
 #[derive(Parser)]
 #[command(name = "debubble", version, max_term_width = 100)]
+#[command(after_help = "Examples:
+  debubble simulate 1f1b -p 4 -m 8 -o timeline.svg
+  debubble compare -p 4 -m 16 --model llama3-8b
+  debubble check schedule.csv
+
+Exit status:
+  0  fine
+  1  the schedule is unsafe, nothing fits the limit, or a replay disagrees
+  2  bad input or usage
+  3  no usable GPU or library
+  4  inconclusive")]
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,

@@ -70,6 +70,18 @@ fn the_exported_winner_takes_the_same_time_under_the_same_transfers() {
 }
 
 #[test]
+fn a_winner_with_tuned_transfers_carries_them_and_another_says_what_pytorch_loses() {
+    let folder = Folder::new();
+    let search =
+        |transfers| folder.run(&format!("search -v 2 {UNEVEN} --transfers {transfers} --time-limit 0 --json -o w.csv"));
+    let tuned = figure(&search("tuned").json(), "step_time_ns");
+    let as_written = folder.run(&format!("simulate w.csv {UNEVEN} --json")).json();
+    assert_eq!((figure(&as_written, "step_time_ns"), &as_written["transfers"]), (tuned, &"as written".into()));
+    assert!(search("overlap").stderr.contains("w.csv leaves the transfers to PyTorch, where a step takes"));
+    assert_eq!(search("pytorch-2.11").stderr, "");
+}
+
+#[test]
 fn it_optimises_for_the_transfers_that_will_run() {
     let folder = Folder::new();
     let options = format!("-p 3 -v 2 -m 6 {UNEVEN} --json");

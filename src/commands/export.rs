@@ -12,6 +12,10 @@ use crate::schedule::{Schedule, ScheduleArgs, task_graph};
 
 /// Write a schedule in another format
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  debubble export zb-v -p 4 -m 16 --to pytorch -o schedule.csv
+  debubble export interleaved --transfer-time 200us --transfers tuned --to pytorch-2.11-comms
+  debubble export 1f1b -p 2 -m 2 --to program")]
 pub struct Args {
     #[command(flatten)]
     schedule: ScheduleArgs,

@@ -11,6 +11,9 @@ use crate::files;
 
 /// Make a latency table from PyTorch profiler traces
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  debubble import traces/ -o table.json --schedule ran.csv
+  debubble import rank0.json.gz rank1.json.gz")]
 pub struct Args {
     /// One trace for each rank, gzipped or not, or a folder of them
     #[arg(required = true, value_name = "FILE")]

@@ -2,6 +2,7 @@
 
 mod check;
 mod compare;
+mod completions;
 mod export;
 mod import;
 mod plot;
@@ -23,6 +24,8 @@ pub enum Command {
     Profile(profile::Args),
     Import(import::Args),
     Plot(plot::Args),
+    #[command(display_order = 100)]
+    Completions(completions::Args),
     Replay(replay::Args),
 }
 
@@ -36,6 +39,7 @@ impl Command {
             Self::Search(args) => search::run(&args),
             Self::Profile(args) => profile::run(&args),
             Self::Import(args) => import::run(&args),
+            Self::Completions(args) => completions::run(&args),
             Self::Plot(args) => plot::run(&args),
             Self::Replay(args) => replay::run(&args),
         }

@@ -12,6 +12,9 @@ use crate::files;
 
 /// Say what a latency table holds, and draw it
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  debubble plot llama3-8b
+  debubble plot llama3-70b --tensor-parallel 8 -o table.svg")]
 pub struct Args {
     /// Anything that --costs takes, or a preset that has a table, such as llama3-8b
     table: String,

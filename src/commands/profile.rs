@@ -28,6 +28,9 @@ static SAVING: Mutex<()> = Mutex::new(());
 /// given. The table is saved after each point: run the same command again to resume, or give other
 /// sizes to add to it.
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  debubble profile --model llama3-8b --tensor-parallel 1,2 -o llama3-8b.json
+  debubble profile --model config.json --parts layer --tokens 2048,4096 -o table.json")]
 pub struct Args {
     /// A preset such as llama3-8b, or a Hugging Face config.json
     #[arg(long)]

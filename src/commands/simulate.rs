@@ -18,6 +18,11 @@ const WHY_OPS: usize = 250_000;
 
 /// Check a schedule, time it, and draw its timeline
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  debubble simulate 1f1b -p 4 -m 8 --forward 2ms --backward 4ms -o timeline.svg
+  debubble simulate interleaved -p 4 -m 16 --model llama3-8b --transfers megatron-overlap
+  debubble simulate fsdp -p 8 --model llama3-8b --json
+  debubble simulate schedule.csv --transfer-time 200us --show critical-path -o timeline.html")]
 pub struct Args {
     #[command(flatten)]
     schedule: ScheduleArgs,

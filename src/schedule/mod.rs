@@ -29,7 +29,10 @@ use pipeline::PipelineArgs;
 pub struct ScheduleArgs {
     #[command(flatten)]
     pub given: Given,
-    /// A built-in schedule, or a file: a program, a PyTorch schedule CSV or a task graph
+    #[arg(help = format!(
+        "A file (a program, a PyTorch schedule CSV or a task graph) or a built-in: {}",
+        built_in_names().join(", ")
+    ))]
     pub schedule: String,
     #[command(flatten)]
     pub shape: ShapeArgs,
@@ -113,7 +116,7 @@ impl ScheduleArgs {
             let advice = "this is a folder; name a schedule file, or give Flight Recorder dumps to `debubble check`";
             return Err(Error::at(path.display(), advice));
         }
-        if !path.exists() && path.extension().is_none() && path.components().count() <= 1 {
+        if !path.exists() && path.extension().is_none() && !self.schedule.contains(std::path::is_separator) {
             return Err(unknown_name(&self.schedule));
         }
         let file = SourceFile::new(path, files::read_text(path)?);
@@ -188,9 +191,13 @@ fn program_file(mut file: SourceFile) -> Result<Schedule> {
     Ok(schedule)
 }
 
-fn unknown_name(name: &str) -> Error {
+fn built_in_names() -> Vec<&'static str> {
     let generators = Generator::ALL.iter().map(|generator| generator.name());
-    let names: Vec<&str> = generators.chain(BUILT_INS.iter().map(|(name, ..)| *name)).collect();
+    generators.chain(BUILT_INS.iter().map(|(name, ..)| *name)).collect()
+}
+
+fn unknown_name(name: &str) -> Error {
+    let names = built_in_names();
     let hint = did_you_mean(name, names.iter().copied());
     Error::input(format_args!(
         "`{name}` is neither a file nor a built-in schedule{hint}\nThe built-ins are {}.",

@@ -4,7 +4,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use debubble_schedules::{
     Communicators, Costs, Generator, Lowering, Pipeline, PipelineError, PlacedPipeline, PyTorchCsv, Shape, Transfers,
 };
-use debubble_sim::{Bytes, Graph, Program, Timeline, Warning, did_you_mean};
+use debubble_sim::{Bytes, Graph, Nanos, Program, Timeline, Warning, did_you_mean};
 
 use super::{Fact, Schedule, ScheduleArgs, ShapeArgs, SourceFile, communication};
 use crate::costs::Resolved;
@@ -254,9 +254,9 @@ fn assemble(
     Ok(schedule)
 }
 
-/// The line of the text summary that gives the step time under PyTorch's own placement. It takes a
-/// second simulation, so `--json` goes without.
-pub fn pytorch_fact(schedule: &Schedule, timeline: &Timeline<'_>) -> Option<Fact> {
+/// The step time under PyTorch's own placement, or `Some(None)` if it hangs there. `None` if PyTorch
+/// cannot run the schedule, or `timeline` is that run already.
+pub fn step_in_pytorch(schedule: &Schedule, timeline: &Timeline<'_>) -> Option<Option<Nanos>> {
     let loaded = schedule.pipeline.as_ref().filter(|loaded| !loaded.is_placed_by_pytorch())?;
     if !schedule.findings.is_empty() || loaded.pipeline.fits_pytorch().is_err() {
         return None;
@@ -264,7 +264,12 @@ pub fn pytorch_fact(schedule: &Schedule, timeline: &Timeline<'_>) -> Option<Fact
     let program = loaded.pipeline.placed_by_pytorch().to_program(&loaded.costs, loaded.lowering).ok()?;
     let graph = Graph::new(&program, timeline.graph().assumptions());
     let there = schedule.simulate(&graph);
-    let how = format!("with --transfers pytorch-2.11, on {}", loaded.communicators(Transfers::PyTorch));
-    let outcome = if there.is_complete() { there.step_time().to_string() } else { "a deadlock".into() };
-    Some(Fact::new("in PyTorch", format!("{outcome} {how}")))
+    Some(there.is_complete().then(|| there.step_time()))
+}
+
+/// That as a line of the text summary. It takes a second simulation, so `--json` goes without.
+pub fn pytorch_fact(schedule: &Schedule, timeline: &Timeline<'_>) -> Option<Fact> {
+    let outcome = step_in_pytorch(schedule, timeline)?.map_or("a deadlock".into(), |time| time.to_string());
+    let communicators = schedule.pipeline.as_ref()?.communicators(Transfers::PyTorch);
+    Some(Fact::new("in PyTorch", format!("{outcome} with --transfers pytorch-2.11, on {communicators}")))
 }

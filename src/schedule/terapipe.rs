@@ -116,6 +116,7 @@ fn slices_fact(slices: &[Slice]) -> Fact {
     let option = groups.iter().map(spell).collect::<Vec<_>>().join("+");
     let lengths = || slices.iter().map(|slice| slice.tokens);
     let text = match lengths().min().zip(lengths().max()).filter(|_| option.len() > LONGEST_TEXT) {
+        Some((least, most)) if least == most => format!("{} of {most} tokens each", slices.len()),
         Some((least, most)) => format!("{} of {least} to {most} tokens; --json lists them", slices.len()),
         None => option.clone(),
     };

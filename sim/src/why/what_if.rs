@@ -13,7 +13,7 @@ impl Timeline<'_> {
     ///
     /// The same ops are timed again, in the same order and each as long as it took here, except
     /// that transfers or host ops take no time, no transfer waits for another, no op starts late, or
-    /// all stages are equally fast (without actions, all workers equally busy).
+    /// the work is even: all stages equally fast or all workers equally busy, whichever is sooner.
     ///
     /// Filling, draining and dependencies belong to the
     /// order itself; for them it is the step less what the busiest worker loses to them.
@@ -25,8 +25,13 @@ impl Timeline<'_> {
         }
         let working = busy.iter().filter(|busy| busy.0 > 0).count().max(1);
         let mean_busy = busy.iter().copied().sum::<Nanos>() / working as u64;
-        let even = if cause == IdleCause::SlowerStage { self.even_times() } else { HashMap::new() };
-        WhatIf { timeline: self, without: cause, busy, mean_busy, even }.step_time()
+        let mut what_if = WhatIf { timeline: self, without: cause, busy, mean_busy, even: HashMap::new() };
+        let step_time = what_if.step_time();
+        if cause != IdleCause::SlowerStage {
+            return step_time;
+        }
+        what_if.even = self.even_times();
+        step_time.min(what_if.step_time())
     }
 
     /// The mean time of each piece of work over the stages.
@@ -53,6 +58,7 @@ struct WhatIf<'t> {
     without: IdleCause,
     busy: Vec<Nanos>,
     mean_busy: Nanos,
+    /// Work that is not listed is scaled by its worker's load.
     even: HashMap<Work, Nanos>,
 }
 
@@ -107,7 +113,7 @@ impl WhatIf<'_> {
             (IdleCause::Host, OpKind::Host) => late,
             (IdleCause::Transfer, kind) if kind.communicates() => late,
             (IdleCause::SlowerStage, OpKind::Compute) if moment.phase == Phase::End => {
-                let even = work_of(op).map(|work| self.even[&work]);
+                let even = work_of(op).and_then(|work| self.even.get(&work).copied());
                 late + even.unwrap_or_else(|| scaled(work, self.mean_busy, self.busy[op.worker().index()]))
             }
             _ => lag,

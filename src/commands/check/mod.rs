@@ -15,8 +15,13 @@ use crate::files;
 use crate::judge::{JudgeArgs, Judgement};
 use crate::schedule::ScheduleArgs;
 
-/// Prove a schedule safe, or show why it is not; SCHEDULE may also be a folder of Flight Recorder dumps
+/// Prove a schedule safe or show why it is not, or read a folder of Flight Recorder dumps
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  debubble check schedule.csv
+  debubble check 1f1b -p 8 --transfers batched --cold --one-queue
+  debubble check hangs.csv --fix -o fixed.csv
+  debubble check dumps/")]
 pub struct Args {
     #[command(flatten)]
     schedule: ScheduleArgs,

@@ -23,6 +23,10 @@ use crate::schedule::{Schedule, ShapeArgs};
 
 /// Rank every built-in pipeline that fits the shape, for the same model
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  debubble compare -p 4 -m 8 --transfer-time 100us --activation 1GiB -o all.svg
+  debubble compare -p 4,8 -m 16-32:16 --model llama3-8b --memory-limit 70GiB --chart chart.svg
+  debubble compare -p 8 -m 32 --model llama3-8b --transfers megatron-overlap")]
 pub struct Args {
     /// Workers: a list or a range, such as 2,4,8 or 4-8. Costs are for the first shape [default: 4]
     #[arg(short = 'p', long, value_name = "N,...", help_heading = "Shape")]

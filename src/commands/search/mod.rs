@@ -5,8 +5,8 @@ mod monitor;
 
 use std::path::PathBuf;
 
-use debubble_schedules::{Costs, Layout, Objective, Pipeline, Search, SearchError, Transfers};
-use debubble_sim::{Graph, Nanos};
+use debubble_schedules::{Costs, Layout, Objective, PyTorchVersion, Search, SearchError};
+use debubble_sim::{Graph, Nanos, Timeline};
 use rayon::prelude::*;
 
 use super::compare::{ChunkChoice, require_activations, rounding, with_chunks};
@@ -16,12 +16,16 @@ use crate::draw::{self, DrawArgs};
 use crate::error::{Error, Result, Status};
 use crate::files;
 use crate::judge::JudgeArgs;
-use crate::schedule::ShapeArgs;
 use crate::schedule::pipeline::{self, PipelineArgs};
+use crate::schedule::{Schedule, ShapeArgs};
 use monitor::Monitor;
 
 /// Find the fastest schedule within a memory limit
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  debubble search -p 4 -v 2 -m 8 --transfer-time 100us --activation 1GiB --memory-limit 8GiB
+  debubble search -p 4 -m 8 --model llama3-8b --memory-limit 70GiB --transfers tuned -o best.csv
+  debubble search -p 8 -m 32 --model llama3-8b --transfers megatron-overlap --time-limit 2s")]
 #[command(
     mut_arg("chunks", |arg| arg.help("Stages on each worker [default: the best of up to 4, for the same model]")),
     mut_arg("output", |arg| arg.help("Write the winner as a PyTorch .csv, or draw it as .svg, .html or .json; may be repeated")),
@@ -108,7 +112,7 @@ pub fn run(args: &Args) -> Result<Status> {
     )));
 
     if judgement.status() == Status::Fine {
-        write_csv(&found.pipeline, search.lowering.transfers, &csv_files)?;
+        write_csv(&schedule, &timeline, &csv_files)?;
     }
     let mut picture = results.picture();
     picture.memory_limit = args.judge.memory_limit;
@@ -123,16 +127,28 @@ pub fn run(args: &Args) -> Result<Status> {
     Ok(judgement.status())
 }
 
-fn write_csv(pipeline: &Pipeline, transfers: Transfers, paths: &[PathBuf]) -> Result<()> {
+/// Only a `compute_comms` file can carry tuned transfers. Any other winner is written `compute_only`.
+fn write_csv(winner: &Schedule, timeline: &Timeline<'_>, paths: &[PathBuf]) -> Result<()> {
+    let Some(loaded) = winner.pipeline.as_ref().filter(|_| !paths.is_empty()) else { return Ok(()) };
+    let (csv, note) = match &loaded.placed {
+        Some(placed) => (
+            placed.for_pytorch(PyTorchVersion::V2_11).to_csv(),
+            Some("is a compute_comms file for PyTorch 2.11; `debubble export --to pytorch-2.16-comms` converts it".into()),
+        ),
+        None => (
+            loaded.pipeline.to_csv(),
+            pipeline::step_in_pytorch(winner, timeline).filter(|there| *there != Some(timeline.step_time())).map(|there| {
+                let outcome = there.map_or("it hangs".into(), |time| format!("a step takes {time}"));
+                format!(
+                    "leaves the transfers to PyTorch, where {outcome}; to run it there, search with --transfers tuned or pytorch-2.11"
+                )
+            }),
+        ),
+    };
+    let csv = csv.map_err(Error::input)?;
     for path in paths {
-        let csv = pipeline.to_csv().map_err(Error::input)?;
         files::write_file(path, |out| out.write_all(csv.as_bytes()))?;
-        if transfers != Transfers::PyTorch {
-            files::print_note(format_args!(
-                "PyTorch places the transfers of {} itself; `debubble export` with --transfers tuned places them better",
-                path.display()
-            ));
-        }
+        note.iter().for_each(|note: &String| files::print_note(format_args!("note: {} {note}", path.display())));
     }
     Ok(())
 }

@@ -216,7 +216,7 @@ impl<'a> Rows<'a> {
         if let Some(y) = self.critical.as_mut().and_then(|critical| critical.get_mut(&op))
             && !matches!(self.scene.program.op(op).kind(), OpKind::Send(_))
         {
-            *y = Some(band.y + 0.86 * band.height);
+            *y = Some(band.y + if self.scene.program.op(op).actions().len() > 1 { 0.99 } else { 0.86 } * band.height);
         }
     }
 
