@@ -70,6 +70,11 @@ fn a_safe_file_only_gains_its_reductions() {
 }
 
 #[test]
+fn a_sound_schedule_has_nothing_to_repair() {
+    assert_eq!(Folder::new().run("check 1f1b --fix").stdout, "safe\nnothing to repair\n");
+}
+
+#[test]
 fn the_output_must_suit_the_schedule() {
     let folder = with_example("exchange.json");
     folder.run("check exchange.json --fix -o out.csv").refuses_with(".json for a program");

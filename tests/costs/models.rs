@@ -120,7 +120,7 @@ fn llama_70b_on_128_gpus_needs_no_file() {
     assert_eq!((&result["gpus"], &result["message_bytes"]), (&128.into(), &(8192 * 8192 * 2 / 8).into()));
     let tokens = result["tokens_per_second"].as_f64().unwrap() * result["step_time_ns"].as_f64().unwrap() / 1e9;
     assert_eq!(tokens.round(), 4.0 * 32.0 * 8192.0);
-    for link in ["transfer-time between nodes", "tensor-parallel all-reduce", "data-parallel all-reduce"] {
+    for link in ["transfer-time between nodes", "tensor-parallel all-reduce", "data-parallel collectives"] {
         assert_eq!(origin(&result, link), "assumed");
     }
 }

@@ -208,7 +208,7 @@ impl Report<'_> {
                 );
             }
             let traffic = replica_traffic(cluster, Collective::AllReduce, gradients, WorkerId(0));
-            self.link("data-parallel all-reduce", std::iter::once(traffic));
+            self.link("data-parallel collectives", std::iter::once(traffic));
         }
     }
 

@@ -179,6 +179,9 @@ fn print_text(before: &Judgement, outcome: &Outcome, path: Option<&Path>) -> Res
             Ok(repair) => repair,
             Err(why) => return writeln!(out, "\nnot repaired, and nothing written: {why}"),
         };
+        if before.status() == Status::Fine && draft.changes.is_empty() && path.is_none() {
+            return writeln!(out, "nothing to repair");
+        }
         writeln!(out, "\n{}", draft.method)?;
         for change in draft.changes.iter().take(SHOWN) {
             writeln!(out, "  worker {}: {}", change.worker, printable(&change.description))?;
