@@ -13,6 +13,8 @@ pub enum Status {
     BadInput = 2,
     NoGpu = 3,
     Inconclusive = 4,
+    /// The shell's status for a command that Ctrl-C ended.
+    Interrupted = 130,
 }
 
 /// Why a command could not give its answer.
@@ -53,10 +55,10 @@ impl From<GpuError> for Error {
 
 impl From<ReplayError> for Error {
     fn from(error: ReplayError) -> Self {
-        let status = if matches!(error, ReplayError::TooLarge { .. } | ReplayError::Unsuitable(_)) {
-            Status::BadInput
-        } else {
-            Status::NoGpu
+        let status = match error {
+            ReplayError::TooLarge { .. } | ReplayError::Unsuitable(_) => Status::BadInput,
+            ReplayError::Interrupted(_) => Status::Interrupted,
+            _ => Status::NoGpu,
         };
         Self::new(status, error)
     }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::{CudaContext, CudaModule, sys};
+use cudarc::driver::{CudaContext, CudaModule, DriverError, result, sys};
 use cudarc::nvrtc::Ptx;
 
 use super::error::describe;
 use super::{GpuError, nvrtc};
 
-/// Device 0, in its primary context. `CUDA_VISIBLE_DEVICES` chooses which card that is.
+/// One of the cards that `CUDA_VISIBLE_DEVICES` leaves, in its primary context.
 pub(crate) struct Gpu {
     /// Event tracking is off, so cudarc adds no waits of its own: ordering streams is up to the caller.
     pub context: Arc<CudaContext>,
@@ -19,8 +19,33 @@ pub(crate) struct Gpu {
 }
 
 impl Gpu {
-    /// Starts CUDA. Variables that the driver reads, such as `CUDA_DEVICE_MAX_CONNECTIONS`, must be set by now.
+    /// Opens the first card.
     pub fn open() -> Result<Self, GpuError> {
+        Self::open_device(0)
+    }
+
+    /// Starts CUDA. Variables that the driver reads, such as `CUDA_DEVICE_MAX_CONNECTIONS`, must be set by now.
+    pub fn open_device(ordinal: usize) -> Result<Self, GpuError> {
+        let cuda_version = Self::driver_version()?;
+        let context = CudaContext::new(ordinal).map_err(no_device)?;
+        // SAFETY: nothing has been allocated yet, and this crate orders its streams itself.
+        unsafe { context.disable_event_tracking() };
+        Ok(Self { name: context.name()?, context, cuda_version })
+    }
+
+    /// The UUID and the name of each card, of which there is at least one. It takes no memory on any.
+    pub fn visible() -> Result<Vec<(String, String)>, GpuError> {
+        Self::driver_version()?;
+        let describe = |ordinal| {
+            let device = result::device::get(ordinal)?;
+            let uuid = result::device::get_uuid(device)?.bytes.map(|byte| format!("{byte:02x}")).concat();
+            Ok((uuid, result::device::get_name(device)?))
+        };
+        let count = CudaContext::device_count().map_err(no_device)?;
+        (0..count.max(1)).map(describe).collect::<Result<_, _>>().map_err(no_device)
+    }
+
+    fn driver_version() -> Result<(u32, u32), GpuError> {
         // SAFETY: loading the driver runs only its own initialisers.
         if !unsafe { sys::is_culib_present() } {
             return Err(GpuError::NoDriver);
@@ -36,13 +61,7 @@ impl Gpu {
         if major < 12 {
             return Err(GpuError::OldDriver { major, minor });
         }
-        let context = CudaContext::new(0).map_err(|error| match error.0 {
-            sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => GpuError::OutOfMemory,
-            _ => GpuError::NoDevice { cause: describe(error) },
-        })?;
-        // SAFETY: nothing has been allocated yet, and this crate orders its streams itself.
-        unsafe { context.disable_event_tracking() };
-        Ok(Self { name: context.name()?, context, cuda_version: (major, minor) })
+        Ok((major, minor))
     }
 
     /// Compiles CUDA C for this card and loads it. The source can include no header.
@@ -55,5 +74,12 @@ impl Gpu {
     /// It is machine code rather than PTX, which a driver older than the compiler would refuse.
     pub fn machine_code(&self, source: &str) -> Result<Vec<u8>, GpuError> {
         nvrtc::compile(source, self.context.compute_capability()?, self.cuda_version.0)
+    }
+}
+
+fn no_device(error: DriverError) -> GpuError {
+    match error.0 {
+        sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => GpuError::OutOfMemory,
+        _ => GpuError::NoDevice { cause: describe(error) },
     }
 }

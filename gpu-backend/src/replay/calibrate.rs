@@ -4,16 +4,16 @@
 //! They share only its number of workers, because kernels that start together delay each other, and
 //! the size of its largest message.
 
-use std::cell::RefCell;
-
-use debubble_sim::{Bytes, Nanos, Op, OpKind, Overhead, ProgramBuilder, ProgramError, Span, WorkerBuilder, WorkerId};
+use debubble_sim::{
+    Bytes, Nanos, Op, OpKind, Overhead, Program, ProgramBuilder, ProgramError, Span, WorkerBuilder, WorkerId,
+};
 
 use super::backlog::Issue;
 use super::device::Device;
 use super::plan::Plan;
 use super::rig::Settings;
 use super::work::Timed;
-use super::{Calibration, ReplayError, host};
+use super::{Calibration, Observation, ReplayError, host};
 use crate::GpuError;
 
 /// The ring has three streams on each worker, and must fit the GPU's queues.
@@ -33,22 +33,10 @@ pub(super) fn measure(
     workers: usize,
     largest_part: Bytes,
 ) -> Result<Calibration, ReplayError> {
-    let probe = Probe { device: RefCell::new(device), settings, workers: workers.clamp(2, MOST_WORKERS) };
-    let mut overhead = Overhead::default();
-    overhead.launch = probe.repeat(&[Op::compute(HOLD)])?.gap();
-    overhead.sync = probe.repeat(&[Op::compute(HOLD), Op::new(OpKind::SyncDevice)])?.gap() - overhead.launch;
-
-    // With inputs that are there early, a compute op follows the one before it, a record and a wait.
-    overhead.marker = (probe.ring(3, HOP)?.gap() - overhead.launch) / 2;
-    let after_markers = overhead.launch + overhead.marker * 2;
-
-    // With inputs that come last, each round goes from compute to send, to receive, to compute.
-    let ring = probe.ring(1, HOP)?;
-    let (to_send, to_compute) = (ring.compute_to_send(), ring.receive_to_compute());
-    overhead.event = to_compute - after_markers;
-    overhead.post = to_send + to_compute - after_markers - (overhead.marker + overhead.event) * 2;
-    overhead.handshake = ring.transfer() - HOP;
-
+    let mut run = |program: &Program| host::run(device, &Plan::new(program, &Timed)?, &Timed, settings);
+    let workers = workers.clamp(2, MOST_WORKERS);
+    let overhead = overhead(&mut run, workers)?;
+    let mut probe = Probe { run: &mut run, workers };
     let empty_transfer = probe.ring(1, Nanos::ZERO)?.transfer() - overhead.handshake;
     let copy_bytes_per_second = match largest_part {
         Bytes(0) => None,
@@ -67,20 +55,45 @@ pub(super) fn measure(
     })
 }
 
+/// Runs a program once.
+type Run<'a> = &'a mut dyn FnMut(&Program) -> Result<Observation, ReplayError>;
+
+/// The delays between ops, whichever way messages travel. A lone worker has none to do with transfers.
+pub(super) fn overhead(run: Run<'_>, workers: usize) -> Result<Overhead, ReplayError> {
+    let mut probe = Probe { run, workers };
+    let mut overhead = Overhead::default();
+    overhead.launch = probe.repeat(&[Op::compute(HOLD)])?.gap();
+    overhead.sync = probe.repeat(&[Op::compute(HOLD), Op::new(OpKind::SyncDevice)])?.gap() - overhead.launch;
+    if workers < 2 {
+        return Ok(overhead);
+    }
+
+    // With inputs that are there early, a compute op follows the one before it, a record and a wait.
+    overhead.marker = (probe.ring(3, HOP)?.gap() - overhead.launch) / 2;
+    let after_markers = overhead.launch + overhead.marker * 2;
+
+    // With inputs that come last, each round goes from compute to send, to receive, to compute.
+    let ring = probe.ring(1, HOP)?;
+    let (to_send, to_compute) = (ring.compute_to_send(), ring.receive_to_compute());
+    overhead.event = to_compute - after_markers;
+    overhead.post = to_send + to_compute - after_markers - (overhead.marker + overhead.event) * 2;
+    overhead.handshake = ring.transfer() - HOP;
+    Ok(overhead)
+}
+
 struct Probe<'a> {
-    device: RefCell<&'a mut Device>,
-    settings: Settings,
+    run: Run<'a>,
     workers: usize,
 }
 
 impl Probe<'_> {
     /// Every worker repeats `pattern` by itself.
-    fn repeat(&self, pattern: &[Op]) -> Result<Samples, ReplayError> {
+    fn repeat(&mut self, pattern: &[Op]) -> Result<Samples, ReplayError> {
         self.run(self.workers, |_, _| Ok(pattern.to_vec()))
     }
 
     /// Every worker computes, and passes the result to the next, which uses it `lead` rounds later.
-    fn ring(&self, lead: usize, time: Nanos) -> Result<Samples, ReplayError> {
+    fn ring(&mut self, lead: usize, time: Nanos) -> Result<Samples, ReplayError> {
         let count = self.workers as u32;
         self.run(self.workers, |worker, round| {
             let own = worker.id();
@@ -104,14 +117,14 @@ impl Probe<'_> {
     }
 
     /// One worker sends to another, as fast as the bytes move.
-    fn copy(&self, size: Bytes) -> Result<Samples, ReplayError> {
+    fn copy(&mut self, size: Bytes) -> Result<Samples, ReplayError> {
         self.run(2, |worker, _| {
             Ok(vec![if worker.id().0 == 0 { Op::send(WorkerId(1), size.0) } else { Op::recv(WorkerId(0), size.0) }])
         })
     }
 
     fn run(
-        &self,
+        &mut self,
         workers: usize,
         ops_of_round: impl Fn(&mut WorkerBuilder<'_>, usize) -> Result<Vec<Op>, ProgramError>,
     ) -> Result<Samples, ReplayError> {
@@ -126,7 +139,7 @@ impl Probe<'_> {
             builder.finish()
         };
         let program = build().expect("the probes are valid programs");
-        let seen = host::run(&mut self.device.borrow_mut(), &Plan::new(&program, &Timed)?, &Timed, self.settings)?;
+        let seen = (self.run)(&program)?;
         if !seen.stuck.is_empty() {
             return Err(
                 GpuError::failed("Calibration", "its kernels stalled; is another process holding the GPU?").into()

@@ -119,7 +119,7 @@ impl Device {
 }
 
 /// An event belongs to the context of the stream that records it.
-fn new_events(worker: &WorkerPlan, streams: &[Stream]) -> Result<Vec<CudaEvent>, GpuError> {
+pub(super) fn new_events(worker: &WorkerPlan, streams: &[Stream]) -> Result<Vec<CudaEvent>, GpuError> {
     let mut recorders = vec![0; worker.event_count];
     for (stream, items) in worker.streams.iter().enumerate() {
         for item in items {
@@ -132,7 +132,10 @@ fn new_events(worker: &WorkerPlan, streams: &[Stream]) -> Result<Vec<CudaEvent>,
 }
 
 /// Copies a table to the device, with a blank entry at its end.
-fn upload<T: DeviceRepr + Copy + Default>(stream: &Arc<CudaStream>, items: &[T]) -> Result<CudaSlice<T>, GpuError> {
+pub(super) fn upload<T: DeviceRepr + Copy + Default>(
+    stream: &Arc<CudaStream>,
+    items: &[T],
+) -> Result<CudaSlice<T>, GpuError> {
     let table = stream.clone_htod(&[items, &[T::default()]].concat())?;
     stream.synchronize()?;
     Ok(table)

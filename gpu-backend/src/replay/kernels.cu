@@ -1,7 +1,7 @@
 // The kernels of a replay. Each holds its stream by the GPU's own clock, and stamps its times into
 // host memory, where the host can watch them while the GPU runs.
 //
-// The structs mirror those in `board.rs` and `wiring.rs`.
+// The structs mirror those in `board.rs`, `wiring.rs` and `nccl/payload.rs`.
 
 typedef unsigned long long u64;
 
@@ -82,6 +82,22 @@ extern "C" __global__ void begin(volatile Control* control, volatile Stamp* stam
 
 extern "C" __global__ void end(volatile Control* control, volatile Stamp* stamps, u64 op, u64 time) {
     if (time == 0 || hold_until(control, stamps[op].start + time)) stamps[op].end = now();
+}
+
+struct Poke { u64 word, value; };
+
+// Before a call to NCCL: stamps its ops as ready, and tags their payloads.
+extern "C" __global__ void post(volatile Stamp* stamps, u64 first_op, u64 end_op, const Poke* writes, u64 first, u64 end,
+                                unsigned* arena, unsigned* tags) {
+    for (u64 i = first + threadIdx.x; i < end; i += blockDim.x) arena[writes[i].word] = (unsigned)writes[i].value;
+    for (u64 op = first_op + threadIdx.x; op < end_op; op += blockDim.x) stamps[op].ready = now();
+}
+
+// After it: keeps the tags that arrived, and stamps the ops' end.
+extern "C" __global__ void collect(volatile Stamp* stamps, u64 first_op, u64 end_op, const Poke* reads, u64 first, u64 end,
+                                   unsigned* arena, unsigned* tags) {
+    for (u64 i = first + threadIdx.x; i < end; i += blockDim.x) tags[i] = arena[reads[i].word];
+    for (u64 op = first_op + threadIdx.x; op < end_op; op += blockDim.x) stamps[op].end = now();
 }
 
 extern "C" __global__ void fill(uint4* source, u64 words) {

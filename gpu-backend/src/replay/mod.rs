@@ -10,6 +10,7 @@ mod calibrate;
 mod device;
 mod host;
 mod layers;
+mod nccl;
 mod observe;
 mod plan;
 mod rig;
@@ -23,6 +24,7 @@ use debubble_sim::{Nanos, OpId, Overhead, Program, Span, Transfer};
 
 use crate::GpuError;
 pub use layers::{LayerProbe, LayerSetup, SmClock};
+pub use nccl::{NcclOptions, RANK_COMMAND, RankLayout, Ranks, Sharing, Venue, serve_as_rank};
 pub use rig::Rig;
 pub use train::{Accuracy, Optimizer, TrainSetup, Trained};
 pub use work::{Compute, Readings};
@@ -50,6 +52,12 @@ pub enum ReplayError {
     /// Ops met as they should, and yet the bytes differ. The fault is not the schedule's.
     #[error("the bytes that op {0} received are not those that were sent; the GPU's memory may be faulty")]
     Corrupt(OpId),
+    /// The processes of NCCL's ranks failed, died or could not be reached.
+    #[error("{0}")]
+    Ranks(String),
+    /// [`Ranks::interrupt`] was called. It holds a line on where each worker or process stood.
+    #[error("interrupted\n{0}")]
+    Interrupted(String),
 }
 
 /// What one run of a program did.
@@ -61,9 +69,12 @@ pub struct Observation {
     /// If the run stalled: the op at the head of each stream and host that had not finished.
     pub stuck: Vec<OpId>,
     /// Each receive or collective that got another message than it asked for, with the op that sent it.
+    /// Bytes that no op sent are put down to the receiver itself.
     pub wrong_messages: Vec<(OpId, OpId)>,
     /// What the work itself reports of a run that did not stall.
     pub readings: Readings,
+    /// The error of NCCL or CUDA at which the run stalled, if it was one.
+    pub failure: Option<String>,
 }
 
 impl Observation {
@@ -74,7 +85,7 @@ impl Observation {
 }
 
 /// What this GPU adds to the times that a program states, as measured on another program.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Calibration {
     /// The delays between ops.

@@ -35,7 +35,7 @@ pub(super) fn observe(plan: &Plan, stamps: &[Stamp], zero: u64, logs: &[HostLog]
         }
     }
     let stuck = logs.iter().flat_map(|log| &log.stuck).copied().collect();
-    Ok(Observation { spans, stuck, wrong_messages, readings: Readings::default() })
+    Ok(Observation { spans, stuck, wrong_messages, readings: Readings::default(), failure: None })
 }
 
 /// Gives times to the ops that no kernel stamps. A group spans its members. A record or a wait is

@@ -100,15 +100,20 @@ pub(super) struct Plan {
 
 impl Plan {
     pub(super) fn new(program: &Program, work: &dyn Work) -> Result<Self, ReplayError> {
-        within("ops", program.op_count() as u64, OP_LIMIT)?;
         within("workers", program.worker_count() as u64, STREAM_LIMIT)?;
+        let plan = Self::of_any_width(program, work)?;
+        within("streams", plan.stream_count() as u64, STREAM_LIMIT)?;
+        Ok(plan)
+    }
+
+    /// For workers that need not share a GPU.
+    pub(super) fn of_any_width(program: &Program, work: &dyn Work) -> Result<Self, ReplayError> {
+        within("ops", program.op_count() as u64, OP_LIMIT)?;
         let mut wiring = Wiring::default();
         let workers =
             program.workers().map(|worker| Planner::default().plan(program, work, worker, &mut wiring)).collect();
         let longest_op = program.ops().map(|op| op.time()).max().unwrap_or_default();
-        let plan = Self { workers, wiring, op_count: program.op_count(), longest_op };
-        within("streams", plan.stream_count() as u64, STREAM_LIMIT)?;
-        Ok(plan)
+        Ok(Self { workers, wiring, op_count: program.op_count(), longest_op })
     }
 
     pub(super) fn stream_count(&self) -> usize {

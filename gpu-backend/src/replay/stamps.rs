@@ -19,6 +19,8 @@ pub(super) struct Kernels {
     end: CudaFunction,
     pub fill: CudaFunction,
     pub meet: CudaFunction,
+    pub post: CudaFunction,
+    pub collect: CudaFunction,
 }
 
 /// `kernels.cu`, compiled once and loaded into each context that needs it.
@@ -45,6 +47,8 @@ impl Module {
                 end: module.load_function("end")?,
                 fill: module.load_function("fill")?,
                 meet: module.load_function("meet")?,
+                post: module.load_function("post")?,
+                collect: module.load_function("collect")?,
             };
             self.loaded.insert(key, Arc::new(kernels));
         }

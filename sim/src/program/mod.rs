@@ -214,6 +214,11 @@ impl Program {
         self.retime(|spec, transfer| spec.time.max(least_time(transfer)))
     }
 
+    /// Replaces the time of every send and collective.
+    pub fn set_transfer_times(&mut self, mut time: impl FnMut(Transfer<'_>) -> Nanos) -> Result<(), ProgramError> {
+        self.retime(|_, transfer| time(transfer))
+    }
+
     fn retime(&mut self, mut time: impl FnMut(&Spec, Transfer<'_>) -> Nanos) -> Result<(), ProgramError> {
         for spec in &mut self.specs {
             let (collective, workers) = match spec.kind {
