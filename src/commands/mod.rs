@@ -7,6 +7,7 @@ mod export;
 mod import;
 mod plot;
 mod profile;
+mod profile_links;
 mod replay;
 mod search;
 mod simulate;
@@ -27,6 +28,9 @@ pub enum Command {
     #[command(display_order = 100)]
     Completions(completions::Args),
     Replay(replay::Args),
+    /// A process of NCCL ranks, which the other commands start
+    #[command(name = debubble_gpu::RANK_COMMAND, hide = true)]
+    Rank,
 }
 
 impl Command {
@@ -42,6 +46,7 @@ impl Command {
             Self::Completions(args) => completions::run(&args),
             Self::Plot(args) => plot::run(&args),
             Self::Replay(args) => replay::run(&args),
+            Self::Rank => debubble_gpu::serve_as_rank(),
         }
     }
 }

@@ -10,14 +10,12 @@ use debubble_gpu::{ProfileEffort, ProfileGrid, ProfileScan, Profiler};
 use debubble_sim::{Estimator, ModelPart, ModelShape, Nanos, PointKey, PointOutcome, Table, Timing};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::profile_links::{self, LinkArgs};
 use crate::costs::load_model;
 use crate::error::{Error, Result, Status};
 use crate::files;
 
 const PARTS: [ModelPart; 3] = [ModelPart::Layer, ModelPart::Embedding, ModelPart::Head];
-
-/// The shell's status for a command that Ctrl-C ended.
-const INTERRUPTED: i32 = 130;
 
 /// Held while the table is being replaced, so that Ctrl-C leaves no draft behind.
 static SAVING: Mutex<()> = Mutex::new(());
@@ -33,8 +31,8 @@ static SAVING: Mutex<()> = Mutex::new(());
   debubble profile --model config.json --parts layer --tokens 2048,4096 -o table.json")]
 pub struct Args {
     /// A preset such as llama3-8b, or a Hugging Face config.json
-    #[arg(long)]
-    model: String,
+    #[arg(long, required_unless_present = "links")]
+    model: Option<String>,
     /// The table to write, or to continue
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
@@ -71,6 +69,9 @@ pub struct Args {
     #[arg(long, help_heading = "Effort", value_name = "N", default_value_t = ProfileEffort::default().repeats)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=10_000))]
     repeats: u32,
+
+    #[command(flatten)]
+    links: LinkArgs,
 }
 
 fn part_parser() -> impl TypedValueParser<Value = ModelPart> {
@@ -79,7 +80,8 @@ fn part_parser() -> impl TypedValueParser<Value = ModelPart> {
 }
 
 pub fn run(args: &Args) -> Result<Status> {
-    let model = load_model(&args.model)?;
+    let Some(model) = &args.model else { return profile_links::run(&args.links, &args.output, args.json) };
+    let model = load_model(model)?;
     let keys = args.grid().keys(&model).map_err(Error::input)?;
     let terapipe =
         args.terapipe.as_deref().map(|path| Ok::<_, Error>((path, terapipe_size(args, path, &keys)?))).transpose()?;
@@ -190,7 +192,7 @@ fn stop_cleanly_on_interrupt(bar: ProgressBar) {
         let _saving = SAVING.lock();
         bar.finish_and_clear();
         files::print_note("interrupted: the finished points are saved, and the same command resumes");
-        std::process::exit(INTERRUPTED);
+        std::process::exit(Status::Interrupted as i32);
     });
 }
 

@@ -4,21 +4,25 @@ pub mod layers;
 mod result;
 pub mod saved;
 pub mod train;
+pub mod transport;
 
 use std::path::{Path, PathBuf};
 
-use debubble_gpu::{Observation, Optimizer, Rig, Runner};
+use debubble_gpu::{Calibration, Observation, Optimizer};
 use debubble_sim::{Graph, Timeline};
 
 use crate::draw::{DrawArgs, check_differs, check_not_input, check_writable};
 use crate::error::{Error, Result, Status};
 use crate::files;
-use crate::judge::JudgeArgs;
-use crate::schedule::{Schedule, ScheduleArgs};
+use crate::schedule::ScheduleArgs;
 use layers::LayerJob;
+pub use result::Behaviour;
 use result::Outcome;
 use saved::Timelines;
 use train::TrainJob;
+use transport::TransportArgs;
+
+const RUNS: u32 = 3;
 
 /// Run a schedule on the GPU and hold the result against the simulation
 #[derive(clap::Args)]
@@ -26,19 +30,17 @@ use train::TrainJob;
   debubble replay 1f1b -p 4 -m 8 --transfer-time 100us -o replay.svg
   debubble replay zb-v -p 4 -m 8 --compute layers --save run.json
   debubble replay dualpipe --compute train --optimizer adam --steps 5
-  debubble replay hangs.csv --allow-unsafe")]
+  debubble replay hangs.csv --allow-unsafe --via nccl")]
 pub struct Args {
     #[command(flatten)]
     schedule: ScheduleArgs,
-    /// How messages travel
-    #[arg(long, value_enum, default_value_t, help_heading = "Replay")]
-    via: Via,
     /// What a compute op runs
     #[arg(long, value_enum, default_value_t, help_heading = "Replay")]
     compute: Compute,
     /// Run the step this many times, and report the run with the median step time. In training, each run is a step
-    #[arg(long, visible_alias = "steps", value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=1000), help_heading = "Replay")]
-    runs: u32,
+    /// [default: 3, or 1 if times are not judged]
+    #[arg(long, visible_alias = "steps", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000), help_heading = "Replay")]
+    runs: Option<u32>,
     /// For --compute train: how the parameters are updated [default: sgd]
     #[arg(long, value_name = "NAME", ignore_case = true, value_parser = train::optimizer_parser(), help_heading = "Replay")]
     optimizer: Option<Optimizer>,
@@ -49,6 +51,8 @@ pub struct Args {
     #[arg(long, help_heading = "Replay")]
     allow_unsafe: bool,
     #[command(flatten)]
+    transport: TransportArgs,
+    #[command(flatten)]
     draw: DrawArgs,
     /// Keep the result and both timelines, for `debubble plot` to draw without a GPU
     #[arg(long, value_name = "FILE", help_heading = "Output")]
@@ -56,14 +60,6 @@ pub struct Args {
     /// Print the result as one JSON object
     #[arg(long, help_heading = "Output")]
     json: bool,
-}
-
-#[derive(Clone, Copy, Default, clap::ValueEnum, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Via {
-    /// Kernels that copy within the GPU's memory
-    #[default]
-    Copy,
 }
 
 #[derive(Clone, Copy, Default, clap::ValueEnum, serde::Serialize)]
@@ -83,6 +79,7 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(args: &Args) -> Result<Status> {
+    let Some(venue) = args.transport.venue()? else { return Ok(Status::Fine) };
     args.draw.validate_for(&args.schedule)?;
     if let Some(path) = &args.save {
         check_writable(path)?;
@@ -90,12 +87,12 @@ pub fn run(args: &Args) -> Result<Status> {
         check_differs(path, Path::new(&args.schedule.schedule))?;
     }
     let trains = matches!(args.compute, Compute::Train);
-    train::check_options(trains, args.optimizer, args.runs)?;
+    train::check_options(trains, args.optimizer, args.runs.unwrap_or(RUNS))?;
     let layers = matches!(args.compute, Compute::Layers).then(|| LayerJob::new(&args.schedule)).transpose()?;
     let load = if trains { train::load } else { ScheduleArgs::load };
     let mut schedule = load(layers.as_ref().map_or(&args.schedule, |job| &job.args))?;
     schedule.warnings.extend(args.schedule.costs.contention_left_out("a replay"));
-    let judge = JudgeArgs::default();
+    let judge = args.transport.judge();
     let judgement = judge.judge(&schedule, &Graph::new(&schedule.program, judge.assumptions()).simulate())?;
     judgement.print_warnings();
     if judgement.status() != Status::Fine && !args.allow_unsafe {
@@ -103,38 +100,51 @@ pub fn run(args: &Args) -> Result<Status> {
         return Err(Error::new(Status::Unsafe, "the schedule is unsafe, so it was not run; --allow-unsafe runs it"));
     }
 
-    // The prediction is complete before the program first runs.
     let train =
         trains.then(|| TrainJob::new(&args.schedule, &schedule, args.optimizer.unwrap_or_default())).transpose()?;
-    let mut runner = open(args.via, &schedule)?;
     let compute = match (&layers, &train) {
         (Some(job), _) => job.compute(),
         (_, Some(job)) => job.compute(),
         _ => debubble_gpu::Compute::Timed,
     };
-    let mut calibration = runner.calibrate(&schedule.program, &compute)?;
-    let judgement = match &layers {
+    let is_safe = judgement.status() == Status::Fine;
+    let mut transport = args.transport.open(venue, &schedule.program, is_safe)?;
+
+    // The prediction is complete before the program first runs.
+    let untimed = args.transport.untimed(&transport, &schedule.program, &compute, is_safe);
+    let mut calibration = match untimed {
+        None => transport.runner().calibrate(&schedule.program, &compute)?,
+        Some(_) => Calibration::default(),
+    };
+    let (judgement, as_run) = match &layers {
         Some(job) => {
-            schedule = job.priced(job.measure(&mut *runner, schedule.program.worker_count())?.table())?;
+            schedule = job.priced(job.measure(transport.runner(), schedule.program.worker_count())?.table())?;
             calibration = layers::beside_measured_links(calibration);
-            judge.judge(&schedule, &Graph::new(&schedule.program, judge.assumptions()).simulate())?
+            let judgement = judge.judge(&schedule, &Graph::new(&schedule.program, judge.assumptions()).simulate())?;
+            (judgement, schedule.program.clone())
         }
-        None => judgement,
+        None if untimed.is_some() => (judgement, schedule.program.clone()),
+        None => (judgement, transport.as_run(&schedule.program, &calibration)?),
     };
     let graph = Graph::new(&schedule.program, judge.assumptions());
-    let mut as_run = schedule.program.clone();
-    as_run.stretch_transfers(|transfer| calibration.copy_time(transfer)).map_err(Error::input)?;
     let graph_as_run = Graph::new(&as_run, judge.assumptions());
     let predicted = graph_as_run.simulate_with(&calibration.overhead);
 
-    let runs = runner.run(&schedule.program, &compute, args.runs)?;
+    let count = args.runs.unwrap_or(if untimed.is_some() && !trains { 1 } else { RUNS });
+    let runs = transport.runner().run(&schedule.program, &compute, count)?;
+    let (gpu, ranks) = (transport.runner().gpu_name().to_owned(), transport.layout().cloned());
+    let unsized_bytes = transport.unsized_bytes(&schedule.program, &compute);
+    drop(transport);
     let seen = median_or_faulty(&runs);
     let measured = Timeline::from_spans(&graph, seen.spans.iter().copied());
     let outcome = Outcome {
         args,
         schedule: &schedule,
         judgement: &judgement,
-        gpu: runner.gpu_name(),
+        gpu: &gpu,
+        ranks,
+        unsized_bytes,
+        untimed,
         calibration,
         predicted: &predicted,
         measured: &measured,
@@ -144,22 +154,16 @@ pub fn run(args: &Args) -> Result<Status> {
     };
     if args.json { files::print_json(&outcome.json()) } else { files::print(|out| outcome.write_text(out)) }?;
 
-    let (title, gpu) = (&schedule.title, runner.gpu_name());
+    let (title, gpu) = (&schedule.title, &gpu);
     let timelines = Timelines { title, gpu, predicted: &predicted, measured: &measured, cycle: judgement.cycle() };
     if let Some(path) = &args.save {
         timelines.save(path, &outcome.json())?;
     }
     timelines.draw(&args.draw)?;
-    Ok(if outcome.agrees() { judgement.status() } else { Status::Unsafe })
-}
-
-fn open(via: Via, schedule: &Schedule) -> Result<Box<dyn Runner>> {
-    match via {
-        Via::Copy => {
-            Rig::admits(&schedule.program)?;
-            Ok(Box::new(Rig::open()?))
-        }
+    if let Some(failure) = seen.failure.as_ref().filter(|_| is_safe) {
+        return Err(Error::new(Status::NoGpu, failure));
     }
+    Ok(if outcome.agrees() { judgement.status() } else { Status::Unsafe })
 }
 
 pub fn median_or_faulty(runs: &[Observation]) -> &Observation {

@@ -2,13 +2,13 @@
 
 use std::io::{self, Write};
 
-use debubble_gpu::{Calibration, Observation};
+use debubble_gpu::{Calibration, Observation, RankLayout};
 use debubble_reports::{StepReport, printable, why_idle};
-use debubble_sim::{Agreement, Finding, Nanos, OpId, OpRef, Overhead, Timeline};
+use debubble_sim::{Agreement, Bytes, Finding, Nanos, OpId, OpRef, Overhead, Timeline};
 use serde_json::{Map, Value, json};
 
 use super::train::Training;
-use super::{Args, Compute, layers, saved};
+use super::{Args, Compute, layers, saved, transport};
 use crate::judge::Judgement;
 use crate::schedule::Schedule;
 
@@ -18,15 +18,25 @@ const JITTER: Nanos = Nanos::from_micros(50);
 /// How many wrong messages the text lists.
 const SHOWN: usize = 5;
 
-#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
+/// What a program does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Behaviour {
+pub enum Behaviour {
     Completes,
     Hangs,
     WrongMessage,
 }
 
 impl Behaviour {
+    pub fn expected(predicted: &Timeline<'_>, findings: &[Finding]) -> Self {
+        let is_mix_up = |finding: &Finding| matches!(finding, Finding::WrongMessage(..)) || is_mismatch(finding);
+        Self::of(!predicted.is_complete(), findings.iter().any(is_mix_up))
+    }
+
+    pub fn observed(seen: &Observation) -> Self {
+        Self::of(!seen.stuck.is_empty(), !seen.wrong_messages.is_empty())
+    }
+
     fn of(hangs: bool, mixes_up: bool) -> Self {
         match (hangs, mixes_up) {
             (true, _) => Self::Hangs,
@@ -35,7 +45,7 @@ impl Behaviour {
         }
     }
 
-    fn words(self) -> &'static str {
+    pub fn words(self) -> &'static str {
         match self {
             Self::Completes => "completes",
             Self::Hangs => "hangs",
@@ -44,12 +54,22 @@ impl Behaviour {
     }
 }
 
+fn is_mismatch(finding: &Finding) -> bool {
+    matches!(finding, Finding::SizeMismatch(..) | Finding::CollectiveMismatch(..))
+}
+
 /// A replay beside its prediction.
 pub struct Outcome<'a> {
     pub args: &'a Args,
     pub schedule: &'a Schedule,
     pub judgement: &'a Judgement,
     pub gpu: &'a str,
+    /// Where NCCL's ranks ran, if it was used.
+    pub ranks: Option<RankLayout>,
+    /// What NCCL moved for a transfer of no stated size.
+    pub unsized_bytes: Option<Bytes>,
+    /// Why times are not judged.
+    pub untimed: Option<&'static str>,
     pub calibration: Calibration,
     pub predicted: &'a Timeline<'a>,
     pub measured: &'a Timeline<'a>,
@@ -66,7 +86,17 @@ impl Outcome<'_> {
             times.step_error().abs() * 100.0 <= self.args.tolerance
                 || times.predicted.0.abs_diff(times.measured.0) <= JITTER.0
         };
-        self.observed() == self.expected() && self.times().is_none_or(is_on_time) && self.training_fault().is_none()
+        let is_as_expected = self.observed() == self.expected() && self.seen.failure.is_none();
+        (is_as_expected || self.is_undefined())
+            && (self.untimed.is_some() || self.times().is_none_or(is_on_time))
+            && self.training_fault().is_none()
+    }
+
+    /// NCCL may hang, fail or garble when ops that meet differ in size or kind.
+    fn is_undefined(&self) -> bool {
+        self.ranks.is_some()
+            && self.observed() != Behaviour::Completes
+            && self.judgement.verdict.findings.iter().any(is_mismatch)
     }
 
     pub fn json(&self) -> Map<String, Value> {
@@ -76,11 +106,15 @@ impl Outcome<'_> {
         let head = json!({"format": saved::FORMAT, "version": saved::VERSION, "schedule": self.schedule.title});
         let body = json!({
             "gpu": self.gpu,
-            "via": self.args.via,
+            "via": self.args.transport.via(),
+            "ranks": self.ranks,
+            "unsized_message_bytes": self.unsized_bytes,
             "compute": self.args.compute,
             "expected": self.expected(),
             "observed": self.observed(),
             "agrees": self.agrees(),
+            "times_not_judged": self.untimed,
+            "failure": self.seen.failure,
             "stuck": Value::from_iter(self.seen.stuck.iter().copied().map(op)),
             "wrong_messages": Value::from_iter(wrong_messages),
             "holds_ops_back": self.calibration.holds_ops_back,
@@ -114,19 +148,32 @@ impl Outcome<'_> {
             Compute::Layers => "transformer layers",
             Compute::Train => "a small network",
         };
-        line("GPU", format!("{}, {work} and device copies", self.gpu))?;
+        let version = self.ranks.as_ref().and_then(|ranks| ranks.nccl_version.as_ref());
+        let via = version.map_or("device copies".into(), |version| format!("NCCL {version}"));
+        line("GPU", format!("{}, {work} and {via}", self.gpu))?;
+        if let Some(ranks) = &self.ranks {
+            line("ranks", transport::describe(ranks))?;
+        }
+        if let Some(size) = self.unsized_bytes {
+            line("messages", format!("{size} where the schedule states no size"))?;
+        }
         if let Some(clock) = self.seen.readings.sm_clock {
             line("clock", layers::describe_clock(clock))?;
         }
         let Overhead { launch, post, handshake, .. } = self.calibration.overhead;
-        line("overhead", format!("{launch} a kernel and {} a transfer, measured beforehand", post + handshake))?;
+        match self.untimed {
+            Some(reason) => line("times", format!("not judged, since {reason}"))?,
+            None => {
+                line("overhead", format!("{launch} a kernel and {} a transfer, measured beforehand", post + handshake))?
+            }
+        }
         if self.calibration.holds_ops_back {
             line(
                 "",
                 "each op waits on the host for its turn, since the GPU has too few queues or too short ones".into(),
             )?;
         }
-        if let Some(times) = self.times() {
+        if let Some(times) = self.times().filter(|_| self.untimed.is_none()) {
             line("predicted", format!("{}", times.predicted))?;
             let runs = if self.step_times.len() > 1 {
                 format!(", the median of {} runs", self.step_times.len())
@@ -140,11 +187,14 @@ impl Outcome<'_> {
                 format!("off by {} on average, {} at worst", times.mean_start_error, times.worst_start_error),
             )?;
         }
-        if let Some(why) = why_idle(self.measured) {
+        if let Some(why) = why_idle(self.measured).filter(|_| self.untimed.is_none()) {
             line("why", why)?;
         }
         if self.observed() == Behaviour::Hangs {
-            line("stalled", "the watchdog freed the GPU".into())?;
+            match &self.seen.failure {
+                Some(failure) => line("failed", failure.clone())?,
+                None => line("stalled", "the watchdog freed the GPU".into())?,
+            }
             for worker in self.schedule.program.workers() {
                 let stuck = self.seen.stuck.iter().filter(|op| self.op(**op).worker() == worker);
                 let places: Vec<String> = stuck.map(|op| self.place_of(*op)).collect();
@@ -156,7 +206,12 @@ impl Outcome<'_> {
         }
         for (got, sent) in self.seen.wrong_messages.iter().take(SHOWN) {
             let (got, sent) = (self.op(*got), self.op(*sent));
-            line("mix-up", format!("{got} on worker {} met {sent} of worker {}", got.worker(), sent.worker()))?;
+            let met = if got.id() == sent.id() {
+                "got bytes that no op sent it".into()
+            } else {
+                format!("met {sent} of worker {}", sent.worker())
+            };
+            line("mix-up", format!("{got} on worker {} {met}", got.worker()))?;
         }
         if self.seen.wrong_messages.len() > SHOWN {
             line("", format!("and {} more", self.seen.wrong_messages.len() - SHOWN))?;
@@ -171,8 +226,16 @@ impl Outcome<'_> {
 
     fn conclusion(&self) -> String {
         let (observed, expected) = (self.observed().words(), self.expected().words());
-        if self.agrees() {
+        let observed = if self.seen.failure.is_some() { "ends in an error" } else { observed };
+        let hides_hang = self.ranks.is_some() && !self.predicted.is_complete() && self.seen.stuck.is_empty();
+        if self.agrees() && observed == expected {
             format!("agrees: it {observed}, as predicted")
+        } else if self.agrees() {
+            format!("agrees: it {observed}, which NCCL may do when ops that meet differ in size or kind")
+        } else if hides_hang {
+            format!(
+                "disagrees: it {observed}, where the simulation says that it hangs. NCCL buffers small messages; --buffer predicts that"
+            )
         } else if let Some(fault) = self.training_fault() {
             format!("disagrees: {fault}")
         } else if observed == expected {
@@ -187,14 +250,11 @@ impl Outcome<'_> {
     }
 
     fn expected(&self) -> Behaviour {
-        let is_mix_up = |finding: &Finding| {
-            matches!(finding, Finding::WrongMessage(..) | Finding::SizeMismatch(..) | Finding::CollectiveMismatch(..))
-        };
-        Behaviour::of(!self.predicted.is_complete(), self.judgement.verdict.findings.iter().any(is_mix_up))
+        Behaviour::expected(self.predicted, &self.judgement.verdict.findings)
     }
 
     fn observed(&self) -> Behaviour {
-        Behaviour::of(!self.seen.stuck.is_empty(), !self.seen.wrong_messages.is_empty())
+        Behaviour::observed(self.seen)
     }
 
     fn times(&self) -> Option<Agreement> {

@@ -75,7 +75,7 @@ impl Launch {
         }
         let rank = number(dialect.rank, size)?;
         let is_on_one_machine = variable(dialect.local_size) == variable(dialect.size);
-        let host = if is_on_one_machine { Some(LOOPBACK.into()) } else { first_host(&variable) };
+        let host = if is_on_one_machine { Some(LOOPBACK.into()) } else { first_host(variable) };
         let host = host.ok_or_else(|| {
             let name = dialect.name;
             ReplayError::Unsuitable(format!("{name} does not say where rank 0 runs; give every rank MASTER_ADDR"))
