@@ -68,6 +68,11 @@ impl DrawArgs {
         &self.output
     }
 
+    /// Whether an option is given that only a timeline has a use for.
+    pub fn shapes_timeline(&self) -> bool {
+        !self.show.is_empty() || self.window.is_some() || !self.only_workers.is_empty()
+    }
+
     /// Takes out the files with this ending, for a command that writes those itself.
     pub fn without(&self, ending: &str) -> (Vec<PathBuf>, Self) {
         let has_ending = |path: &PathBuf| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending));

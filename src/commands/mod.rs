@@ -11,6 +11,7 @@ mod profile_links;
 mod replay;
 mod search;
 mod simulate;
+mod validate;
 
 use crate::error::{Result, Status};
 
@@ -25,9 +26,9 @@ pub enum Command {
     Profile(profile::Args),
     Import(import::Args),
     Plot(plot::Args),
-    #[command(display_order = 100)]
-    Completions(completions::Args),
     Replay(replay::Args),
+    Validate(validate::Args),
+    Completions(completions::Args),
     /// A process of NCCL ranks, which the other commands start
     #[command(name = debubble_gpu::RANK_COMMAND, hide = true)]
     Rank,
@@ -46,6 +47,7 @@ impl Command {
             Self::Completions(args) => completions::run(&args),
             Self::Plot(args) => plot::run(&args),
             Self::Replay(args) => replay::run(&args),
+            Self::Validate(args) => validate::run(&args),
             Self::Rank => debubble_gpu::serve_as_rank(),
         }
     }

@@ -21,6 +21,7 @@ const MODEL: Content =
     Content::Other("this is a model's configuration; name a schedule, and give the file with --model");
 const TRACE: Content =
     Content::Other("this is a profiler trace; `debubble import` makes a table and a schedule from it");
+const RESULT: Content = Content::Other("this is the result of a run on a GPU; `debubble plot` draws it again");
 const DUMP: Content =
     Content::Other("this is a Flight Recorder dump; give the folder of all ranks' dumps to `debubble check`");
 
@@ -56,6 +57,7 @@ impl Content {
             "debubble-graph" => Some(Self::TaskGraph),
             "debubble-layers" => Some(LAYERS),
             "debubble-table" => Some(TABLE),
+            "debubble-replay" | "debubble-validation" => Some(RESULT),
             _ => None,
         }
     }

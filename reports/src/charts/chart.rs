@@ -35,7 +35,7 @@ pub(super) struct Chart {
 #[derive(Clone, Copy)]
 pub(super) struct Axis {
     pub label: &'static str,
-    /// `None` is linear, from zero. A logarithmic axis has its ticks at the powers of this base.
+    /// `None` is linear, and takes in zero. A logarithmic axis has its ticks at the powers of this base.
     pub base: Option<f64>,
     pub tick: fn(f64) -> String,
 }
@@ -63,7 +63,7 @@ impl Axis {
         let (least, most) = (places.clone().reduce(f64::min).unwrap_or(0.0), places.reduce(f64::max).unwrap_or(0.0));
         match self.base {
             Some(_) => least.floor()..most.ceil().max(least.floor() + 1.0),
-            None => 0.0..(most * 1.05).max(1.0),
+            None => (least * 1.05).min(0.0)..(most * 1.05).max(1.0),
         }
     }
 

@@ -1,8 +1,10 @@
-//! Charts of latency tables.
+//! Charts of latency tables, and of predictions against measurements.
 
+mod accuracy;
 mod chart;
 mod contents;
 mod table;
 
+pub use accuracy::AccuracyCharts;
 pub use contents::write_table_contents;
 pub use table::TableCharts;

@@ -1,51 +1,29 @@
-//! `debubble plot`.
+//! What a latency table holds, as text and as charts.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use debubble_reports::{TableCharts, write_table_contents};
 use debubble_sim::{ModelPart, ModelShape, PointKey, Table};
 
+use super::Args;
 use crate::costs::{load_table, shipped_table};
-use crate::error::{Error, Result, Status};
+use crate::error::{Error, Result};
 use crate::files;
 
-/// Say what a latency table holds, and draw it
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  debubble plot llama3-8b
-  debubble plot llama3-70b --tensor-parallel 8 -o table.svg")]
-pub struct Args {
-    /// Anything that --costs takes, or a preset that has a table, such as llama3-8b
-    table: String,
-    /// Draw it, as SVG
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
-    /// Draw the points of this tensor-parallel size [default: the smallest]
-    #[arg(long, value_name = "N", requires = "output")]
-    tensor_parallel: Option<u32>,
-    /// Draw the points of this batch size [default: the smallest]
-    #[arg(long, value_name = "N", requires = "output")]
-    microbatch_size: Option<u32>,
-}
-
-pub fn run(args: &Args) -> Result<Status> {
-    let table = load(&args.table)?;
-    if let Some(path) = &args.output {
-        if !path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("svg")) {
-            return Err(Error::at(path.display(), "a table is drawn as SVG; name a file that ends in .svg"));
-        }
+pub fn run(args: &Args) -> Result<()> {
+    let table = load(&args.file)?;
+    for path in args.charts()? {
         let layers = || table.measured().map(|(key, _)| key).filter(|key| key.part == ModelPart::Layer);
         let mut charts = TableCharts::new(&table);
         charts.tensor_parallel = choose("tensor-parallel", args.tensor_parallel, layers(), |key| key.tensor_parallel)?;
         let shard = layers().filter(|key| key.tensor_parallel == charts.tensor_parallel);
         charts.batch = choose("microbatch-size", args.microbatch_size, shard, |key| key.batch)?;
-        let name = Path::new(&args.table).file_name().unwrap_or_default().to_string_lossy();
+        let name = Path::new(&args.file).file_name().unwrap_or_default().to_string_lossy();
         let heading = table.source.gpu.as_ref().map_or_else(|| name.to_string(), |gpu| format!("{name} on {gpu}"));
         files::write_file(path, |out| charts.write_svg(&heading, out))?;
     }
-    files::print(|out| write_table_contents(&table, out))?;
-    Ok(Status::Fine)
+    files::print(|out| write_table_contents(&table, out))
 }
 
 fn load(name: &str) -> Result<Table> {
