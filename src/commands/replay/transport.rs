@@ -12,7 +12,7 @@ use crate::judge::JudgeArgs;
 /// After Ctrl-C, the ranks have this long to say where they stood.
 const LAST_WORDS: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Via {
     /// Kernels that copy within the GPU's memory

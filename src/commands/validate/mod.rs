@@ -12,7 +12,7 @@ use std::time::Instant;
 
 use debubble_gpu::{Ranks, Rig, Runner, Venue};
 
-use crate::commands::replay::Via;
+use crate::commands::replay::transport::Via;
 use crate::draw::check_writable;
 use crate::error::{Error, Result, Status};
 use crate::files;

@@ -8,16 +8,20 @@ use super::record::Record;
 use super::score::{CLEAR_LEAD, MEAN_TARGET, Score, WORST_TARGET};
 use super::timing::{Bench, Stages};
 use super::{gradients, verdicts};
-use crate::commands::replay::Via;
+use crate::commands::replay::transport::Via;
 
 pub fn write_summary(record: &Record, out: &mut dyn Write) -> io::Result<()> {
-    writeln!(out, "{}\n", printable(&heading(record)))?;
+    writeln!(out, "{}\n", printable(heading(record)))?;
     findings(record).iter().try_for_each(|(label, text)| writeln!(out, "{label:<11}{}", printable(text)))
 }
 
 /// `plot` is the file that [`write_plot`] filled.
 pub fn write_markdown(record: &Record, plot: &str, out: &mut dyn Write) -> io::Result<()> {
-    writeln!(out, "# Validation\n\n{}. The last column of each table marks what missed its target.\n", heading(record))?;
+    writeln!(
+        out,
+        "# Validation\n\n{}. The last column of each table marks what missed its target.\n",
+        heading(record)
+    )?;
     for (label, text) in findings(record) {
         writeln!(out, "- **{label}**: {}", printable(&text))?;
     }
@@ -76,7 +80,9 @@ fn judged(is_met: bool, text: String) -> String {
 
 fn training_line(cases: &[gradients::Case]) -> String {
     let (controls, real): (Vec<_>, Vec<_>) = cases.iter().partition(|case| case.is_control);
-    let passed = |cases: &[&gradients::Case]| format!("{} of {}", cases.iter().filter(|case| case.passes()).count(), cases.len());
+    let passed = |cases: &[&gradients::Case]| {
+        format!("{} of {}", cases.iter().filter(|case| case.passes()).count(), cases.len())
+    };
     let worst = real.iter().map(|case| parameter_error(case).unwrap_or(f64::INFINITY)).fold(0.0, f64::max);
     let text = format!(
         "{} runs gave one device's parameters and the simulated peak memory, off by {worst:.1e} at worst; \
@@ -134,7 +140,8 @@ fn timing_rows(bench: &Bench) -> impl Iterator<Item = Vec<String>> {
 }
 
 fn verdict_row(case: &verdicts::Case) -> Vec<String> {
-    VERDICT_ROW
+    let observed = case.failure.as_ref().map_or(case.observed.words().into(), |failure| format!("fails: {failure}"));
+    vec![case.name.clone(), case.options.clone(), case.expected.words().into(), observed, mark(case.agrees())]
 }
 
 fn is_same_schedule(one: &gradients::Case, other: &gradients::Case) -> bool {
@@ -149,7 +156,8 @@ fn parameter_error(case: &gradients::Case) -> Option<f64> {
 fn training_row(cases: &[gradients::Case]) -> Vec<String> {
     let control = if cases[0].is_control { ", which must fail" } else { "" };
     let errors = cases.iter().map(|case| parameter_error(case).map_or("none".into(), |error| format!("{error:.1e}")));
-    let peaks_agree = cases.iter().all(|case| case.training.as_ref().is_some_and(|run| run.peaks_agree() == Some(true)));
+    let peaks_agree =
+        cases.iter().all(|case| case.training.as_ref().is_some_and(|run| run.peaks_agree() == Some(true)));
     let peaks = if peaks_agree { "as simulated" } else { "not as simulated" };
     let verdict = [peaks.into(), mark(cases.iter().all(gradients::Case::passes))];
     [format!("`{}`{control}", cases[0].schedule)].into_iter().chain(errors).chain(verdict).collect()
@@ -161,5 +169,5 @@ fn mark(is_met: bool) -> String {
 
 fn write_table(titles: &[&str], rows: impl Iterator<Item = Vec<String>>, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "| {} |\n|{}", titles.join(" | "), " --- |".repeat(titles.len()))?;
-    rows.into_iter().try_for_each(|row| writeln!(out, "| {} |", printable(&row.join(" | "))))
+    rows.into_iter().try_for_each(|row| writeln!(out, "| {} |", printable(row.join(" | "))))
 }

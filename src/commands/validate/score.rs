@@ -28,7 +28,8 @@ impl<'a> Score<'a> {
             bench.cases.iter().flat_map(move |winner| bench.cases.iter().map(move |loser| (bench, winner, loser)))
         };
         let is_contest = |winner: &Case, loser: &Case| {
-            winner.stages == loser.stages && loser.measured_ns.0 as f64 > winner.measured_ns.0 as f64 * (1.0 + CLEAR_LEAD)
+            winner.stages == loser.stages
+                && loser.measured_ns.0 as f64 > winner.measured_ns.0 as f64 * (1.0 + CLEAR_LEAD)
         };
         let contests = || benches.iter().flat_map(pairs).filter(|(_, winner, loser)| is_contest(winner, loser));
         Self {
@@ -52,6 +53,7 @@ mod tests {
 
     use super::super::timing::Stages;
     use super::*;
+    use crate::commands::replay::transport::Via;
 
     fn bench(times: &[(Stages, u64, u64)]) -> [Bench; 1] {
         let case = |&(stages, predicted, measured): &(Stages, u64, u64)| Case {
@@ -65,7 +67,7 @@ mod tests {
             sm_clock: None,
         };
         let cases = times.iter().map(case).collect();
-        [Bench { via: Default::default(), workers: 2, table: Default::default(), sm_clock: None, cases }]
+        [Bench { via: Via::Copy, workers: 2, table: Default::default(), sm_clock: None, cases }]
     }
 
     #[test]

@@ -6,7 +6,8 @@ use debubble_sim::{Assumptions, Bytes, Graph, Nanos, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::commands::replay::layers::{LayerJob, beside_measured_links};
-use crate::commands::replay::{Via, median_or_faulty};
+use crate::commands::replay::median_or_faulty;
+use crate::commands::replay::transport::Via;
 use crate::error::{Error, Result, Status};
 use crate::files;
 use crate::schedule::ScheduleArgs;
@@ -102,6 +103,9 @@ pub fn run(runner: &mut dyn Runner, via: Via, workers: usize) -> Result<Bench> {
     for (name, stages, job, program, predicted_ns) in prepared {
         let runs = runner.run(&program, &job.compute(), RUNS)?;
         let seen = median_or_faulty(&runs);
+        if let Some(failure) = &seen.failure {
+            return Err(Error::new(Status::NoGpu, format_args!("{name}: {failure}")));
+        }
         if !seen.stuck.is_empty() || !seen.wrong_messages.is_empty() {
             return Err(Error::new(Status::Unsafe, format_args!("{name} is safe, and hung or mixed up messages")));
         }
