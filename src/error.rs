@@ -29,7 +29,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     pub fn new(status: Status, message: impl Display) -> Self {
-        Self { status, message: message.to_string() }
+        Self { status, message: message.to_string().lines().map(fit_to_print).collect::<Vec<_>>().join("\n") }
     }
 
     /// Bad input or usage.
@@ -45,6 +45,17 @@ impl Error {
     pub fn status(&self) -> Status {
         self.status
     }
+}
+
+/// Messages quote input, which may be of any length, and may hold a terminal's control codes.
+fn fit_to_print(line: &str) -> String {
+    const KEPT_AT_EACH_END: usize = 300;
+    let starts = || line.char_indices().map(|(at, _)| at);
+    let line = match starts().nth(KEPT_AT_EACH_END).zip(starts().nth_back(KEPT_AT_EACH_END)) {
+        Some((head, tail)) if head < tail => format!("{} ... {}", &line[..head], &line[tail..]),
+        _ => line.into(),
+    };
+    line.chars().map(|c| if c.is_control() && c != '\t' { c.escape_default().to_string() } else { c.into() }).collect()
 }
 
 impl From<GpuError> for Error {

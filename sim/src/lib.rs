@@ -30,6 +30,7 @@ mod cluster;
 mod engine;
 mod graph;
 mod ids;
+mod json;
 pub mod limits;
 mod memory;
 mod payload;
@@ -49,11 +50,12 @@ pub use cluster::*;
 pub use engine::Overhead;
 pub use graph::{Assumptions, Cause, Graph, Moment, Phase, Queues, Reason};
 pub use ids::{BufferId, CommId, EventId, OpId, StreamId, WorkerId};
+pub use json::JsonError;
 pub use memory::{Memory, MemorySample};
 pub use payload::Payload;
 pub use program::{
-    Collective, JsonError, Label, Op, OpKind, OpRef, Program, ProgramBuilder, ProgramError, ProgramFile, Template,
-    Transfer, WorkerBuilder,
+    Collective, Label, Op, OpKind, OpRef, Program, ProgramBuilder, ProgramError, ProgramFile, Template, Transfer,
+    WorkerBuilder,
 };
 pub use provenance::{CostNote, Origin};
 pub use suggest::{closest, did_you_mean};

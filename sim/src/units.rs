@@ -33,6 +33,29 @@ const BINARY_UNITS: [(&str, u64); 5] =
 const DECIMAL_UNITS: [(&str, u64); 4] =
     [("TB", 1_000_000_000_000), ("GB", 1_000_000_000), ("MB", 1_000_000), ("kB", 1_000)];
 
+/// Units that are read and never written. `m`, `M` and `G` could each mean two things.
+const OTHER_TIME_UNITS: [(&str, u64); 10] = [
+    ("µs", 1_000),
+    ("μs", 1_000),
+    ("nsec", 1),
+    ("usec", 1_000),
+    ("msec", 1_000_000),
+    ("sec", 1_000_000_000),
+    ("second", 1_000_000_000),
+    ("seconds", 1_000_000_000),
+    ("min", 60_000_000_000),
+    ("h", 3_600_000_000_000),
+];
+const OTHER_SIZE_UNITS: [(&str, u64); 7] = [
+    ("bytes", 1),
+    ("Ki", 1 << 10),
+    ("Mi", 1 << 20),
+    ("Gi", 1 << 30),
+    ("Ti", 1 << 40),
+    ("PiB", 1 << 50),
+    ("PB", 10u64.pow(15)),
+];
+
 impl Nanos {
     /// No time.
     pub const ZERO: Self = Self(0);
@@ -72,8 +95,7 @@ impl FromStr for Nanos {
     fn from_str(text: &str) -> Result<Self, UnitError> {
         let scale_of = |unit: &str| match unit {
             "" => Some(1_000_000),
-            "µs" | "μs" => Some(1_000),
-            _ => find_unit(&TIME_UNITS, unit),
+            _ => find_unit(&[&TIME_UNITS, &OTHER_TIME_UNITS], unit),
         };
         let malformed = "is not a time; write a number with ns, us, ms or s, such as 1.5ms";
         match parse_scaled(text, scale_of, malformed)? {
@@ -90,10 +112,14 @@ impl FromStr for Bytes {
     fn from_str(text: &str) -> Result<Self, UnitError> {
         let scale_of = |unit: &str| match unit {
             "" => Some(1),
-            _ => find_unit(&BINARY_UNITS, unit).or_else(|| find_unit(&DECIMAL_UNITS, unit)),
+            _ => find_unit(&[&BINARY_UNITS, &DECIMAL_UNITS, &OTHER_SIZE_UNITS], unit),
         };
         let malformed = "is not a size; write a number of bytes, or one such as 64MiB or 1.5GB";
         match parse_scaled(text, scale_of, malformed)? {
+            _ if text.trim().parse().is_ok_and(|bytes: f64| bytes.fract() > 0.0) => Err(UnitError {
+                text: text.into(),
+                problem: "is not a whole number of bytes; add a unit, as in 1.5GiB",
+            }),
             bytes if bytes <= limits::BYTES => Ok(Self(bytes)),
             _ => Err(UnitError { text: text.into(), problem: "is over the limit of 1 PiB" }),
         }
@@ -123,8 +149,8 @@ impl Serialize for Quantity<Bytes> {
     }
 }
 
-fn find_unit(units: &[(&str, u64)], name: &str) -> Option<u64> {
-    units.iter().find(|(unit, _)| unit.eq_ignore_ascii_case(name)).map(|(_, scale)| *scale)
+fn find_unit(tables: &[&[(&str, u64)]], name: &str) -> Option<u64> {
+    tables.iter().copied().flatten().find(|(unit, _)| unit.eq_ignore_ascii_case(name)).map(|(_, scale)| *scale)
 }
 
 fn parse_scaled(text: &str, scale_of: impl Fn(&str) -> Option<u64>, malformed: &'static str) -> Result<u64, UnitError> {

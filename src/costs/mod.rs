@@ -2,34 +2,23 @@
 
 mod facts;
 mod links;
+mod per_stage;
 mod sources;
 
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::sync::OnceLock;
 
 use debubble_schedules::{CostModel, CostOptions, Layout, ResolvedCosts, Slice, SliceCosts};
 use debubble_sim::{Bytes, Nanos, Table, Warning};
 
 pub use links::LINK_OPTIONS;
+pub use per_stage::{PerStage, list_items};
 pub use sources::{load_model, load_table, shipped_table};
 
 use crate::error::{Error, Result};
 use links::ClusterArgs;
 
 pub type Resolved = ResolvedCosts;
-
-/// One value for all stages, or one for each.
-#[derive(Clone, Debug)]
-pub struct PerStage<T>(pub Vec<T>);
-
-impl<T: FromStr> FromStr for PerStage<T> {
-    type Err = T::Err;
-
-    fn from_str(text: &str) -> Result<Self, T::Err> {
-        text.split(',').map(str::parse).collect::<Result<_, _>>().map(Self)
-    }
-}
 
 fn count() -> clap::builder::RangedI64ValueParser<u32> {
     clap::value_parser!(u32).range(1..)
@@ -171,7 +160,7 @@ impl CostArgs {
 
     fn load(&self) -> Result<Loaded> {
         let mut options = self.options();
-        let mut warnings = Vec::new();
+        let mut warnings: Vec<Warning> = self.doubts().collect();
         for path in &self.costs {
             options.tables.push((path.display().to_string(), load_table(path, &mut warnings)?));
         }
@@ -185,9 +174,17 @@ impl CostArgs {
         Ok(Loaded { model: CostModel::new(options).map_err(Error::input)?, warnings })
     }
 
+    fn doubts(&self) -> impl Iterator<Item = Warning> {
+        let Self { forward, backward, backward_input, backward_weight, forward_backward, update, .. } = self;
+        let times = [forward, backward, backward_input, backward_weight, forward_backward, update];
+        let sizes = [&self.activation, &self.kept_for_weight, &self.weights, &self.gradients, &self.optimizer_state];
+        let of_times = times.into_iter().flatten().filter_map(|list| list.doubt.clone());
+        of_times.chain(sizes.into_iter().flatten().filter_map(|list| list.doubt.clone()))
+    }
+
     fn options(&self) -> CostOptions {
         fn list<T: Clone>(values: &Option<PerStage<T>>) -> Vec<T> {
-            values.as_ref().map_or_else(Vec::new, |values| values.0.clone())
+            values.as_ref().map_or_else(Vec::new, |values| values.values.clone())
         }
         let mut options = CostOptions::default();
         options.forward = list(&self.forward);

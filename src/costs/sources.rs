@@ -18,16 +18,14 @@ const SHIPPED: &[(&str, &str)] = &[
 pub fn load_table(path: &Path, warnings: &mut Vec<Warning>) -> Result<Table> {
     let text = files::read_text(path)?;
     let file = path.display();
-    if text.trim().is_empty() {
-        return Err(Error::at(file, "this file is empty"));
-    }
-    let table = if text.trim_start().starts_with('{') {
-        Table::parse(&text).map_err(|error| Error::at(&file, error))?
-    } else {
-        let log = NcclLog::parse(&text).map_err(|error| Error::at(&file, error))?;
+    let log = (!text.trim_start().starts_with('{')).then(|| NcclLog::parse(&text));
+    let table = if let Some(log) = log.filter(|log| log.is_ok() || !files::holds_json(&text)) {
+        let log = log.map_err(|error| Error::at(&file, error))?;
         let placed = |warning: Warning| Warning::new(warning.kind, format!("{file}: {}", warning.message));
         warnings.extend(log.warnings.into_iter().map(placed));
         log.table
+    } else {
+        Table::parse(&text).map_err(|error| Error::at(&file, error))?
     };
     if table.points.is_empty() && table.stages.is_empty() && table.links.is_empty() {
         return Err(Error::at(file, "this table holds no measurement"));
@@ -38,9 +36,10 @@ pub fn load_table(path: &Path, warnings: &mut Vec<Warning>) -> Result<Table> {
 /// A preset, a Hugging Face `config.json`, or the folder that holds one.
 pub fn load_model(name: &str) -> Result<ModelShape> {
     let path = Path::new(name);
+    let is_file_name = path.exists() || name.ends_with(".json") || files::is_standard_stream(path);
     match ModelShape::preset(name) {
         Ok(preset) => Ok(preset),
-        Err(error) if !path.exists() => Err(Error::input(error)),
+        Err(error) if !is_file_name => Err(Error::input(error)),
         Err(_) => {
             let file = if path.is_dir() { path.join("config.json") } else { path.to_owned() };
             ModelShape::from_config(name, &files::read_text(&file)?).map_err(|error| Error::at(file.display(), error))

@@ -5,6 +5,8 @@ use std::fmt;
 use serde::Deserializer as _;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 
+use crate::files;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
     Csv,
@@ -17,6 +19,7 @@ pub enum Content {
 const LAYERS: Content =
     Content::Other("this is a layer file; run `ddp`, `fsdp` or `single-process-dp` with --layer-file");
 const TABLE: Content = Content::Other("this is a latency table; name a schedule, and give the table with --costs");
+const LOG: Content = Content::Other("this is a log of nccl-tests; name a schedule, and give the log with --costs");
 const MODEL: Content =
     Content::Other("this is a model's configuration; name a schedule, and give the file with --model");
 const TRACE: Content =
@@ -29,10 +32,8 @@ impl Content {
     /// JSON goes by the first field that only one kind has, so a large or cut-off file is told from its start.
     /// JSON with no such field is left to the program reader, which says what is wrong with it.
     pub fn of(text: &str) -> Self {
-        let text = text.trim_start();
-        let is_array = text.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(['{', '[', ']', '"']));
-        if !text.starts_with('{') && !is_array {
-            return Self::Csv;
+        if !files::holds_json(text) {
+            return if text.contains("busbw") { LOG } else { Self::Csv };
         }
         let mut found = Self::Program;
         // Stopping early is an error to the parser, and a real one is for the kind's reader to report.

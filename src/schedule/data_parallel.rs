@@ -199,7 +199,7 @@ impl Model {
         let mut options = args.costs.clone();
         let has_weights = options.weights.is_some() || options.model.is_some();
         if !has_weights {
-            options.weights = Some(PerStage(vec![DEFAULT_WEIGHTS]));
+            options.weights = Some(PerStage::from(DEFAULT_WEIGHTS));
         }
         let mut resolved = options.resolve_layers(DEFAULT_LAYERS)?;
         if !has_weights {

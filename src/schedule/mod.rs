@@ -116,7 +116,8 @@ impl ScheduleArgs {
             let advice = "this is a folder; name a schedule file, or give Flight Recorder dumps to `debubble check`";
             return Err(Error::at(path.display(), advice));
         }
-        if !path.exists() && path.extension().is_none() && !self.schedule.contains(std::path::is_separator) {
+        let is_there = path.exists() || files::is_standard_stream(path);
+        if !is_there && path.extension().is_none() && !self.schedule.contains(std::path::is_separator) {
             return Err(unknown_name(&self.schedule));
         }
         let file = SourceFile::new(path, files::read_text(path)?);
@@ -198,7 +199,8 @@ fn built_in_names() -> Vec<&'static str> {
 
 fn unknown_name(name: &str) -> Error {
     let names = built_in_names();
-    let hint = did_you_mean(name, names.iter().copied());
+    let lower = name.to_lowercase();
+    let hint = did_you_mean(lower.strip_prefix("schedule").unwrap_or(&lower), names.iter().copied());
     Error::input(format_args!(
         "`{name}` is neither a file nor a built-in schedule{hint}\nThe built-ins are {}.",
         names.join(", ")

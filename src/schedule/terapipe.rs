@@ -7,7 +7,7 @@ use debubble_sim::{Assumptions, Graph, Nanos, Warning};
 use serde_json::json;
 
 use super::{Fact, Schedule, ScheduleArgs, pipeline};
-use crate::costs::CostArgs;
+use crate::costs::{CostArgs, list_items};
 use crate::error::{Error, Result};
 
 const DEFAULT_TOKENS: u32 = 2048;
@@ -31,12 +31,13 @@ impl FromStr for Slices {
             text.trim().parse().ok().filter(|number| *number > 0).ok_or(format!("`{text}` is no count; {advice}"))
         };
         let group = |text: &str| {
-            let (batch, lengths) = text.split_once('x').map_or((None, text), |(batch, lengths)| (Some(batch), lengths));
-            Ok((batch.map(number).transpose()?, lengths.split(',').map(number).collect::<Result<_, _>>()?))
+            let (batch, lengths) =
+                text.split_once(['x', 'X']).map_or((None, text), |(batch, lengths)| (Some(batch), lengths));
+            Ok((batch.map(number).transpose()?, list_items(lengths).map(number).collect::<Result<_, _>>()?))
         };
         match text {
             _ if text.eq_ignore_ascii_case("auto") => Ok(Self::Auto),
-            _ if text.contains([',', 'x', '+']) => {
+            _ if text.contains([',', ';', 'x', 'X', '+']) => {
                 text.split('+').map(group).collect::<Result<_, _>>().map(Self::Listed)
             }
             _ => number(text).map(Self::Equal),

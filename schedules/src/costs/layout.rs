@@ -52,16 +52,19 @@ impl Layout {
     }
 
     fn from_list(text: &str) -> Result<Self, String> {
-        let count = |item: &str| item.trim().parse().map_err(|_| format!("`{}` is not a count of layers", item.trim()));
-        text.split(',').map(count).collect::<Result<_, _>>().map(Self::new)
+        let count = |item: &str| item.parse().map_err(|_| format!("`{item}` is not a count of layers"));
+        let items = text.strip_suffix([',', ';']).unwrap_or(text).split([',', ';', '|']).map(str::trim);
+        // An empty item is an error, and not one stage fewer.
+        let items = items.flat_map(|item| item.split_whitespace().chain(item.is_empty().then_some(item)));
+        items.map(count).collect::<Result<_, _>>().map(Self::new)
     }
 
     fn from_megatron(text: &str) -> Result<Self, String> {
         let symbols = expand(text)?;
-        if symbols.iter().skip(1).any(|symbol| *symbol == b'E') {
+        if symbols.iter().skip(1).any(|symbol| *symbol == b'e') {
             return Err("the embedding, `E`, can only come first".into());
         }
-        if symbols.iter().rev().skip(1).any(|symbol| *symbol == b'L') {
+        if symbols.iter().rev().skip(1).any(|symbol| *symbol == b'l') {
             return Err("the loss, `L`, can only come last".into());
         }
         let counts = |wanted: u8| {
@@ -72,19 +75,21 @@ impl Layout {
     }
 }
 
-/// Spells out `x*n` and `(...)*n`.
+/// Spells out `x*n` and `(...)*n`, in lower case.
 fn expand(text: &str) -> Result<Vec<u8>, String> {
     let mut symbols = Vec::new();
     let mut open = Vec::new();
     // Where the symbol or the group that a `*` would repeat begins.
     let mut repeatable = None;
-    let mut rest = text.chars().peekable();
+    let mut rest = text.chars().filter(|character| !character.is_whitespace()).peekable();
+    // Everything that was spelt out, which bounds the time even where `*0` takes it back.
+    let mut written: usize = 0;
     while let Some(character) = rest.next() {
-        match character {
-            ',' | ' ' => {}
-            'E' | 't' | 'm' | 'L' | '|' => {
+        match character.to_ascii_lowercase() {
+            ',' => {}
+            'e' | 't' | 'm' | 'l' | '|' => {
                 repeatable = Some(symbols.len());
-                symbols.push(character as u8);
+                symbols.push(character.to_ascii_lowercase() as u8);
             }
             '(' => {
                 repeatable = None;
@@ -93,14 +98,19 @@ fn expand(text: &str) -> Result<Vec<u8>, String> {
             ')' => repeatable = Some(open.pop().ok_or("a `)` closes nothing")?),
             '*' => {
                 let digits: String = std::iter::from_fn(|| rest.next_if(char::is_ascii_digit)).collect();
-                let count: usize = digits.parse().map_err(|_| "a `*` needs a count after it")?;
+                if digits.is_empty() {
+                    return Err("a `*` needs a count after it".into());
+                }
+                let count = digits.parse().unwrap_or(usize::MAX);
                 let unit = symbols.split_off(repeatable.take().ok_or("a `*` has nothing before it to repeat")?);
-                if unit.len().saturating_mul(count).saturating_add(symbols.len()) > LIMIT {
+                let length = unit.len().saturating_mul(count);
+                written = written.saturating_add(length);
+                if length.saturating_add(symbols.len()) > LIMIT || written > 8 * LIMIT {
                     return Err(format!("it is over the limit of {LIMIT} layers and stages"));
                 }
                 symbols.extend(unit.repeat(count));
             }
-            other => return Err(format!("`{other}` is none of E, t, m, L, |, (, ) and *")),
+            _ => return Err(format!("`{character}` is none of E, t, m, L, |, (, ) and *")),
         }
     }
     if open.is_empty() { Ok(symbols) } else { Err("a `(` is never closed".into()) }
@@ -112,8 +122,9 @@ impl FromStr for Layout {
     fn from_str(text: &str) -> Result<Self, CostError> {
         // Megatron's launch scripts often leave shell quotes and escapes in the string.
         let text = text.replace(['"', '\'', '\\'], "");
-        let is_list = text.trim_start().starts_with(|first: char| first.is_ascii_digit() || first == '-');
-        let layout = if is_list { Self::from_list(&text) } else { Self::from_megatron(&text) }.map_err(CostError)?;
+        let list = text.trim().trim_start_matches(['[', '(']).trim_end_matches([']', ')']).trim();
+        let is_list = list.starts_with(|first: char| first.is_ascii_digit() || first == '-');
+        let layout = if is_list { Self::from_list(list) } else { Self::from_megatron(&text) }.map_err(CostError)?;
         if layout.total() == 0 { Err(CostError("it holds no layer".into())) } else { Ok(layout) }
     }
 }

@@ -90,15 +90,17 @@ impl fmt::Display for Payload {
 }
 
 impl Dump {
-    /// Whether `bytes` start as a pickle or a JSON object does.
-    pub fn is_likely(bytes: &[u8]) -> bool {
-        File::is_likely(bytes)
+    /// Whether `bytes` start as a pickle does. A dump that is none is JSON.
+    pub fn is_pickle(bytes: &[u8]) -> bool {
+        File::is_pickle(bytes)
     }
 
     /// The rank in a file's name: the number that ends it, as in `nccl_trace_rank_7` or `rank_7.json`.
     pub fn rank_in_name(name: &str) -> Option<WorkerId> {
-        let stem =
-            [".gz", ".json", ".pkl", ".pickle"].iter().fold(name, |name, end| name.strip_suffix(end).unwrap_or(name));
+        let name = name.to_lowercase();
+        let stem = [".gz", ".txt", ".json", ".pkl", ".pickle"]
+            .iter()
+            .fold(&*name, |name, end| name.strip_suffix(end).unwrap_or(name));
         let digits = &stem[stem.trim_end_matches(|last: char| last.is_ascii_digit()).len()..];
         digits.parse().ok().filter(|rank| (*rank as usize) < limits::WORKERS).map(WorkerId)
     }

@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use debubble_sim::JsonError;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -69,21 +70,17 @@ pub(super) struct Frame<'a> {
 
 const PICKLE_START: u8 = 0x80;
 
-/// The JSON in `bytes`, if they start as an object does.
-fn json_of(bytes: &[u8]) -> Option<&[u8]> {
-    Some(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_start())
-        .filter(|json| json.starts_with(b"{"))
-}
-
 impl<'a> File<'a> {
-    pub(super) fn is_likely(bytes: &[u8]) -> bool {
-        bytes.first() == Some(&PICKLE_START) || json_of(bytes).is_some()
+    pub(super) fn is_pickle(bytes: &[u8]) -> bool {
+        bytes.first() == Some(&PICKLE_START)
     }
 
     pub(super) fn parse(bytes: &'a [u8]) -> Result<Self, String> {
-        let file: Self = match json_of(bytes) {
-            Some(json) => serde_json::from_slice(json).map_err(|error| error.to_string())?,
-            None => Pickle::parse(bytes)?.read()?,
+        let file: Self = if Self::is_pickle(bytes) {
+            Pickle::parse(bytes)?.read()?
+        } else {
+            let text = str::from_utf8(bytes).map_err(|_| "it is neither a pickle nor JSON in UTF-8")?;
+            JsonError::parse(text, text.trim_start_matches('\u{feff}')).map_err(|error| error.to_string())?
         };
         if file.version.split('.').next() != Some("2") {
             return Err(format!("its version is {}, and only versions 2.x are known", file.version));

@@ -13,6 +13,9 @@ use serde::de::{Deserialize, Deserializer, Error as _, IntoDeserializer, Visitor
 /// How much may be read for each byte of the file. Shared values are read once for each mention.
 const EXPANSION: usize = 256;
 
+/// The most instructions in a pickle.
+const INSTRUCTION_LIMIT: usize = 100_000_000;
+
 enum Value<'a> {
     None,
     Bool(bool),
@@ -34,17 +37,18 @@ pub(super) struct Pickle<'a> {
 impl<'a> Pickle<'a> {
     pub(super) fn parse(bytes: &'a [u8]) -> Result<Self, String> {
         let mut machine = Machine { rest: bytes, ..Machine::default() };
-        loop {
+        for _ in 0..INSTRUCTION_LIMIT {
             let offset = bytes.len() - machine.rest.len();
             match machine.step() {
                 Ok(None) => {}
                 Ok(Some(root)) => {
-                    let budget = Cell::new(bytes.len().saturating_mul(EXPANSION));
+                    let budget = Cell::new(bytes.len().saturating_mul(EXPANSION).min(4 * INSTRUCTION_LIMIT));
                     return Ok(Self { values: machine.values, root, budget });
                 }
                 Err(why) => return Err(format!("at byte {offset} the pickle {why}")),
             }
         }
+        Err(format!("the pickle is over the limit of {INSTRUCTION_LIMIT} instructions"))
     }
 
     /// `T` must not be a recursive type: its depth is all that bounds the recursion.

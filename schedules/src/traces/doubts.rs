@@ -40,7 +40,10 @@ fn pairs(traces: &[Trace]) -> Option<Warning> {
 
 fn unknown_annotation(traces: &[Trace]) -> Option<Warning> {
     let name = traces.iter().find_map(|trace| trace.unknown.as_ref())?;
-    Some(Warning::new("unknown_annotation", format!("`{name}` is no action, and annotations like it are left out")))
+    Some(Warning::new(
+        "unknown_annotation",
+        format!("`{name}` is no action or has no times, and annotations like it are left out"),
+    ))
 }
 
 fn ranks(traces: &[Trace]) -> Option<Warning> {

@@ -32,6 +32,8 @@ pub enum TraceError {
          \ndocs/import.md has snippets for both."
     )]
     NotAnnotated,
+    #[error("the `dur` of `{0}` is over the limit of 100 years")]
+    TooLong(String),
     #[error("two traces are of rank {0}; give each rank once")]
     RepeatedRank(u32),
     #[error("no trace has a forward of stage {0} on its own; give a trace of every stage, with a whole step in it")]

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use debubble_sim::{Action, ActionKind, JsonError, Nanos};
+use debubble_sim::{Action, ActionKind, JsonError, Nanos, limits};
 use serde::Deserialize;
 
 use super::TraceError;
@@ -25,7 +25,7 @@ pub struct Trace {
     pub(super) names_stages: bool,
     /// In the order of their starts. None lies inside another.
     pub(super) ranges: Vec<Range>,
-    /// The first annotation that begins with `PP:` and is no action.
+    /// The first annotation that begins with `PP:` and is no action, or has no times.
     pub(super) unknown: Option<String>,
 }
 
@@ -46,7 +46,7 @@ pub(super) struct Range {
     pub span: Nanos,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "a PyTorch profiler trace, which is an object with `traceEvents`")]
 struct TraceJson<'a> {
     #[serde(borrow)]
@@ -126,8 +126,16 @@ impl Trace {
     /// Reads what `export_chrome_trace` wrote. It must have actions annotated as PyTorch's pipeline runtime
     /// does, `PP:2F5`, or as its GPipe does, `Forward 5` and `Backward 5`.
     pub fn parse(text: &str) -> Result<Self, TraceError> {
-        let file: TraceJson<'_> = JsonError::parse(text, text)?;
+        // The trace format also allows the list of events alone.
+        let file: TraceJson<'_> = if text.trim_start().starts_with('[') {
+            TraceJson { trace_events: JsonError::parse(text, text)?, ..TraceJson::default() }
+        } else {
+            JsonError::parse(text, text)?
+        };
         let events = file.trace_events.ok_or(TraceError::NotATrace)?;
+        if let Some(event) = events.iter().find(|event| event.dur > Some(limits::TOTAL_TIME.as_seconds() * 1e6)) {
+            return Err(TraceError::TooLong(event.name.to_string()));
+        }
         let on_host = || events.iter().filter(|event| event.cat != "gpu_user_annotation" && !event.is_device_work());
         let annotated = |read: fn(&str) -> Option<Step>| {
             let label = |name: &str| match read(name) {
@@ -142,7 +150,9 @@ impl Trace {
         let annotations = with_stages.or_else(|| annotated(gpipe_step)).ok_or(TraceError::NotAnnotated)?;
 
         let kernels = kernels(&events);
-        let unknown = on_host().find(|event| event.name.starts_with("PP:") && runtime_step(&event.name).is_none());
+        let unknown = on_host().find(|event| {
+            annotation(&event.name).is_some() && runtime_step(&event.name).and(event.interval()).is_none()
+        });
         Ok(Self {
             rank: file.distributed_info.rank,
             world_size: file.distributed_info.world_size,
@@ -156,14 +166,19 @@ impl Trace {
     }
 }
 
+/// What follows `PP:`.
+fn annotation(name: &str) -> Option<&str> {
+    name.split_once(':').filter(|(mark, _)| mark.trim().eq_ignore_ascii_case("PP")).map(|(_, step)| step.trim())
+}
+
 fn runtime_step(name: &str) -> Option<Step> {
-    name.strip_prefix("PP:")?.parse().ok()
+    annotation(name)?.parse().ok()
 }
 
 fn gpipe_step(name: &str) -> Option<Step> {
-    let (kind, microbatch) = match name.split_once(' ')? {
-        ("Forward", microbatch) => (ActionKind::Forward, microbatch),
-        ("Backward", microbatch) => (ActionKind::Backward, microbatch),
+    let (kind, microbatch) = match name.trim().split_once(' ')? {
+        (kind, microbatch) if kind.eq_ignore_ascii_case("forward") => (ActionKind::Forward, microbatch),
+        (kind, microbatch) if kind.eq_ignore_ascii_case("backward") => (ActionKind::Backward, microbatch),
         _ => return None,
     };
     Some(Step::Compute(Action::new(kind, 0, microbatch.parse().ok()?).into()))

@@ -78,7 +78,8 @@ impl NcclLog {
     pub fn parse(text: &str) -> Result<Self, LogError> {
         let mut warnings = Vec::new();
         let mut samples: BTreeMap<_, Vec<(u64, Nanos)>> = BTreeMap::new();
-        let runs = read_runs(text)?;
+        let text = text.to_ascii_lowercase();
+        let runs = read_runs(&text)?;
         for run in &runs {
             let mut warn = |kind, what| warnings.push(Warning::new(kind, format!("line {}: {what}", run.line)));
             let name = run.name.unwrap_or("a test");
@@ -86,7 +87,10 @@ impl NcclLog {
                 warn("cut_off_log", format!("{name} was cut off after {} sizes", run.rows.len()));
             }
             if let Some(line) = run.broken_line.filter(|_| run.has_ended) {
-                warn("cut_off_log", format!("{name} lacks a size, because other output broke into line {line}"));
+                warn(
+                    "cut_off_log",
+                    format!("{name} lacks a size, because line {line} is damaged, or other output broke into it"),
+                );
             }
             let Some(largest) = run.rows.iter().max_by_key(|row| row.size) else { continue };
             let gpus = u32::try_from(run.hosts.len()).ok().filter(|gpus| *gpus > 0);
@@ -114,14 +118,17 @@ impl NcclLog {
     }
 }
 
+/// `text` is in lower case.
 fn read_runs(text: &str) -> Result<Vec<Run<'_>>, LogError> {
     let mut runs = Vec::new();
     let mut run = Run::default();
     let lines = || text.trim_end().lines().flat_map(|line| line.split('\r'));
+    // Elsewhere a comma may be a decimal one, which must not part a number.
+    let has_commas =
+        lines().any(|line| line.split(',').skip(1).any(|cell| element_size(cell.trim_matches([' ', '"'])).is_some()));
     let last_line = lines().count();
     for (line, content) in (1..).zip(lines()) {
-        let words: Vec<&str> =
-            content.split(|c: char| c.is_whitespace() || c == ':').filter(|w| !w.is_empty()).collect();
+        let words = words(content, has_commas);
         let name = words.iter().find_map(|word| test_name(word)).filter(|_| !words.contains(&"concluded"));
         let rank = rank_and_host(&words);
         let is_header = words.contains(&"algbw") && words.contains(&"busbw");
@@ -133,9 +140,12 @@ fn read_runs(text: &str) -> Result<Vec<Run<'_>>, LogError> {
             run.name = name.or(run.name);
             run.hosts.extend(rank);
             run.has_header = is_header;
-        } else if content.contains("Out of bounds values") || content.contains("Avg bus bandwidth") {
+        } else if words.windows(2).any(|two| matches!(two, ["bounds", "values"] | ["bus", "bandwidth"])) {
             run.has_ended = run.line > 0;
         } else if let Some(start) = row_start(&words) {
+            if start > 0 && words[start - 1] == "#" {
+                continue;
+            }
             run.line = if run.line == 0 { line } else { run.line };
             match read_row(&words[start..]) {
                 Some(row) => run.rows.extend(Some(row).filter(|row| row.size > 0)),
@@ -148,10 +158,28 @@ fn read_runs(text: &str) -> Result<Vec<Run<'_>>, LogError> {
                     return Err(LogError { line, message });
                 }
             }
+        } else if run.has_header && !run.has_ended && has_times(&words) {
+            run.broken_line = run.broken_line.or(Some(line));
         }
     }
     runs.push(run);
     Ok(runs)
+}
+
+/// A `#` is a word of its own. Semicolons, quotes and bars are what spreadsheets and Markdown add.
+fn words(line: &str, splits_at_commas: bool) -> Vec<&str> {
+    let mut is_quoted = false;
+    let pieces = line.split(|c: char| {
+        is_quoted ^= c == '"';
+        c.is_whitespace() || matches!(c, ':' | ';' | '"' | '|') || (c == ',' && splits_at_commas && !is_quoted)
+    });
+    let parts = pieces.flat_map(|piece| <[&str; 2]>::from(piece.split_at(usize::from(piece.starts_with('#')))));
+    parts.filter(|word| !word.is_empty()).collect()
+}
+
+/// Whether a time and two bandwidths stand in a line, so that it is what is left of a row.
+fn has_times(words: &[&str]) -> bool {
+    words.windows(3).any(|three| three.iter().all(|word| word.parse::<f64>().is_ok()) && three[2].contains('.'))
 }
 
 fn test_name(word: &str) -> Option<&'static str> {
@@ -163,8 +191,8 @@ fn test_name(word: &str) -> Option<&'static str> {
 /// Reads `Rank 3 [Group 0] Pid 1000 on HOST device 3`. Only the first group is taken.
 fn rank_and_host<'a>(words: &[&'a str]) -> Option<(u32, &'a str)> {
     let after = |label: &str| words.iter().position(|word| *word == label).and_then(|at| words.get(at + 1)).copied();
-    after("Pid").filter(|_| after("Group").is_none_or(|group| group == "0"))?;
-    Some((after("Rank")?.parse().ok()?, after("on")?))
+    after("pid").filter(|_| after("group").is_none_or(|group| group == "0"))?;
+    Some((after("rank")?.parse().ok()?, after("on")?))
 }
 
 /// Where `size count type` stands.
@@ -185,7 +213,7 @@ fn element_size(name: &str) -> Option<u64> {
 
 /// Whether a row stops before its times, or NCCL's own output follows in their place.
 fn is_interrupted(words: &[&str]) -> bool {
-    words.len() <= 5 || words.iter().any(|word| word.contains("NCCL"))
+    words.len() <= 5 || words.iter().any(|word| word.contains("nccl"))
 }
 
 fn read_row(words: &[&str]) -> Option<Row> {
@@ -208,7 +236,7 @@ fn read_row(words: &[&str]) -> Option<Row> {
         reduces: redop.is_some_and(|redop| *redop != "none"),
         has_root: has_root_column && rest[0] != "-1",
         volume: number(2)? / number(1)?,
-        skips_check_in_place: numbers.get(7) == Some(&"N/A") && numbers[3] != "N/A",
+        skips_check_in_place: numbers.get(7) == Some(&"n/a") && numbers[3] != "n/a",
     })
 }
 

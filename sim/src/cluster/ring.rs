@@ -11,7 +11,7 @@ pub struct Bandwidth(pub u64);
 
 /// Text that is not a bandwidth.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("`{0}` is not a bandwidth; write one above zero with its unit, such as 50GB/s or 400Gb/s")]
+#[error("`{0}` is not a bandwidth; write one above zero with its unit, such as 50GB/s for bytes or 400Gb/s for bits")]
 pub struct BandwidthError(String);
 
 impl FromStr for Bandwidth {
@@ -19,16 +19,31 @@ impl FromStr for Bandwidth {
 
     /// Reads `50GB/s` or `45GiB/s` as bytes, and `400Gb/s`, `400Gbit/s` or `400Gbps` as bits.
     fn from_str(text: &str) -> Result<Self, BandwidthError> {
-        let trimmed = text.trim();
-        let size = trimmed.strip_suffix("/s").or_else(|| trimmed.strip_suffix("ps")).unwrap_or(trimmed);
-        let size = size.strip_suffix("it").unwrap_or(size);
+        let (size, per_second) = split_ending(text.trim(), &["/s", "/sec", "ps"]);
+        let (size, it) = split_ending(size, &["it", "its"]);
+        // With all letters in one case, only the usual spellings tell bits from bytes: `GB/s` and `gbps`.
+        let is_unclear = match per_second {
+            "ps" => false,
+            "PS" => true,
+            _ => !size.contains(char::is_uppercase) && size.trim_end_matches('b').ends_with(char::is_alphabetic),
+        };
         let rate = match (size.chars().last(), size.parse()) {
+            (Some('b' | 'B'), Ok(Bytes(bits))) if !it.is_empty() => bits / 8,
+            _ if is_unclear => 0,
             (Some('B'), Ok(Bytes(bytes))) => bytes,
             (Some('b'), Ok(Bytes(bits))) => bits / 8,
             _ => 0,
         };
         if rate > 0 { Ok(Self(rate)) } else { Err(BandwidthError(text.into())) }
     }
+}
+
+/// Splits off the first of `endings` that `text` has, in any letter case.
+fn split_ending<'a>(text: &'a str, endings: &[&str]) -> (&'a str, &'a str) {
+    let split = |ending: &&str| {
+        text.split_at_checked(text.len().checked_sub(ending.len())?).filter(|(_, own)| own.eq_ignore_ascii_case(ending))
+    };
+    endings.iter().find_map(split).unwrap_or((text, ""))
 }
 
 impl fmt::Display for Bandwidth {
@@ -113,7 +128,10 @@ mod tests {
         for text in ["50GB/s", "50 GB/s", "50GBps", "50GB", "400Gb/s", "400Gbps", "400 Gbit/s", "0.05TB/s"] {
             assert_eq!(text.parse(), Ok(Bandwidth(50_000_000_000)), "{text}");
         }
-        for text in ["50", "0GB/s", "-1GB/s", "fast", "", "/s", "50G/s"] {
+        for text in ["400GBit/s", "400 gbits/sec", "400gbps", "50GB/S"] {
+            assert_eq!(text.parse(), Ok(Bandwidth(50_000_000_000)), "{text}");
+        }
+        for text in ["50gb/s", "400GBPS", "50", "0GB/s", "-1GB/s", "fast", "", "/s", "50G/s"] {
             assert!(text.parse::<Bandwidth>().is_err(), "{text}");
         }
     }

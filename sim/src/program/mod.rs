@@ -13,7 +13,7 @@ use std::ops::Range;
 use indexmap::{IndexMap, IndexSet};
 
 pub use builder::{ProgramBuilder, ProgramError, Template, WorkerBuilder};
-pub use json::{JsonError, ProgramFile};
+pub use json::ProgramFile;
 pub use op::{Collective, Op, OpKind};
 pub use view::{Label, OpRef};
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -11,6 +10,8 @@ use super::{
     LinkCurve, LinkOp, Measurement, ModelShape, PointKey, PointOutcome, SizeUnit, StageMeasurements, Table,
     TableSource, Timing, terapipe,
 };
+use crate::json::Unique;
+use crate::suggest::misspelt_field;
 use crate::{JsonError, limits};
 
 const FORMAT: &str = "debubble-table";
@@ -47,13 +48,15 @@ struct PointJson {
 
 /// Tells the three kinds of file apart by their fields.
 pub(super) fn read_any(text: &str) -> Result<Table, JsonError> {
-    let fields: IndexMap<String, &RawValue> = JsonError::parse(text, text)?;
+    let Unique(fields) = JsonError::parse(text, text)?;
     if fields.contains_key("format") {
         read(text)
     } else if fields.contains_key("tensor_sizes") {
         terapipe::read_communication(text)
     } else if fields.keys().any(|name| terapipe::parse_key(name).is_some()) {
         terapipe::read_layers(text, &fields)
+    } else if let Some(slip) = ["format", "tensor_sizes"].iter().find_map(|name| misspelt_field(name, fields.keys())) {
+        Err(JsonError::at(text, text, slip))
     } else {
         let problem = format!(
             "this is not a latency table: ours has \"format\": \"{FORMAT}\", TeraPipe's has keys such as \"1_2048_0\", \

@@ -6,6 +6,7 @@
 mod curve;
 mod estimator;
 mod fit;
+mod hugging_face;
 mod json;
 mod model;
 mod terapipe;

@@ -1,19 +1,15 @@
 //! The sizes of a dense, decoder-only transformer.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 use super::ModelPart;
-use crate::{Bytes, JsonError, did_you_mean};
+use crate::{Bytes, did_you_mean};
 
 /// Weights and activations are bf16.
 const ELEMENT_BYTES: u64 = 2;
 
 /// The largest value of any size. It keeps every product below in range.
 const LARGEST: u32 = 1 << 20;
-
-/// Models accept far longer sequences than most of their training uses.
-const LONGEST_DEFAULT_SEQUENCE: u32 = 8192;
 
 /// The family that a model's layers belong to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,7 +54,7 @@ pub struct ModelShape {
 /// A model that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct ModelError(String);
+pub struct ModelError(pub(super) String);
 
 /// Name, family, layers, hidden, feed-forward, heads, key-value heads.
 ///
@@ -86,7 +82,9 @@ impl ModelShape {
         let Some(&(name, architecture, [layers, hidden, ffn, heads, kv_heads])) =
             PRESETS.iter().find(|(known, ..)| plain(known) == plain(name))
         else {
-            let hint = did_you_mean(name, Self::preset_names());
+            // A name on the Hugging Face hub holds a preset's, as `meta-llama/Meta-Llama-3-8B` does.
+            let within = Self::preset_names().find(|known| plain(name).contains(&plain(known)));
+            let hint = did_you_mean(within.unwrap_or(name), Self::preset_names());
             let names = Self::preset_names().collect::<Vec<_>>().join(", ");
             return Err(ModelError(format!("`{name}` is neither a file nor a preset{hint}\nThe presets are {names}.")));
         };
@@ -109,37 +107,6 @@ impl ModelShape {
             sequence,
             tied_embeddings,
         })
-    }
-
-    /// Reads a Hugging Face `config.json`. Of a multimodal model it takes the language model.
-    pub fn from_config(name: &str, text: &str) -> Result<Self, ModelError> {
-        let file: Map<String, Value> = JsonError::parse(text, text).map_err(|error| ModelError(error.to_string()))?;
-        let config = Config(file.get("text_config").and_then(Value::as_object).unwrap_or(&file));
-        config.refuse_other_kinds()?;
-        let hidden = config.needed(&["hidden_size", "n_embd", "n_embed", "d_model"])?;
-        let heads = config.needed(&["num_attention_heads", "n_head", "n_heads"])?;
-        let architecture = config.architecture();
-        let longest = config.number(&["max_position_embeddings", "n_positions", "max_seq_len", "seq_length"])?;
-        let shape = Self {
-            name: name.into(),
-            architecture,
-            layers: config.needed(&["num_hidden_layers", "n_layer", "n_layers", "num_layers"])?,
-            hidden,
-            ffn: config
-                .number(&["intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size"])?
-                .unwrap_or(hidden.saturating_mul(4)),
-            heads,
-            kv_heads: match config.number(&["num_key_value_heads", "num_kv_heads"])? {
-                Some(kv_heads) => kv_heads,
-                None if config.flag("multi_query") == Some(true) => 1,
-                None => heads,
-            },
-            head_dim: config.number(&["head_dim"])?.unwrap_or(hidden / heads),
-            vocabulary: config.needed(&["vocab_size"])?,
-            sequence: longest.unwrap_or(2048).min(LONGEST_DEFAULT_SEQUENCE),
-            tied_embeddings: config.flag("tie_word_embeddings").unwrap_or(architecture == Architecture::Gpt),
-        };
-        shape.check().map(|()| shape)
     }
 
     pub(super) fn check(&self) -> Result<(), ModelError> {
@@ -212,46 +179,5 @@ impl ModelShape {
     /// Hidden, feed-forward, all query heads, all key heads.
     fn widths(&self) -> [u64; 4] {
         [self.hidden, self.ffn, self.heads * self.head_dim, self.kv_heads * self.head_dim].map(u64::from)
-    }
-}
-
-/// The fields of a `config.json`, each of which goes by several names.
-struct Config<'a>(&'a Map<String, Value>);
-
-impl Config<'_> {
-    fn number(&self, names: &[&str]) -> Result<Option<u32>, ModelError> {
-        let found = names.iter().find_map(|name| Some((name, self.0.get(*name).filter(|value| !value.is_null())?)));
-        let Some((name, value)) = found else { return Ok(None) };
-        match value.as_u64().map(u32::try_from) {
-            Some(Ok(number @ 1..)) => Ok(Some(number)),
-            _ => Err(ModelError(format!("`{name}` is {value}, and must be a whole number from 1 up"))),
-        }
-    }
-
-    fn needed(&self, names: &[&str]) -> Result<u32, ModelError> {
-        self.number(names)?.ok_or_else(|| {
-            ModelError(format!("`{}` is missing; is this a Hugging Face config.json of a language model?", names[0]))
-        })
-    }
-
-    fn flag(&self, name: &str) -> Option<bool> {
-        self.0.get(name)?.as_bool()
-    }
-
-    fn architecture(&self) -> Architecture {
-        let activation = self.0.get("hidden_act").and_then(Value::as_str);
-        let is_gated = self.0.contains_key("rms_norm_eps") || matches!(activation, Some("silu" | "swiglu"));
-        if is_gated { Architecture::Llama } else { Architecture::Gpt }
-    }
-
-    fn refuse_other_kinds(&self) -> Result<(), ModelError> {
-        let is_set = |name: &&str| self.0.get(*name).is_some_and(|value| value == true || value.as_u64() > Some(1));
-        let marks = ["num_local_experts", "num_experts", "n_routed_experts", "kv_lora_rank", "is_encoder_decoder"];
-        marks.into_iter().find(is_set).map_or(Ok(()), |mark| {
-            Err(ModelError(format!(
-                "it has `{mark}`, and only dense decoders with ordinary attention have a known shape; \
-                 for other models, make a table from a trace with `debubble import`"
-            )))
-        })
     }
 }

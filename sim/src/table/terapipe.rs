@@ -7,6 +7,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::value::RawValue;
 
 use super::{LinkCurve, LinkOp, Measurement, ModelPart, PointKey, PointOutcome, SizeUnit, Table, Timing};
+use crate::json::Unique;
+use crate::suggest::misspelt_field;
 use crate::{JsonError, Nanos, limits};
 
 #[derive(Clone, Copy)]
@@ -100,7 +102,13 @@ pub(super) fn read_layers(text: &str, entries: &IndexMap<String, &RawValue>) -> 
         })?;
         let entry: Entry = JsonError::parse(text, raw.get())
             .map_err(|error| JsonError { message: format!("`{name}`: {}", error.message), ..error })?;
-        table.points.insert(key, PointOutcome::Measured(entry.measurement()));
+        let Unique(fields) = JsonError::parse(text, raw.get())?;
+        if let Some(slip) = misspelt_field("update_mean", fields.keys()) {
+            return Err(JsonError::at(text, raw.get(), format!("`{name}`: {slip}")));
+        }
+        if table.points.insert(key, PointOutcome::Measured(entry.measurement())).is_some() {
+            return Err(JsonError::at(text, raw.get(), format!("the {key} is listed twice")));
+        }
     }
     Ok(table)
 }

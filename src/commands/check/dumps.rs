@@ -66,9 +66,17 @@ fn read(path: &Path) -> Result<Option<Dump>> {
     let Some(rank) = path.file_name().and_then(|name| Dump::rank_in_name(&name.to_string_lossy())) else {
         return Ok(None);
     };
+    let refuse = |cause: String| Error::at(path.display(), cause + "\nMove the file away to check the other ranks.");
     let bytes = files::read_bytes(path)?;
-    let dump = Dump::is_likely(&bytes).then(|| Dump::parse(rank, &bytes)).transpose();
-    dump.map_err(|error| {
-        Error::at(path.display(), format_args!("{error}\nMove the file away to check the other ranks."))
-    })
+    let bytes = if Dump::is_pickle(&bytes) {
+        bytes
+    } else {
+        let is_json = bytes.trim_ascii_start().starts_with(b"{");
+        match files::decode(bytes) {
+            Ok(text) if text.trim_start().starts_with('{') => text.into_bytes(),
+            Err(cause) if is_json => return Err(refuse(cause)),
+            _ => return Ok(None),
+        }
+    };
+    Dump::parse(rank, &bytes).map(Some).map_err(|error| refuse(error.to_string()))
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use debubble_schedules::{Costs, StageCosts, Transfers};
 use debubble_sim::{Bytes, Warning};
 
-use crate::costs::{CostArgs, Resolved};
+use crate::costs::{CostArgs, Resolved, list_items};
 use crate::error::{Error, Result};
 use crate::judge::JudgeArgs;
 use crate::schedule::pipeline::PipelineArgs;
@@ -22,7 +22,7 @@ impl FromStr for Counts {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut counts = Vec::new();
-        for item in text.split(',') {
+        for item in list_items(text) {
             let (range, step) = item.split_once(':').unwrap_or((item, "1"));
             let ends = ["..=", "..", "-"].into_iter().find_map(|between| range.split_once(between));
             let (first, last) = ends.unwrap_or((range, range));

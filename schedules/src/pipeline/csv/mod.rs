@@ -3,6 +3,7 @@
 //! A `compute_only` file holds actions alone, and PyTorch places its transfers. A `compute_comms`
 //! file has its own, and runs as written.
 
+mod cells;
 mod read;
 mod write;
 
@@ -42,6 +43,17 @@ pub enum CsvError {
     /// Cells that cannot be read, each with its place and the reason.
     #[error("{}", .0.join("\n"))]
     Cells(Vec<String>),
+    /// Its rows are moments in time.
+    #[error("it seems to have a column for each worker; transpose it, so that each row holds one worker's actions")]
+    Transposed,
+    /// The file is too large.
+    #[error("its {what} are over the limit of {limit}")]
+    TooLarge {
+        /// What there are too many of.
+        what: &'static str,
+        /// How many there may be.
+        limit: usize,
+    },
     /// The schedule is too large.
     #[error(transparent)]
     Pipeline(#[from] PipelineError),

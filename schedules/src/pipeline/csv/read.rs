@@ -1,18 +1,22 @@
 //! From text to rows of steps.
 //!
-//! No step holds a separator outside its brackets, so every usual one is taken at once, and none
-//! need be guessed. Only three things that are not steps may appear: `#` comments, title or header
+//! Only four things that are not steps may appear: `#` comments, the rules of a table, title or header
 //! rows above the first worker, and a label at the start of every worker's row.
 
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use debubble_sim::{Action, ActionKind};
+use debubble_sim::{Action, ActionKind, limits};
 
 use super::CsvError;
-use crate::pipeline::{Step, StepError, Work, check_size};
+use super::cells::{fields, lines, offset, resembles_step, suggestion, words};
+use crate::pipeline::{ACTION_LIMIT, Step, StepError, Work, check_size};
 
 /// How many unreadable cells are reported.
 const REPORTED: usize = 10;
+
+/// Room for a send and a receive beside each action, and more.
+const CELL_LIMIT: usize = 4 * ACTION_LIMIT as usize;
 
 #[derive(Default)]
 pub(super) struct Row<'a> {
@@ -29,10 +33,9 @@ struct Reader<'a> {
 }
 
 pub(super) fn rows(text: &str) -> Result<Vec<Row<'_>>, CsvError> {
+    check_length(text)?;
     let mut reader = Reader { text, unreadable: Vec::new(), unreadable_count: 0 };
-    let lines = text.trim_start_matches('\u{feff}').split(['\n', '\r']).map(without_comment);
-    let lines = lines.filter(|line| fields(line).next().is_some()).skip_while(|line| is_heading(line));
-    let mut rows: Vec<Row<'_>> = lines.map(|line| reader.row(line)).collect();
+    let mut rows: Vec<Row<'_>> = lines(text).map(|line| reader.row(line)).collect();
 
     let all_are_labelled = rows.iter().all(|row| row.label.is_some() || row.steps.is_empty());
     for row in rows.iter().filter(|row| !all_are_labelled || row.steps.is_empty()) {
@@ -42,6 +45,9 @@ pub(super) fn rows(text: &str) -> Result<Vec<Row<'_>>, CsvError> {
         return Err(reader.into_error());
     }
     reader.check_numbers(&rows)?;
+    if is_transposed(&rows) {
+        return Err(CsvError::Transposed);
+    }
     order_by_label(&mut rows);
     reader.respell_old_backwards(&mut rows);
     Ok(rows)
@@ -86,7 +92,7 @@ impl<'a> Reader<'a> {
 
     fn into_error(mut self) -> CsvError {
         self.unreadable.sort_by_key(|(cell, _)| offset(self.text, cell));
-        let describe = |(cell, error): &(&str, StepError)| format!("{}: {error}", self.quote(cell));
+        let describe = |(cell, error): &(&str, StepError)| format!("{}: {error}{}", self.quote(cell), suggestion(cell));
         let mut lines: Vec<String> = self.unreadable.iter().map(describe).collect();
         if self.unreadable_count > REPORTED {
             lines.push(format!("and {} more cells", self.unreadable_count - REPORTED));
@@ -148,65 +154,35 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Where a slice of `whole` starts in it.
-fn offset(whole: &str, part: &str) -> usize {
-    part.as_ptr().addr() - whole.as_ptr().addr()
-}
-
-/// A `#` starts a comment, unless it is part of a label such as `Rank #0`.
-fn without_comment(line: &str) -> &str {
-    let is_in_label = |at: usize| {
-        line[at + 1..].starts_with(|c: char| c.is_ascii_digit())
-            && line[..at].trim_end().ends_with(char::is_alphabetic)
-            && !line[..at].contains(|c: char| c.is_ascii_digit())
+/// Counts only where the text is long enough to be over a limit.
+fn check_length(text: &str) -> Result<(), CsvError> {
+    const SHORTEST_CELL: usize = "0F0,".len();
+    let is_over = |limit: usize, items: &mut dyn Iterator<Item = &str>| {
+        text.len() / SHORTEST_CELL >= limit && items.nth(limit).is_some()
     };
-    let start = line.match_indices('#').map(|(at, _)| at).find(|at| !is_in_label(*at));
-    &line[..start.unwrap_or(line.len())]
+    if is_over(limits::WORKERS, &mut lines(text)) {
+        Err(CsvError::TooLarge { what: "rows", limit: limits::WORKERS })
+    } else if is_over(CELL_LIMIT, &mut lines(text).flat_map(words)) {
+        Err(CsvError::TooLarge { what: "cells", limit: CELL_LIMIT })
+    } else {
+        Ok(())
+    }
 }
 
-fn is_separator(c: char) -> bool {
-    matches!(c, ',' | ';' | '\t' | '|')
-}
-
-/// The cells of a line that are not blank.
-fn fields(line: &str) -> impl Iterator<Item = &str> {
-    let mut is_quoted = false;
-    pieces(line, move |c| {
-        is_quoted ^= c == '"';
-        !is_quoted && is_separator(c)
-    })
-}
-
-/// The parts of a field that holds several cells, as when spaces separate them.
-fn words(field: &str) -> impl Iterator<Item = &str> {
-    pieces(field, |c| is_separator(c) || c.is_whitespace() || c == ':')
-}
-
-/// Splits outside brackets, and trims spaces and quotes.
-fn pieces(text: &str, mut splits_at: impl FnMut(char) -> bool) -> impl Iterator<Item = &str> {
-    let mut is_bracketed = false;
-    let pieces = text.split(move |c| {
-        is_bracketed = c == '(' || (is_bracketed && c != ')');
-        splits_at(c) && !is_bracketed
-    });
-    let is_padding = |c: char| c.is_whitespace() || matches!(c, '"' | '\'');
-    pieces.map(move |piece| piece.trim_matches(is_padding)).filter(|piece| !piece.is_empty())
-}
-
-/// Whether a word was meant as a step, so that it may not pass for a label or a title.
-fn resembles_step(word: &str) -> bool {
-    let word = word.trim_start_matches(['(', '-']);
-    let verb = word.trim_start_matches(|c: char| c.is_ascii_digit());
-    let is_ordinal = ["st", "nd", "rd", "th"].contains(&verb);
-    verb.len() < word.len() && verb.starts_with(char::is_alphabetic) && !is_ordinal
-}
-
-/// Whether a line above the first worker is a title or a header. `1F1B` is a fine title.
-fn is_heading(line: &str) -> bool {
-    let all_words = || fields(line).flat_map(words);
-    let is_pair = |word: &str| word.starts_with('(') && word.to_ascii_uppercase().ends_with("_F_B");
-    !all_words().any(|word| matches!(word.parse::<Step>(), Ok(_) | Err(StepError::TooLarge)) || is_pair(word))
-        && (all_words().nth(1).is_none() || !all_words().all(resembles_step))
+/// Whether a row is a moment and a column a worker, as in PyTorch's log. A worker's row comes back to its
+/// stages, and no stage has more than two workers.
+fn is_transposed(rows: &[Row<'_>]) -> bool {
+    let mut rows_of_stage: HashMap<u32, usize> = HashMap::new();
+    for row in rows {
+        let mut seen = HashSet::new();
+        for stage in row.steps.iter().filter_map(|step| Some(step.actions().next()?.stage)) {
+            if !seen.insert(stage) {
+                return false;
+            }
+            *rows_of_stage.entry(stage).or_default() += 1;
+        }
+    }
+    rows_of_stage.len() > 1 && rows_of_stage.values().any(|count| *count > 2)
 }
 
 /// Puts the rows in the order of their labels, if those number them from 0 or from 1.

@@ -9,7 +9,7 @@ use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
-pub use read::{JsonError, ProgramFile};
+pub use read::ProgramFile;
 
 use crate::{Action, Bytes, Memory, Nanos, Payload, Quantity};
 

@@ -1,13 +1,18 @@
 //! Reading a program from JSON, with errors that point into the text.
 
+use std::fmt;
 use std::ops::Range;
 
-use indexmap::IndexMap;
-use serde::Deserialize;
+use serde::de::{self, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::{FORMAT, MemoryJson, OpJson, VERSION};
-use crate::{Collective, Op, OpKind, Program, ProgramBuilder, ProgramError, WorkerBuilder, WorkerId, did_you_mean};
+use crate::json::{Unique, place};
+use crate::{
+    Collective, JsonError, Op, OpKind, Program, ProgramBuilder, ProgramError, WorkerBuilder, WorkerId, did_you_mean,
+    limits,
+};
 
 /// A program, and where each of its ops stands in the text that it was read from.
 #[derive(Clone, Debug)]
@@ -19,87 +24,6 @@ pub struct ProgramFile {
     pub places: Vec<Range<usize>>,
 }
 
-/// A fault in a JSON file.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("line {line}, column {column}: {message}")]
-#[non_exhaustive]
-pub struct JsonError {
-    /// Counted from 1.
-    pub line: usize,
-    /// Counted from 1, in bytes.
-    pub column: usize,
-    /// What is wrong there.
-    pub message: String,
-}
-
-impl JsonError {
-    /// A fault at the start of `part`, which is a slice of `text`.
-    pub fn at(text: &str, part: &str, message: impl ToString) -> Self {
-        let before = &text[..place(text, part).start];
-        let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
-        Self {
-            line: before.matches('\n').count() + 1,
-            column: before.len() - line_start + 1,
-            message: message.to_string(),
-        }
-    }
-
-    /// Parses `part`, a slice of `text`. An error is placed in `text`, and suggests a misspelt name.
-    pub fn parse<'a, T: Deserialize<'a>>(text: &str, part: &'a str) -> Result<T, Self> {
-        serde_json::from_str(part).map_err(|error| {
-            let start = Self::at(text, part, describe(&error));
-            let line = error.line().max(1) - 1;
-            let column = if line == 0 { start.column - 1 } else { 0 } + error.column();
-            Self { line: start.line + line, column: column.max(1), ..start }
-        })
-    }
-
-    /// Checks that `text` is of `format`, if it says, and of `version`. This comes before all else,
-    /// because other versions may have other fields.
-    pub fn check_header(text: &str, format: &str, version: u32) -> Result<(), Self> {
-        #[derive(Deserialize)]
-        #[serde(expecting = "an object with a `version`")]
-        struct Header<'a> {
-            #[serde(borrow)]
-            format: Option<&'a RawValue>,
-            #[serde(borrow)]
-            version: &'a RawValue,
-        }
-        let header: Header<'_> = Self::parse(text, text)?;
-        if let Some(found) = header.format.map(RawValue::get).filter(|found| found.trim_matches('"') != format) {
-            return Err(Self::at(text, found, format!("the format is {found}, and \"{format}\" is needed here")));
-        }
-        match header.version.get() {
-            found if found == version.to_string() => Ok(()),
-            found => {
-                Err(Self::at(text, found, format!("version {found} is unknown; this debubble reads version {version}")))
-            }
-        }
-    }
-}
-
-/// Serde's message without its position, and with a suggestion in place of a long list of names.
-fn describe(error: &serde_json::Error) -> String {
-    if error.is_eof() {
-        return "the file ends too early; it may have been cut off".into();
-    }
-    let full = error.to_string();
-    let message = full.rsplit_once(" at line ").map_or(&*full, |(message, _)| message);
-    let Some((unknown, expected)) = message.split_once(", expected ").filter(|_| message.starts_with("unknown "))
-    else {
-        return message.into();
-    };
-    match did_you_mean(unknown.split('`').nth(1).unwrap_or_default(), expected.split('`').skip(1).step_by(2)) {
-        hint if hint.is_empty() => message.into(),
-        hint => format!("{unknown}{hint}"),
-    }
-}
-
-fn place(text: &str, part: &str) -> Range<usize> {
-    let start = part.as_ptr() as usize - text.as_ptr() as usize;
-    start..start + part.len()
-}
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct FileJson<'a> {
@@ -108,11 +32,37 @@ struct FileJson<'a> {
     #[serde(rename = "version")]
     _version: u32,
     #[serde(default, borrow)]
-    comms: IndexMap<String, &'a RawValue>,
+    comms: Unique<'a>,
     #[serde(borrow)]
     resident: Option<&'a RawValue>,
-    #[serde(borrow)]
+    #[serde(borrow, deserialize_with = "read_workers")]
     workers: Vec<Vec<&'a RawValue>>,
+}
+
+/// Stops at the limit, however long the list goes on.
+fn read_workers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Vec<&'de RawValue>>, D::Error> {
+    struct Workers;
+
+    impl<'de> Visitor<'de> for Workers {
+        type Value = Vec<Vec<&'de RawValue>>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a list with a list of ops for each worker")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+            let mut workers = Vec::new();
+            while let Some(ops) = list.next_element()? {
+                if workers.len() == limits::WORKERS {
+                    return Err(de::Error::custom(format!("the workers are over the limit of {}", limits::WORKERS)));
+                }
+                workers.push(ops);
+            }
+            Ok(workers)
+        }
+    }
+
+    deserializer.deserialize_seq(Workers)
 }
 
 impl ProgramFile {
@@ -122,7 +72,7 @@ impl ProgramFile {
         let file: FileJson<'_> = JsonError::parse(text, text)?;
         let whole = |error: ProgramError| JsonError::at(text, text, error);
         let mut builder = ProgramBuilder::new(file.workers.len()).map_err(whole)?;
-        for (name, members) in &file.comms {
+        for (name, members) in &file.comms.0 {
             let workers: Vec<u32> = JsonError::parse(text, members.get())?;
             builder
                 .comm(name, workers.into_iter().map(WorkerId))
@@ -178,6 +128,7 @@ impl Reader<'_> {
         let text = self.text;
         let here = |message: String| JsonError::at(text, raw, message);
         let mut json: OpJson<'_> = JsonError::parse(text, raw)?;
+        json.op.make_ascii_lowercase();
         let kind = kind_of(&json).map_err(here)?;
         if group.is_some() && !matches!(kind, OpKind::Send(_) | OpKind::Recv(_)) {
             return Err(here(ProgramError::NotATransfer(kind.name()).to_string()));
