@@ -30,9 +30,19 @@ Exit status:
   2  bad input or usage
   3  no usable GPU or library
   4  inconclusive")]
+#[command(mut_subcommands = |command| command.mut_args(take_minus_signs))]
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,
+}
+
+/// So that `--forward -1ms` is called negative, and not an unknown option.
+fn take_minus_signs(arg: clap::Arg) -> clap::Arg {
+    match arg.get_value_names().and_then(|names| names.first()?.split(',').next()) {
+        Some("TIME" | "SIZE" | "RATE") => arg.allow_hyphen_values(true),
+        Some("N") => arg.allow_negative_numbers(true),
+        _ => arg,
+    }
 }
 
 fn main() -> ExitCode {

@@ -201,6 +201,8 @@ impl Model {
         if !has_weights {
             options.weights = Some(PerStage::from(DEFAULT_WEIGHTS));
         }
+        let layers = options.cost_model()?.layers().unwrap_or(DEFAULT_LAYERS);
+        Layer::check_count(layers, args.shape.workers()).map_err(Error::input)?;
         let mut resolved = options.resolve_layers(DEFAULT_LAYERS)?;
         if !has_weights {
             resolved.notes.retain(|note| note.cost != "weights");

@@ -134,6 +134,7 @@ impl LoadedPipeline {
 pub fn built_in(generator: Generator, args: &ScheduleArgs) -> Result<Schedule> {
     let mut shape = Shape::new(args.shape.workers(), args.shape.microbatches());
     (shape.chunks, shape.lead, shape.group_size) = (args.shape.chunks, args.pipeline.lead, args.pipeline.group_size);
+    shape.check_limits(args.costs.cluster.replicas.unwrap_or(1)).map_err(Error::input)?;
     let pipeline = generator.generate(shape).map_err(Error::input)?;
     let resolved = args.costs.resolve(pipeline.stages())?;
     lower(title(generator.name(), &pipeline), pipeline, resolved, &args.pipeline)

@@ -19,6 +19,7 @@ fn huge_numbers_are_refused_by_every_command() {
     for line in [
         "simulate ddp -p 4000000000",
         "simulate ddp --layers 4000000000",
+        "simulate ddp --layers 4000000 -p 100",
         "simulate fsdp -m 4000000000",
         "simulate single-process-dp -p 4000000000",
         "simulate inter-batch -m 4000000000",
@@ -28,6 +29,7 @@ fn huge_numbers_are_refused_by_every_command() {
         "simulate 1f1b --layout t*99999999999999999999999",
         "simulate 1f1b --layout ((((((((t*4000000)*1)*1)*1)*1)*1)*1)*1)*1",
         "compare -p 1-4000000000",
+        "compare -m 8,4000000000",
         "compare -p 1-100 -m 1-100",
     ] {
         debubble(line).refuses_with("limit");

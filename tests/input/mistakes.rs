@@ -107,6 +107,8 @@ fn options_that_could_mean_two_things_are_not_guessed_at() {
     }
     run("--activation 1 --memory-limit 3.5").refuses_with("add a unit");
     run("--bandwidth 50gb/s").refuses_with("for bytes");
+    run("--forward -1ms").refuses_with("is negative");
+    run("-m -3").refuses_with("is not in 1..");
     run("--activation 80G").refuses_with("not a size");
 }
 
@@ -120,7 +122,7 @@ fn falcons_unused_count_of_heads_is_passed_over() {
 #[test]
 fn a_message_quotes_input_briefly_and_without_control_codes() {
     let run = PROGRAM.with("record", &format!("\\u001b[2J{}", "x".repeat(100_000)));
-    run.refuses_with("unknown op `\\u{1b}[2Jxxx");
+    run.refuses_with("unknown op `\\u{1b}[2jxxx");
     assert!(run.stderr.len() < 1000);
     Folder::new().run("simulate 1f1b --model confg.json").refuses_with("there is no such file");
 }

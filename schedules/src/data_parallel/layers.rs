@@ -4,6 +4,8 @@ use debubble_sim::{Action, ActionKind, Bytes, JsonError, Memory, Nanos, Op, Quan
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::script::{DataParallelError, check_size};
+
 const FORMAT: &str = "debubble-layers";
 const VERSION: u32 = 1;
 
@@ -70,6 +72,11 @@ impl Layer {
     pub fn new(name: impl Into<String>, parameters: Vec<Bytes>, forward: Nanos, backward: Nanos) -> Self {
         let weights = parameters.iter().copied().sum();
         Self { name: name.into(), weights, gradients: parameters, forward, backward, ..Self::default() }
+    }
+
+    /// Refuses so many layers on so many workers if even their two passes are too many ops, before any is made.
+    pub fn check_count(layers: u32, workers: u32) -> Result<(), DataParallelError> {
+        check_size(&[layers.into(), workers.into(), 2])
     }
 
     /// Reads a file of layers, from the model's input to its output.

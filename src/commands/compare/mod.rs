@@ -5,7 +5,7 @@ mod shapes;
 use std::path::PathBuf;
 
 use debubble_reports::{Contender, LeftOut, Panel, Picture, Ranking, Standing};
-use debubble_schedules::{Costs, Generator, Shape, Transfers};
+use debubble_schedules::{ACTION_LIMIT, Costs, Generator, Shape, Transfers};
 use debubble_sim::{Graph, Timeline, Warning, check};
 use rayon::prelude::*;
 use serde_json::json;
@@ -72,6 +72,11 @@ pub fn run(args: &Args) -> Result<Status> {
     if workers.len() * microbatches.len() * chunks.counts.len() > SHAPE_LIMIT {
         return Err(Error::input(format_args!("-p, -m and -v together are over the limit of {SHAPE_LIMIT} shapes")));
     }
+    // Chunks that were not asked for may be left out instead.
+    let largest = |counts: &[u32]| counts.iter().copied().max();
+    let mut shape = Shape::new(largest(&workers).unwrap_or(1), largest(&microbatches).unwrap_or(1));
+    shape.chunks = largest(&or(&args.chunks, &[]));
+    shape.check_limits(args.costs.cluster.replicas.unwrap_or(1)).map_err(Error::input)?;
     let own = args.costs.resolve(chunks.own_stages)?;
     require_activations(&args.judge, &own)?;
     args.check_chart(own.knows_activations)?;
@@ -141,7 +146,16 @@ impl Args {
 
 impl Comparison<'_> {
     fn rank(&self, contenders: Vec<Contender>) -> (Ranking, Vec<Warning>) {
-        let outcomes: Vec<_> = contenders.par_iter().map(|contender| self.stand(contender)).collect();
+        // Those in memory at once stay within the limit of one pipeline, however many cores there are.
+        let actions = |one: &Contender| {
+            [one.workers, one.chunks, one.microbatches, self.own.replicas()]
+                .map(u64::from)
+                .into_iter()
+                .fold(3, u64::saturating_mul)
+        };
+        let at_once = (ACTION_LIMIT / contenders.iter().map(actions).fold(1, u64::max)).max(1);
+        let stand_all = |some: &[Contender]| some.par_iter().map(|contender| self.stand(contender)).collect::<Vec<_>>();
+        let outcomes: Vec<_> = contenders.chunks(at_once as usize).flat_map(stand_all).collect();
         let (mut standings, mut left_out, mut warnings) = (Vec::new(), Vec::new(), Vec::<Warning>::new());
         for (contender, outcome) in contenders.into_iter().zip(outcomes) {
             match outcome {
