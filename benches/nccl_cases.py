@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Replays cases through NCCL, and holds each against what it is known to do there.
 
     benches/nccl_cases.py BINARY FOLDER
