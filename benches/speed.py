@@ -1,50 +1,115 @@
 #!/usr/bin/env python3
-"""Times whole runs of the binary on large schedules, and prints the table of docs/development.md.
+"""Holds whole runs of a release binary against the speed targets. Exits with 1 if one is missed."""
 
-usage: benches/speed.py BINARY
-"""
-
-import os
-import statistics
+import argparse
+import json
+import re
+import shlex
 import sys
-import time
+import tempfile
+from dataclasses import dataclass
 
-RUNS = 11
+from process import Run, fastest, print_header, print_row, run
 
-# Each command line with the number of actions in its schedule.
-CASES: list[tuple[str, int]] = [
-    ("simulate 1f1b -p 64 -m 4096 --transfer-time 100us --json", 2 * 64 * 4096),
-    ("simulate 1f1b -p 64 -m 40960 --transfer-time 100us --json", 2 * 64 * 40960),
-    ("check 1f1b -p 64 -m 4096 --transfer-time 100us --json", 2 * 64 * 4096),
-    ("simulate interleaved -p 32 -v 4 -m 256 --transfers pytorch-2.11 --json", 2 * 32 * 4 * 256),
-    ("simulate 1f1b -p 16 -m 32 --replicas 1024 --json", 2 * 16 * 32 * 1024),
-]
+LONG = "1f1b -p 64 -m 4096 --transfer-time 100us"
+LONG_ACTIONS = 2 * 64 * 4096
+INTERLEAVED = "interleaved -p 32 -v 4 -m 256 --transfers pytorch-2.11"
+WIDE = "1f1b -p 16 -m 32 --replicas 1024"
+GRAPH = "1f1b -p 32 -m 512"
 
-
-def measure(binary: str, line: str) -> tuple[float, int]:
-    """The seconds and the peak resident bytes of one run."""
-    discard = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-    start = time.perf_counter()
-    _, status, usage = os.wait4(os.posix_spawn(binary, [binary, *line.split()], os.environ, file_actions=discard), 0)
-    if status != 0:
-        sys.exit(f"failed: {line}")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024
+SIMGRID_ARGUMENTS = "64 4096 --cfg=network/model:CM02 --cfg=network/crosstraffic:0 --cfg=network/TCP-gamma:0"
+PYTORCH_ARGUMENTS = "32 4 256 Interleaved1F1B 280"
 
 
-def main(binary: str) -> None:
-    print("| Command | Actions | Time | Per action | Memory per action |\n| --- | --- | --- | --- | --- |")
-    for line, actions in CASES:
-        runs = [measure(binary, line) for _ in range(RUNS)]
-        seconds = statistics.median(seconds for seconds, _ in runs)
-        peak = max(peak for _, peak in runs)
-        print(
-            f"| `{line}` | {actions:,} | {seconds * 1e3:.0f} ms | {seconds * 1e9 / actions:.0f} ns"
-            f" | {peak / actions:.0f} B |",
-            flush=True,
-        )
+@dataclass(frozen=True)
+class Target:
+    what: str
+    figure: float
+    unit: str
+    least: float = 0
+    most: float = float("inf")
+
+    def is_met(self) -> bool:
+        return self.least <= self.figure <= self.most
+
+    def print(self) -> None:
+        bound = f"at least {self.least:g}" if self.least else f"at most {self.most:g}"
+        print_row(self.what, f"{self.figure:.4g} {self.unit}", bound, "met" if self.is_met() else "MISSED")
+
+
+def in_turn(commands: dict[str, list[str]], rounds: int) -> dict[str, list[Run]]:
+    """Runs all commands in each round, so that a slow spell of the machine falls on them alike."""
+    runs: dict[str, list[Run]] = {name: [] for name in commands}
+    for _ in range(rounds):
+        for name, command in commands.items():
+            runs[name].append(run(command, read=True))
+    return runs
+
+
+def own_targets(best: dict[str, Run]) -> list[Target]:
+    return [
+        Target(f"`simulate {LONG} --json`", best["long"].peak_bytes / LONG_ACTIONS, "B per action", most=400),
+        Target("`check` of the same", best["check"].seconds / best["long"].seconds, "times its time", most=2),
+        Target(f"`simulate {WIDE} --json`", best["wide"].seconds, "s", most=2),
+        Target(f"`export --to order` of the task graph of `{GRAPH}`", best["order"].seconds, "s", most=0.19),
+        Target("`simulate --json` of the same", best["graph"].seconds, "s", most=0.19),
+    ]
+
+
+def against_simgrid(ours: Run, theirs: Run) -> Target:
+    step_time = json.loads(ours.output)["step_time_ns"]
+    answers = re.findall(r"makespan_ns=(\d+)", theirs.output)
+    if answers != [str(step_time)]:
+        sys.exit(f"the step takes {step_time} ns, and SimGrid printed: {theirs.output}")
+    what = f"`simulate {LONG} --json`: {ours.seconds * 1e3:.1f} ms, SimGrid {theirs.seconds:.2f} s"
+    return Target(what, theirs.seconds / ours.seconds, "times faster", least=15)
+
+
+def against_pytorch(ours: Run, theirs: list[Run]) -> Target:
+    """PyTorch is not charged for starting Python or for its imports."""
+    phases = [json.loads(one.output) for one in theirs]
+    seconds = min(phase["construct_cpu"] + phase["simulate_cpu"] for phase in phases)
+    what = f"`simulate {INTERLEAVED} --json`: {ours.seconds * 1e3:.1f} ms, PyTorch {seconds:.1f} s"
+    return Target(what, seconds / ours.seconds, "times faster", least=200)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binary")
+    parser.add_argument("--simgrid", metavar="COMMAND", help=f"given `{SIMGRID_ARGUMENTS}`, prints makespan_ns=N")
+    parser.add_argument(
+        "--pytorch",
+        metavar="COMMAND",
+        help=f"given `{PYTORCH_ARGUMENTS}` (p, v, m, the class and a time limit), prints a JSON object with the "
+        "seconds construct_cpu and simulate_cpu",
+    )
+    parser.add_argument("--rounds", type=int, default=7)
+    args = parser.parse_args()
+
+    with tempfile.NamedTemporaryFile(suffix=".json") as graph:
+        run([args.binary, "export", *GRAPH.split(), "--to", "graph", "-o", graph.name])
+        lines = {
+            "long": f"simulate {LONG} --json",
+            "check": f"check {LONG} --json",
+            "interleaved": f"simulate {INTERLEAVED} --json",
+            "wide": f"simulate {WIDE} --json",
+            "order": f"export {shlex.quote(graph.name)} --to order",
+            "graph": f"simulate {shlex.quote(graph.name)} --json",
+        }
+        commands = {name: [args.binary, *shlex.split(line)] for name, line in lines.items()}
+        peers = [("simgrid", args.simgrid, SIMGRID_ARGUMENTS), ("pytorch", args.pytorch, PYTORCH_ARGUMENTS)]
+        commands |= {name: shlex.split(f"{peer} {arguments}") for name, peer, arguments in peers if peer}
+        runs = in_turn(commands, args.rounds)
+
+    best = {name: fastest(all_runs) for name, all_runs in runs.items()}
+    targets = [against_simgrid(best["long"], best["simgrid"])] if args.simgrid else []
+    targets += [against_pytorch(best["interleaved"], runs["pytorch"])] if args.pytorch else []
+    targets += own_targets(best)
+    print_header("Run", "Figure", "Target", "")
+    for target in targets:
+        target.print()
+    return 0 if all(target.is_met() for target in targets) else 1
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    main(sys.argv[1])
+    sys.exit(main())

@@ -1,0 +1,52 @@
+"""Measuring whole processes, for speed.py and scaling.py. It needs Linux."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+TIME_LIMIT_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    """User and system time, from start to exit. Unlike the clock, it leaves out what other processes take."""
+    peak_bytes: int
+    """Resident. The kernel counts it from before the `exec`, so it is never less than this script's own."""
+    output: str
+
+
+def run(command: Sequence[str], *, status: int = 0, read: bool = False, folder: str | None = None) -> Run:
+    """Runs a command once, and ends the script unless it exits with `status`."""
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        process = subprocess.Popen(command, stdout=output if read else subprocess.DEVNULL, stderr=errors, cwd=folder)
+        timer = threading.Timer(TIME_LIMIT_SECONDS, process.kill)
+        timer.daemon = True
+        timer.start()
+        _, ending, usage = os.wait4(process.pid, 0)
+        timer.cancel()
+        process.returncode = os.waitstatus_to_exitcode(ending)
+        output.seek(0)
+        errors.seek(0)
+        if process.returncode != status:
+            sys.exit(f"`{shlex.join(command)}` ended with status {process.returncode}\n{errors.read()}")
+        return Run(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, output.read())
+
+
+def fastest(runs: Sequence[Run]) -> Run:
+    """Whatever else the machine does can only add time."""
+    return min(runs, key=lambda one: one.seconds)
+
+
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_header(*cells: str) -> None:
+    print_row(*cells)
+    print_row(*("---" for _ in cells))
