@@ -7,8 +7,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::graph::Plain;
-use crate::timeline::{NEVER, Times, UNSEEN};
-use crate::{Assumptions, Cause, Graph, Moment, Nanos, OpId, OpKind, OpRef, Phase, Reason, Timeline};
+use crate::times::{NEVER, Times, UNSEEN};
+use crate::{Assumptions, Cause, Graph, Moment, Nanos, OpId, OpKind, OpRef, Phase, Queues, Reason, Timeline};
 
 /// What a real device adds to the times that a program states. The default adds nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -94,7 +94,10 @@ enum Visit {
 impl<'g> Sweep<'g> {
     fn new(graph: &'g Graph<'g>, overhead: Option<Overhead>) -> Self {
         let takes_shortcuts = overhead.is_none() && graph.assumptions() == Assumptions::default();
-        Self { graph, overhead, takes_shortcuts, times: Times::new(graph), stack: Vec::new() }
+        let turns_follow_ends = overhead.is_none() && graph.assumptions().queues != Queues::One;
+        let op_count = graph.program().op_count();
+        let times = if turns_follow_ends { Times::without_readies(op_count) } else { Times::new(op_count) };
+        Self { graph, overhead, takes_shortcuts, times, stack: Vec::new() }
     }
 
     fn run(mut self) -> Timeline<'g> {
@@ -108,14 +111,14 @@ impl<'g> Sweep<'g> {
         Timeline::new(self.graph, self.times, Vec::new())
     }
 
-    fn settle_stack(&mut self, plain_stack: &mut Vec<(OpId, Plain)>) {
+    fn settle_stack(&mut self, plain_stack: &mut Vec<Plain>) {
         while let Some(visit) = self.stack.pop() {
             let moment = match visit {
                 Visit::First(moment) if self.times.get(moment) != UNSEEN => continue,
                 Visit::First(moment) | Visit::Again(moment) => moment,
             };
             match self.graph.plain(moment.op).filter(|_| self.takes_shortcuts) {
-                Some(plain) => self.visit_plain(moment.op, plain, plain_stack),
+                Some(plain) => self.visit_plain(plain, plain_stack),
                 None => self.visit(moment),
             }
         }
@@ -123,24 +126,24 @@ impl<'g> Sweep<'g> {
 
     /// Settles `moment`, or stacks its unseen causes above it.
     fn visit(&mut self, moment: Moment) {
+        self.times.set(moment, NEVER);
         let Self { graph, overhead, times, stack, .. } = self;
-        times.set(moment, NEVER);
-        let mut latest = 0;
-        let mut is_stacked = false;
-        graph.causes(moment, |cause| match cause {
+        let (height, mut latest) = (stack.len(), 0);
+        stack.push(Visit::Again(moment));
+        let mut weigh = |cause| match cause {
             Cause::Missing(_) => latest = NEVER,
-            Cause::After(cause, _) if times.get(cause) == UNSEEN => {
-                if !std::mem::replace(&mut is_stacked, true) {
-                    stack.push(Visit::Again(moment));
-                }
-                stack.push(Visit::First(cause));
-            }
+            Cause::After(cause, _) if times.get(cause) == UNSEEN => stack.push(Visit::First(cause)),
             Cause::After(cause, reason) => {
                 let delay = overhead.as_ref().map_or(0, |overhead| overhead.across(reason).0);
                 latest = latest.max(times.get(cause).saturating_add(delay));
             }
+        };
+        graph.causes(moment, |cause| match cause {
+            Cause::After(turn, _) if !times.has_room_for(turn) => graph.causes_of_turn(turn.op, &mut weigh),
+            cause => weigh(cause),
         });
-        if !is_stacked {
+        if stack.len() == height + 1 {
+            stack.pop();
             let op = graph.program().op(moment.op);
             let own = if moment.phase == Phase::End { graph.duration_of(op) } else { Nanos::ZERO };
             let extra = overhead.as_ref().map_or(Nanos::ZERO, |overhead| overhead.before(graph, op, moment.phase));
@@ -149,41 +152,34 @@ impl<'g> Sweep<'g> {
     }
 
     /// The same walk over plain ops alone. At the first other op, what waits goes to the main stack.
-    fn visit_plain(&mut self, mut op: OpId, mut plain: Plain, waiting: &mut Vec<(OpId, Plain)>) {
-        let Self { graph, times, stack, .. } = self;
-        loop {
-            let end_of = |op: Option<OpId>| op.map_or(0, |op| times.get(Moment::end(op)));
-            let (previous, other) = (end_of(plain.previous), end_of(plain.other));
-            let unseen = if previous == UNSEEN { plain.previous } else { plain.other.filter(|_| other == UNSEEN) };
-            if let Some(cause) = unseen {
-                times.set(Moment::end(op), NEVER);
-                if let Some(partner) = plain.partner {
-                    times.set(Moment::end(partner), NEVER);
-                }
-                waiting.push((op, plain));
-                let Some(next) = graph.plain(cause) else {
-                    stack.extend(waiting.drain(..).map(|(op, _)| Visit::Again(Moment::end(op))));
-                    return stack.push(Visit::First(Moment::end(cause)));
-                };
-                (op, plain) = (cause, next);
-                continue;
-            }
+    fn visit_plain(&mut self, plain: Plain, waiting: &mut Vec<Plain>) {
+        if let Some(special) = settle_plain(self.graph, &mut self.times, plain, waiting) {
+            self.stack.extend(waiting.drain(..).map(|plain| Visit::Again(Moment::end(plain.op))));
+            self.stack.push(Visit::First(Moment::end(special)));
+        }
+    }
+}
 
-            graph.prefetch(op.index() + LOOK_AHEAD);
-            times.prefetch(op.index() + LOOK_AHEAD);
-            let start = previous.max(other);
-            let end = start.saturating_add(plain.duration.0);
-            match plain.partner {
-                Some(partner) => {
-                    times.set_both(op, previous, end);
-                    times.set_both(partner, other, end);
-                }
-                None => times.set_both(op, start, end),
-            }
-            match waiting.pop() {
-                Some(next) => (op, plain) = next,
-                None => return,
-            }
+/// Settles `plain`, unless it comes to an unseen op that is not plain. It returns that, with the
+/// way there in `waiting`. This is the engine's inner loop, and gets the registers to itself.
+#[inline(never)]
+fn settle_plain(graph: &Graph<'_>, times: &mut Times, mut plain: Plain, waiting: &mut Vec<Plain>) -> Option<OpId> {
+    loop {
+        let (previous, other) = (times.end(plain.previous), times.end(plain.other));
+        if previous != UNSEEN && other != UNSEEN {
+            graph.prefetch(plain.op.index() + LOOK_AHEAD);
+            times.prefetch(plain.op.index() + LOOK_AHEAD);
+            times.set(Moment::end(plain.op), previous.max(other).saturating_add(plain.duration.0));
+            plain = waiting.pop()?;
+            continue;
+        }
+        let cause = if previous == UNSEEN { plain.previous } else { plain.other };
+        let cause = cause.get().expect("where there is no op, it has ended");
+        times.set(Moment::end(plain.op), NEVER);
+        waiting.push(plain);
+        match graph.plain(cause) {
+            Some(next) => plain = next,
+            None => return Some(cause),
         }
     }
 }

@@ -40,6 +40,7 @@ mod suggest;
 mod summary;
 mod table;
 mod timeline;
+mod times;
 mod units;
 mod why;
 

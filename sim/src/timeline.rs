@@ -2,69 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Graph, Moment, Nanos, OpId, OpKind, Phase, Program};
-
-/// The time of a moment that never comes. Saturating sums keep it.
-pub(crate) const NEVER: u64 = u64::MAX;
-
-/// The time of a moment that has not been given one.
-pub(crate) const UNSEEN: u64 = NEVER - 1;
-
-/// A time for every moment of a graph.
-#[derive(Clone, Debug)]
-pub(crate) struct Times {
-    /// Each op's `Ready` and `End`, side by side; then, only if channels are cold, each `Connected`.
-    /// They are kept less `UNSEEN`, wrapping, so that fresh zeroed pages need no filling.
-    values: Vec<u64>,
-    op_count: usize,
-}
-
-impl Times {
-    pub(crate) fn new(graph: &Graph<'_>) -> Self {
-        let op_count = graph.program().op_count();
-        let phases = if graph.assumptions().cold { 3 } else { 2 };
-        Self { values: vec![0; phases * op_count], op_count }
-    }
-
-    #[inline]
-    pub(crate) fn get(&self, moment: Moment) -> u64 {
-        self.values.get(self.position(moment)).unwrap_or(&0).wrapping_add(UNSEEN)
-    }
-
-    #[inline]
-    pub(crate) fn set(&mut self, moment: Moment, time: u64) {
-        let position = self.position(moment);
-        self.values[position] = time.wrapping_sub(UNSEEN);
-    }
-
-    #[inline]
-    pub(crate) fn set_both(&mut self, op: OpId, ready: u64, end: u64) {
-        self.set(Moment::end(op), end);
-        self.set(Moment::ready(op), ready);
-    }
-
-    #[inline]
-    pub(crate) fn prefetch(&self, op: usize) {
-        prefetch_index::prefetch_index(&self.values, 2 * op);
-    }
-
-    #[inline]
-    fn position(&self, moment: Moment) -> usize {
-        match moment.phase {
-            Phase::Ready => 2 * moment.op.index(),
-            Phase::End => 2 * moment.op.index() + 1,
-            Phase::Connected => 2 * self.op_count + moment.op.index(),
-        }
-    }
-
-    /// The latest end that came, and whether all did.
-    fn last_end(&self) -> (Nanos, bool) {
-        let stored = self.values[..2 * self.op_count].chunks_exact(2).map(|times| times[1]);
-        let (least, most) = stored.fold((u64::MAX, 0), |(least, most), end| (least.min(end), most.max(end)));
-        let time_zero = 0u64.wrapping_sub(UNSEEN);
-        (Nanos(most.saturating_sub(time_zero)), least >= time_zero)
-    }
-}
+use crate::times::{NEVER, Times, UNSEEN};
+use crate::{Cause, Graph, Moment, Nanos, OpId, OpKind, Phase, Program};
 
 /// The times of an op that ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,12 +39,13 @@ impl<'g> Timeline<'g> {
     /// A timeline from one span for each op, in the order of their ids. `None` is an op that never
     /// ended, and so is any op past the last span.
     pub fn from_spans(graph: &'g Graph<'g>, spans: impl IntoIterator<Item = Option<Span>>) -> Self {
-        let mut times = Times::new(graph);
-        let mut starts = vec![Nanos::ZERO; times.op_count];
+        let mut times = Times::new(graph.program().op_count());
+        let mut starts = vec![Nanos::ZERO; graph.program().op_count()];
         for (op, span) in graph.program().ops().zip(spans) {
             let Some(span) = span else { continue };
-            times.set_both(op.id(), span.ready.0, span.end.0);
-            if graph.assumptions().cold {
+            times.set(Moment::ready(op.id()), span.ready.0);
+            times.set(Moment::end(op.id()), span.end.0);
+            if graph.connects(op.id()) {
                 times.set(Moment { op: op.id(), phase: Phase::Connected }, span.ready.0);
             }
             starts[op.id().index()] = span.start;
@@ -128,7 +68,24 @@ impl<'g> Timeline<'g> {
     /// When a moment came, if it did.
     #[inline]
     pub fn time(&self, moment: Moment) -> Option<Nanos> {
-        Some(self.times.get(moment)).filter(|time| *time < UNSEEN).map(Nanos)
+        let time = if self.times.has_room_for(moment) { self.times.get(moment) } else { self.turn_of(moment.op) };
+        Some(time).filter(|time| *time < UNSEEN).map(Nanos)
+    }
+
+    /// When an op got its turn, worked out from the ends.
+    #[inline]
+    fn turn_of(&self, id: OpId) -> u64 {
+        let (op, end) = (self.program().op(id), self.times.end(id.into()));
+        if op.kind() == OpKind::Compute && end != NEVER { end - op.time().0 } else { self.last_cause_of_turn(id) }
+    }
+
+    fn last_cause_of_turn(&self, op: OpId) -> u64 {
+        let mut latest = 0;
+        self.graph.causes_of_turn(op, |cause| match cause {
+            Cause::After(earlier, _) => latest = latest.max(self.times.get(earlier)),
+            Cause::Missing(_) => latest = NEVER,
+        });
+        latest
     }
 
     /// The times of an op, if it ended.

@@ -2,10 +2,35 @@
 
 use crate::OpId;
 
+/// An op's number plus one, or zero for none, so that fresh zeroed pages need no filling.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct MaybeOp(u32);
+
+impl MaybeOp {
+    pub(crate) const NONE: Self = Self(0);
+
+    #[inline]
+    pub(crate) fn get(self) -> Option<OpId> {
+        self.0.checked_sub(1).map(OpId)
+    }
+
+    /// The position in a vector whose first entry stands for none. Looking there takes no branch.
+    #[inline]
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl From<OpId> for MaybeOp {
+    #[inline]
+    fn from(op: OpId) -> Self {
+        Self(op.0 + 1)
+    }
+}
+
 /// At most one op for each op. It takes no memory until the first link is set.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Links {
-    /// The linked op plus one, so that fresh zeroed pages mean "none".
     targets: Vec<u32>,
     op_count: usize,
 }
@@ -17,16 +42,21 @@ impl Links {
 
     #[inline]
     pub(super) fn get(&self, op: OpId) -> Option<OpId> {
-        self.targets.get(op.index())?.checked_sub(1).map(OpId)
+        self.of(op).get()
     }
 
     #[inline]
-    pub(super) fn set(&mut self, op: OpId, target: Option<OpId>) {
-        let Some(target) = target else { return };
-        if self.targets.is_empty() {
-            self.allocate();
+    pub(super) fn of(&self, op: OpId) -> MaybeOp {
+        self.targets.get(op.index()).copied().map_or(MaybeOp::NONE, MaybeOp)
+    }
+
+    #[inline]
+    pub(super) fn set(&mut self, op: OpId, target: impl Into<MaybeOp>) {
+        match (self.targets.get_mut(op.index()), target.into()) {
+            (Some(entry), target) => *entry = target.0,
+            (None, MaybeOp::NONE) => {}
+            (None, target) => self.set_first(op, target),
         }
-        self.targets[op.index()] = target.0 + 1;
     }
 
     #[inline]
@@ -35,7 +65,8 @@ impl Links {
     }
 
     #[cold]
-    fn allocate(&mut self) {
+    fn set_first(&mut self, op: OpId, target: MaybeOp) {
         self.targets = vec![0; self.op_count];
+        self.targets[op.index()] = target.0;
     }
 }

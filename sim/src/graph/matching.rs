@@ -1,10 +1,11 @@
 //! Which ops of different workers meet: the k-th send the k-th receive of its channel, and the
 //! k-th collectives of a communicator each other.
 
+use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use super::{Assumptions, Graph};
-use crate::{Bytes, CommId, OpId, OpKind, OpRef, WorkerId};
+use crate::{Bytes, CommId, Nanos, OpId, OpKind, OpRef, WorkerId};
 
 /// One end of a channel.
 #[derive(Default)]
@@ -22,7 +23,7 @@ struct Channel {
 
 /// The channels, by communicator, sender and receiver.
 struct Channels {
-    all: IndexMap<(CommId, WorkerId, WorkerId), Channel>,
+    all: IndexMap<(CommId, WorkerId, WorkerId), Channel, RandomState>,
     /// The index in `all` for each template, so that only its first op is hashed.
     by_spec: Vec<Option<u32>>,
 }
@@ -45,6 +46,17 @@ impl Channels {
     }
 }
 
+/// The collectives that meet.
+#[derive(Clone, Debug)]
+pub(super) struct Meeting {
+    /// In worker order.
+    pub ops: Vec<OpId>,
+    /// The first member that never comes.
+    pub absent: Option<WorkerId>,
+    /// The longest time that any member gives, or else the longest that any has.
+    pub duration: Nanos,
+}
+
 /// The meetings of one communicator.
 #[derive(Clone, Default)]
 struct Meetings {
@@ -65,9 +77,10 @@ impl Meetings {
 }
 
 impl Graph<'_> {
+    #[inline(never)]
     pub(super) fn match_workers(&mut self) {
         let program = self.program;
-        let mut channels = Channels { all: IndexMap::new(), by_spec: vec![None; program.spec_count()] };
+        let mut channels = Channels { all: IndexMap::default(), by_spec: vec![None; program.spec_count()] };
         let mut meetings = vec![Meetings::default(); program.comm_count()];
         let mut group = OpId(0)..=OpId(0);
         for op in program.ops().filter(|op| op.kind().communicates()) {
@@ -97,15 +110,18 @@ impl Graph<'_> {
     fn post(&mut self, op: OpRef<'_>, call: OpId, channels: &mut Channels) {
         let end = channels.end_of(op);
         end.first_call.get_or_insert(call);
-        self.previous_on_comm.set(op.id(), end.ops.last().copied().filter(|previous| *previous > call));
+        if let Some(previous) = end.ops.last().filter(|previous| **previous > call) {
+            self.previous_on_comm.set(op.id(), *previous);
+        }
         end.ops.push(op.id());
     }
 
     fn pair_up(&mut self, channel: &Channel) {
         for (send, recv) in channel.sends.ops.iter().zip(&channel.recvs.ops) {
-            self.partner.set(*send, Some(*recv));
-            self.partner.set(*recv, Some(*send));
+            self.partner.set(*send, *recv);
+            self.partner.set(*recv, *send);
         }
+        channel.recvs.ops.iter().skip(channel.sends.ops.len()).for_each(|unmet| self.mark_special(*unmet));
     }
 
     /// Finds, for each send, the latest message that must be delivered before it fits the buffer.
@@ -126,7 +142,7 @@ impl Graph<'_> {
                 Some(blocking) => channel.recvs.ops.get(blocking).copied(),
                 None => Some(*send),
             };
-            self.buffered.set(*send, room);
+            room.into_iter().for_each(|room| self.buffered.set(*send, room));
         }
     }
 
@@ -136,16 +152,14 @@ impl Graph<'_> {
         }
     }
 
-    fn convene(&mut self, meeting: Vec<OpId>) {
-        let (program, first) = (self.program, meeting[0]);
-        for op in &meeting {
-            self.partner.set(*op, Some(first));
-        }
-        let mut present = meeting.iter().map(|op| program.op(*op).worker());
-        let members = program.comm_members(program.op(first).comm());
-        if let Some(worker) = members.iter().find(|member| present.next() != Some(**member)) {
-            self.absent.insert(first, *worker);
-        }
-        self.lists.insert(first, meeting);
+    fn convene(&mut self, ops: Vec<OpId>) {
+        let (program, first) = (self.program, ops[0]);
+        ops.iter().for_each(|op| self.partner.set(*op, first));
+        let members = || ops.iter().map(|op| program.op(*op));
+        let mut present = members().map(OpRef::worker);
+        let expected = program.comm_members(program.op(first).comm());
+        let absent = expected.iter().copied().find(|member| present.next() != Some(*member));
+        let (_, duration) = members().map(|op| (op.time_is_given(), op.time())).max().unwrap_or_default();
+        self.meetings.insert(first, Meeting { ops, absent, duration });
     }
 }

@@ -10,10 +10,13 @@ mod matching;
 mod order;
 mod plain;
 
-use std::collections::BTreeMap;
+use fixedbitset::FixedBitSet;
+use foldhash::HashMap;
 
 pub use assumptions::{Assumptions, Queues};
 use links::Links;
+pub(crate) use links::MaybeOp;
+use matching::Meeting;
 pub(crate) use plain::Plain;
 
 use crate::{Nanos, OpId, OpKind, OpRef, Program, WorkerId};
@@ -117,15 +120,15 @@ pub struct Graph<'p> {
     partner: Links,
     /// For a buffered send, itself or the receive that must first make room.
     buffered: Links,
-    /// Marks each op that is not [plain](Plain), by linking it to itself.
-    special: Links,
-    /// The ops of each meeting, by its first op; and what each device-wide sync waits for.
-    lists: BTreeMap<OpId, Vec<OpId>>,
-    /// The first absent member of each incomplete meeting, by its first op.
-    absent: BTreeMap<OpId, WorkerId>,
+    /// The ops that are not [plain](Plain).
+    special: FixedBitSet,
+    /// By their first ops.
+    meetings: HashMap<OpId, Meeting>,
+    /// What each device-wide sync waits for.
+    drained: HashMap<OpId, Vec<OpId>>,
     /// For each call that is the first on a cold channel, the first call at each other end, or
     /// the peer that never makes one.
-    connects: BTreeMap<OpId, Vec<Result<OpId, WorkerId>>>,
+    connects: HashMap<OpId, Vec<Result<OpId, WorkerId>>>,
 }
 
 impl<'p> Graph<'p> {
@@ -141,10 +144,10 @@ impl<'p> Graph<'p> {
             gate: links(),
             partner: links(),
             buffered: links(),
-            special: links(),
-            lists: BTreeMap::new(),
-            absent: BTreeMap::new(),
-            connects: BTreeMap::new(),
+            special: FixedBitSet::with_capacity(program.op_count()),
+            meetings: HashMap::default(),
+            drained: HashMap::default(),
+            connects: HashMap::default(),
         };
         graph.match_workers();
         graph.order_workers();
@@ -171,12 +174,15 @@ impl<'p> Graph<'p> {
 
     /// All ops that meet in the collective `op`, in worker order.
     pub fn meeting(&self, op: OpId) -> &[OpId] {
-        self.partner(op).and_then(|first| self.lists.get(&first)).map_or(&[], Vec::as_slice)
+        self.partner(op).and_then(|first| self.meetings.get(&first)).map_or(&[], |meeting| &meeting.ops)
     }
 
     /// The group that `op` is a member of.
     #[inline]
     pub fn group_of(&self, op: OpId) -> Option<OpId> {
+        if !self.special.contains(op.index()) {
+            return None;
+        }
         let previous = self.program.op(self.previous.get(op)?);
         (op.index() - previous.id().index() <= previous.members().len()).then_some(previous.id())
     }
@@ -207,10 +213,7 @@ impl<'p> Graph<'p> {
     pub(crate) fn duration_of(&self, op: OpRef<'_>) -> Nanos {
         match op.kind() {
             OpKind::Compute | OpKind::Host | OpKind::Send(_) => op.time(),
-            OpKind::Collective(_) if self.partner(op.id()) == Some(op.id()) => {
-                let members = self.meeting(op.id()).iter().map(|member| self.program.op(*member));
-                members.map(|member| (member.time_is_given(), member.time())).max().unwrap_or_default().1
-            }
+            OpKind::Collective(_) if self.partner(op.id()) == Some(op.id()) => self.meetings[&op.id()].duration,
             _ => Nanos::ZERO,
         }
     }
@@ -226,22 +229,38 @@ impl<'p> Graph<'p> {
         }
     }
 
+    /// The causes of an op's `Ready`, looking through its group. Unless ops start from [one queue](Queues::One),
+    /// none of them is a `Ready` itself.
+    #[inline]
+    pub(crate) fn causes_of_turn(&self, id: OpId, mut visit: impl FnMut(Cause)) {
+        self.causes_of_call(self.program.op(self.group_of(id).unwrap_or(id)), &mut visit);
+    }
+
+    /// Whether a call is the first on a cold channel, and so has the phase `Connected`.
+    #[inline]
+    pub(crate) fn connects(&self, call: OpId) -> bool {
+        self.assumptions.cold && self.connects.contains_key(&call)
+    }
+
     #[inline(always)]
     fn causes_of_ready(&self, op: OpRef<'_>, visit: &mut impl FnMut(Cause)) {
+        match self.group_of(op.id()) {
+            Some(group) => visit(Cause::After(Moment::ready(group), Reason::Group)),
+            None => self.causes_of_call(op, visit),
+        }
+    }
+
+    #[inline(always)]
+    fn causes_of_call(&self, op: OpRef<'_>, visit: &mut impl FnMut(Cause)) {
         let id = op.id();
         let mut after = |moment, reason| visit(Cause::After(moment, reason));
-        if op.kind().communicates() {
-            if let Some(group) = self.group_of(id) {
-                return after(Moment::ready(group), Reason::Group);
-            }
-            if let Some(previous) = self.previous_on_comm.get(id) {
-                after(Moment::end(previous), Reason::Communicator);
-            }
+        if let Some(previous) = self.previous_on_comm.get(id) {
+            after(Moment::end(previous), Reason::Communicator);
         }
         if let Some(previous) = self.previous.get(id) {
             after(Moment::end(previous), Reason::Stream);
         }
-        if self.assumptions.cold && self.connects.contains_key(&id) {
+        if self.connects(id) {
             after(Moment::connected(id), Reason::Itself);
         } else if let Some(gate) = self.gate.get(id) {
             after(self.return_of(gate), Reason::Host);
@@ -285,16 +304,17 @@ impl<'p> Graph<'p> {
             OpKind::Collective(_) => match self.leader(id) {
                 first if first != id => visit(ended(first, Reason::Together)),
                 _ => {
-                    for other in &self.meeting(id)[1..] {
+                    let meeting = &self.meetings[&id];
+                    for other in &meeting.ops[1..] {
                         visit(Cause::After(Moment::ready(*other), Reason::Partner));
                     }
-                    self.absent.get(&id).into_iter().for_each(|worker| visit(Cause::Missing(*worker)));
+                    meeting.absent.into_iter().for_each(|worker| visit(Cause::Missing(worker)));
                 }
             },
             OpKind::SyncEvent => self.partner(id).into_iter().for_each(|record| visit(ended(record, Reason::Event))),
             OpKind::SyncStream => self.partner(id).into_iter().for_each(|last| visit(ended(last, Reason::Drain))),
             OpKind::SyncDevice => {
-                self.lists.get(&id).into_iter().flatten().for_each(|last| visit(ended(*last, Reason::Drain)))
+                self.drained.get(&id).into_iter().flatten().for_each(|last| visit(ended(*last, Reason::Drain)))
             }
         }
     }

@@ -1,8 +1,8 @@
 //! Making a program, one worker after another.
 
-use indexmap::IndexSet;
+use std::hash::Hash;
 
-use super::{Extra, Op, OpKind, Program, Slot, Spec, UNNUMBERED};
+use super::{Extra, Key, Op, OpKind, Pool, Program, Slot, Spec, UNNUMBERED};
 use crate::{BufferId, CommId, EventId, Memory, OpId, StreamId, WorkerId, limits};
 
 /// Why a program cannot be made.
@@ -173,6 +173,18 @@ impl WorkerBuilder<'_> {
         Ok(self.repeat(template, number))
     }
 
+    /// Issues an earlier op of this worker once more, which is cheaper than describing it anew.
+    ///
+    /// # Panics
+    ///
+    /// If it is a group, or another worker's.
+    pub fn push_again(&mut self, earlier: OpId) -> OpId {
+        let op = self.builder.program.op(earlier);
+        assert!(op.worker() == self.worker && op.kind() != OpKind::Group, "{op:?} cannot be issued again");
+        let Slot { spec, number } = self.builder.program.slots[earlier.index()];
+        self.repeat(Template(spec), number)
+    }
+
     /// Prepares an op for [`Self::repeat`], without issuing it.
     pub fn template(&mut self, op: Op) -> Result<Template, ProgramError> {
         self.check(&op)?;
@@ -180,6 +192,7 @@ impl WorkerBuilder<'_> {
         let mut buffers =
             |names: Vec<String>| names.into_iter().map(|name| BufferId(intern(&mut program.buffers, name))).collect();
         let extra = Extra {
+            root: op.root,
             actions: op.actions,
             carries: op.carries,
             allocates: op.allocates,
@@ -188,18 +201,18 @@ impl WorkerBuilder<'_> {
             writes: buffers(op.writes),
         };
         program.tracks_memory |= op.allocates + op.frees != Memory::default();
+        let time = op.time.filter(|_| op.kind.takes_time());
         let spec = Spec {
             kind: op.kind,
             worker: self.worker,
             stream: op.stream.map_or(StreamId::COMPUTE, |name| StreamId(intern(&mut program.streams, name))),
             comm: op.comm,
-            root: op.root,
-            time: op.time.unwrap_or_default(),
-            time_is_given: op.time.is_some(),
+            time: time.unwrap_or_default(),
+            time_is_given: time.is_some(),
             bytes: op.bytes,
-            name: op.name.map(|name| intern(&mut program.texts, name)),
-            data: op.data.map(|data| intern(&mut program.texts, data)),
-            extra: (extra != Extra::default()).then(|| Box::new(extra)),
+            name: op.name.map(|name| Key::new(intern(&mut program.texts, name))),
+            data: op.data.map(|data| Key::new(intern(&mut program.texts, data))),
+            extra: (extra != Extra::default()).then(|| Key::new(intern(&mut program.extras, extra))),
         };
         program.specs.push(spec);
         Ok(Template(program.specs.len() as u32 - 1))
@@ -257,6 +270,6 @@ impl WorkerBuilder<'_> {
     }
 }
 
-fn intern(names: &mut IndexSet<String>, name: String) -> u32 {
-    names.insert_full(name).0 as u32
+fn intern<T: Hash + Eq>(pool: &mut Pool<T>, value: T) -> u32 {
+    pool.insert_full(value).0 as u32
 }

@@ -8,8 +8,10 @@ mod json;
 mod op;
 mod view;
 
+use std::num::NonZeroU32;
 use std::ops::Range;
 
+use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
 pub use builder::{ProgramBuilder, ProgramError, Template, WorkerBuilder};
@@ -28,13 +30,32 @@ pub struct Program {
     firsts: Vec<u32>,
     resident: Vec<Memory>,
     /// Members are sorted.
-    comms: IndexMap<String, Vec<WorkerId>>,
-    streams: IndexSet<String>,
-    events: IndexSet<String>,
-    buffers: IndexSet<String>,
+    comms: IndexMap<String, Vec<WorkerId>, RandomState>,
+    streams: Pool<String>,
+    events: Pool<String>,
+    buffers: Pool<String>,
     /// Names and `data`.
-    texts: IndexSet<String>,
+    texts: Pool<String>,
+    extras: Pool<Extra>,
     tracks_memory: bool,
+}
+
+/// Values that are kept once, however many ops have them.
+type Pool<T> = IndexSet<T, RandomState>;
+
+/// A place in a [`Pool`]. An optional one is no larger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Key(NonZeroU32);
+
+impl Key {
+    fn new(index: u32) -> Self {
+        Self(NonZeroU32::MIN.saturating_add(index))
+    }
+
+    #[inline]
+    fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -54,18 +75,18 @@ struct Spec {
     worker: WorkerId,
     stream: StreamId,
     comm: CommId,
-    root: Option<WorkerId>,
     time: Nanos,
     time_is_given: bool,
     bytes: Bytes,
-    name: Option<u32>,
-    data: Option<u32>,
-    extra: Option<Box<Extra>>,
+    name: Option<Key>,
+    data: Option<Key>,
+    extra: Option<Key>,
 }
 
 /// The fields that most ops leave empty.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 struct Extra {
+    root: Option<WorkerId>,
     actions: Vec<Action>,
     carries: Option<Payload>,
     allocates: Memory,

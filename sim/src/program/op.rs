@@ -99,6 +99,12 @@ impl OpKind {
         matches!(self, Self::Send(_) | Self::Recv(_) | Self::Group | Self::Collective(_))
     }
 
+    /// Whether it has a time of its own. A receive takes as long as its send.
+    #[inline]
+    pub(crate) fn takes_time(self) -> bool {
+        matches!(self, Self::Compute | Self::Host | Self::Send(_) | Self::Collective(_))
+    }
+
     /// Whether it names an event.
     #[inline]
     pub fn has_event(self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Extra, Op, OpKind, Program, Spec, UNNUMBERED};
+use super::{Extra, Key, Op, OpKind, Program, Spec, UNNUMBERED};
 use crate::{Action, BufferId, Bytes, CommId, EventId, Memory, Nanos, OpId, Payload, StreamId, WorkerId};
 
 /// One op of a [`Program`]. It prints as its author would name it.
@@ -78,7 +78,7 @@ impl<'a> OpRef<'a> {
 
     /// The root of a broadcast or a reduce.
     pub fn root(self) -> Option<WorkerId> {
-        self.spec.root
+        self.extra()?.root
     }
 
     /// Its own time. A receive has none: it takes as long as the send that it meets.
@@ -182,6 +182,12 @@ impl<'a> OpRef<'a> {
         self.extra().map(|extra| (&extra.allocates, &extra.frees))
     }
 
+    /// A quick test that two ops have the same `data`. They may have even if it fails.
+    #[inline]
+    pub(crate) fn surely_has_data_of(self, other: Self) -> bool {
+        self.spec.data == other.spec.data && self.number == other.number
+    }
+
     /// The same for all ops made from one template.
     #[inline]
     pub(crate) fn spec_index(self) -> usize {
@@ -190,7 +196,7 @@ impl<'a> OpRef<'a> {
 
     #[inline]
     fn extra(self) -> Option<&'a Extra> {
-        self.spec.extra.as_deref()
+        self.spec.extra.map(|key| &self.program.extras[key.index()])
     }
 
     #[inline]
@@ -200,8 +206,8 @@ impl<'a> OpRef<'a> {
     }
 
     #[inline]
-    fn label(self, text: Option<u32>) -> Option<Label<'a>> {
-        text.map(|text| Label { text: &self.program.texts[text as usize], number: self.repetition() })
+    fn label(self, text: Option<Key>) -> Option<Label<'a>> {
+        text.map(|text| Label { text: &self.program.texts[text.index()], number: self.repetition() })
     }
 }
 

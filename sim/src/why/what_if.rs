@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::cause::scaled;
 use super::queue::{Hold, holds, is_channel_order};
 use super::{Idle, IdleCause};
-use crate::timeline::{Times, UNSEEN};
+use crate::times::{Times, UNSEEN};
 use crate::{ActionKind, Cause, Moment, Nanos, OpId, OpKind, OpRef, Phase, Timeline};
 
 impl Timeline<'_> {
@@ -65,7 +65,7 @@ struct WhatIf<'t> {
 impl WhatIf<'_> {
     /// Settles every end, depth first. A moment counts as zero while its causes are being settled.
     fn step_time(&self) -> Nanos {
-        let mut times = Times::new(self.timeline.graph());
+        let mut times = Times::new(self.timeline.program().op_count());
         let mut stack = Vec::new();
         let mut step_time = 0;
         for end in (0..self.timeline.program().op_count() as u32).map(|op| Moment::end(OpId(op))) {
