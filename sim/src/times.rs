@@ -77,7 +77,8 @@ impl Times {
 
     /// The latest end that came, and whether all did.
     pub(crate) fn last_end(&self) -> (Nanos, bool) {
-        let (least, most) = self.ends.iter().fold((u64::MAX, 0), |(least, most), end| (least.min(*end), most.max(*end)));
+        let (least, most) =
+            self.ends.iter().fold((u64::MAX, 0), |(least, most), end| (least.min(*end), most.max(*end)));
         (Nanos(most - TIME_ZERO), least >= TIME_ZERO)
     }
 }

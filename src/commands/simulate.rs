@@ -41,6 +41,8 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Status> {
     args.draw.validate_for(&args.schedule)?;
     let schedule = args.schedule.load()?;
+    // First, so that the two simulations are never held at once.
+    let in_pytorch = if args.json { None } else { pytorch_fact(&schedule, args.judge.assumptions()) };
     let graph = Graph::new(&schedule.program, args.judge.assumptions());
     let timeline = schedule.simulate(&graph);
     let judgement = args.judge.judge(&schedule, &timeline)?;
@@ -55,7 +57,7 @@ pub fn run(args: &Args) -> Result<Status> {
     if args.json {
         files::print_json(&results.json())?;
     } else {
-        files::print(|out| results.write_text(out))?;
+        files::print(|out| results.write_text(in_pytorch, out))?;
     }
     Ok(judgement.status())
 }
@@ -96,10 +98,9 @@ impl<'a> Results<'a> {
         result
     }
 
-    pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
+    pub fn write_text(&self, in_pytorch: Option<Fact>, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "{}\n", printable(&self.schedule.title))?;
         if let Some(report) = self.report() {
-            let in_pytorch = pytorch_fact(self.schedule, self.timeline);
             let split = self.facts.iter().position(|fact| fact.label == "transfers").map_or(0, |index| index + 1);
             let facts = self.facts[..split].iter().chain(&in_pytorch).chain(&self.facts[split..]);
             let facts = facts.map(|fact| (fact.label, fact.text.as_str()));

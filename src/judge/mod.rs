@@ -56,7 +56,9 @@ impl JudgeArgs {
         if verdict.is_safe() {
             verdict.warnings.extend(grounds::warnings(schedule, self.assumptions()));
         }
-        let source = schedule.source.as_ref().map(|file| SourceText::new(&file.path, &file.text, &file.places));
+        let file = schedule.source.as_ref().filter(|_| !verdict.is_safe());
+        let places = file.map(|file| (file.places)(schedule, &file.text)).unwrap_or_default();
+        let source = file.map(|file| SourceText::new(&file.path, &file.text, &places));
         let grounds = grounds::of_faults(schedule, self.assumptions(), &verdict.findings);
         Ok(Judgement::of_program(verdict, timeline, source.as_ref(), grounds))
     }

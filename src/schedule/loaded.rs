@@ -51,9 +51,12 @@ pub struct Fact {
 pub struct SourceFile {
     pub path: String,
     pub text: String,
-    /// The bytes of `text` that each op came from, by its id. Ops past the end came from none.
-    pub places: Vec<Option<Range<usize>>>,
+    /// Given the schedule and `text`. Only a schedule that has findings pays for the answer.
+    pub places: Locator,
 }
+
+/// Finds the bytes of a file's text that each op came from, by its id. Ops past the end came from none.
+pub type Locator = Box<dyn Fn(&Schedule, &str) -> Vec<Option<Range<usize>>>>;
 
 impl Schedule {
     pub fn new(title: String, program: Program) -> Self {
@@ -104,6 +107,6 @@ impl Fact {
 
 impl SourceFile {
     pub fn new(path: &Path, text: String) -> Self {
-        Self { path: path.display().to_string(), text, places: Vec::new() }
+        Self { path: path.display().to_string(), text, places: Box::new(|_, _| Vec::new()) }
     }
 }

@@ -185,7 +185,7 @@ fn transfers_fact(overlap: Overlap) -> Fact {
 
 fn program_file(mut file: SourceFile) -> Result<Schedule> {
     let read = ProgramFile::parse(&file.text).map_err(|error| Error::at(&file.path, error))?;
-    file.places = read.places.into_iter().map(Some).collect();
+    file.places = Box::new(move |_, _| read.places.iter().cloned().map(Some).collect());
     let mut schedule = Schedule::new(file.path.clone(), read.program);
     schedule.costs.push(CostNote::new("times", Origin::Given, "in the program"));
     schedule.source = Some(file);

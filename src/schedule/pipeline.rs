@@ -4,7 +4,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use debubble_schedules::{
     Communicators, Costs, Generator, Lowering, Pipeline, PipelineError, PlacedPipeline, PyTorchCsv, Shape, Transfers,
 };
-use debubble_sim::{Bytes, Graph, Nanos, Program, Timeline, Warning, did_you_mean};
+use debubble_sim::{Assumptions, Bytes, Graph, Nanos, Program, Warning, did_you_mean};
 
 use super::{Fact, Schedule, ScheduleArgs, ShapeArgs, SourceFile, communication};
 use crate::costs::Resolved;
@@ -165,11 +165,12 @@ pub fn csv_file(mut file: SourceFile, args: &ScheduleArgs) -> Result<Schedule> {
     if options.lead.is_some() || options.group_size.is_some() {
         return Err(Error::at(&file.path, "a file brings its own order; leave out --lead and --group-size"));
     }
-    let csv = match (options.forward_only, &options.transfers) {
-        (true, _) => csv.forward_only(),
-        (false, Some(_)) => csv.compute_only(),
-        (false, None) => csv,
+    let narrow = match (options.forward_only, &options.transfers) {
+        (true, _) => PyTorchCsv::forward_only,
+        (false, Some(_)) => PyTorchCsv::compute_only,
+        (false, None) => std::convert::identity,
     };
+    let csv = narrow(csv);
 
     let pipeline = csv.pipeline();
     let resolved = args.costs.resolve(pipeline.stages())?;
@@ -185,7 +186,9 @@ pub fn csv_file(mut file: SourceFile, args: &ScheduleArgs) -> Result<Schedule> {
         }
         None => schedule.findings = pipeline.findings(&schedule.program),
     }
-    file.places = csv.places(&schedule.program);
+    file.places = Box::new(move |schedule, text| {
+        PyTorchCsv::parse(text).map(|csv| narrow(csv).places(&schedule.program)).unwrap_or_default()
+    });
     schedule.source = Some(file);
     Ok(schedule)
 }
@@ -256,21 +259,21 @@ fn assemble(
 }
 
 /// The step time under PyTorch's own placement, or `Some(None)` if it hangs there. `None` if PyTorch
-/// cannot run the schedule, or `timeline` is that run already.
-pub fn step_in_pytorch(schedule: &Schedule, timeline: &Timeline<'_>) -> Option<Option<Nanos>> {
+/// cannot run the schedule, or it is placed so already.
+pub fn step_in_pytorch(schedule: &Schedule, assumptions: Assumptions) -> Option<Option<Nanos>> {
     let loaded = schedule.pipeline.as_ref().filter(|loaded| !loaded.is_placed_by_pytorch())?;
     if !schedule.findings.is_empty() || loaded.pipeline.fits_pytorch().is_err() {
         return None;
     }
     let program = loaded.pipeline.placed_by_pytorch().to_program(&loaded.costs, loaded.lowering).ok()?;
-    let graph = Graph::new(&program, timeline.graph().assumptions());
+    let graph = Graph::new(&program, assumptions);
     let there = schedule.simulate(&graph);
     Some(there.is_complete().then(|| there.step_time()))
 }
 
 /// That as a line of the text summary. It takes a second simulation, so `--json` goes without.
-pub fn pytorch_fact(schedule: &Schedule, timeline: &Timeline<'_>) -> Option<Fact> {
-    let outcome = step_in_pytorch(schedule, timeline)?.map_or("a deadlock".into(), |time| time.to_string());
+pub fn pytorch_fact(schedule: &Schedule, assumptions: Assumptions) -> Option<Fact> {
+    let outcome = step_in_pytorch(schedule, assumptions)?.map_or("a deadlock".into(), |time| time.to_string());
     let communicators = schedule.pipeline.as_ref()?.communicators(Transfers::PyTorch);
     Some(Fact::new("in PyTorch", format!("{outcome} with --transfers pytorch-2.11, on {communicators}")))
 }

@@ -14,12 +14,14 @@ pub fn file(mut file: SourceFile, args: &ScheduleArgs) -> Result<Schedule> {
     let graph = TaskGraph::parse(&file.text).map_err(|error| Error::at(&file.path, error))?;
     let overlap = args.overlap("a task graph", Overlap::Off)?;
     let order = graph.order(overlap);
-    let (program, places) = order.to_program().map_err(|error| Error::at(&file.path, error))?;
+    let program = order.to_program().map_err(|error| Error::at(&file.path, error))?;
     let title = format!("{}, {} actors, {} tasks", file.path, graph.actors().len(), graph.task_count());
     let mut schedule = Schedule::new(title, program);
     schedule.costs.push(CostNote::new("times", Origin::Given, "in the graph, or 1 ms for a task that has none"));
     schedule.warnings.extend(held_back(order.held_back()));
-    file.places = places;
+    file.places = Box::new(move |schedule, _| {
+        schedule.task_graph.as_ref().and_then(|graph| graph.order(overlap).places().ok()).unwrap_or_default()
+    });
     schedule.source = Some(file);
 
     schedule.task_graph = Some(graph);

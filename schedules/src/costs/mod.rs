@@ -123,6 +123,22 @@ impl Costs {
         !others.is_empty()
     }
 
+    /// How many kinds of microbatch there are. Those of one kind cost the same.
+    pub(crate) fn kind_count(&self) -> usize {
+        match &self.variation {
+            Variation::First(first) => first.len() + 1,
+            Variation::Slices(slices) => slices.len(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn kind_of(&self, microbatch: u32) -> usize {
+        match &self.variation {
+            Variation::First(first) => first.len().min(microbatch as usize),
+            Variation::Slices(slices) => microbatch as usize % slices.len(),
+        }
+    }
+
     /// How many of the pipeline's microbatches make up a whole one.
     pub fn slice_count(&self) -> u32 {
         match &self.variation {

@@ -9,7 +9,7 @@
 //! Each device is a worker. The time that the shared thread spends on the others is a host op.
 
 use debubble_sim::{
-    Bytes, Collective, Nanos, Op, Payload, Program, ProgramBuilder, ProgramError, WorkerBuilder, WorkerId,
+    Bytes, Collective, Nanos, Op, OpId, Payload, Program, ProgramBuilder, ProgramError, WorkerBuilder, WorkerId,
 };
 
 use super::script::check_size;
@@ -56,7 +56,7 @@ impl SingleProcess {
         let resident = layers::resident(layers, 1);
         let operators = self.operators(layers);
         for _ in 0..self.workers {
-            let mut device = Device { process: self, worker: builder.next_worker(), launched: 0 };
+            let mut device = Device { process: self, worker: builder.next_worker(), launched: 0, host_ops: [None; 2] };
             device.worker.hold(resident);
             if self.workers > 1 {
                 let weights = layers.len().checked_sub(1).map(|last| Payload::weights(0..=last as u32));
@@ -102,6 +102,8 @@ struct Device<'a> {
     process: &'a SingleProcess,
     worker: WorkerBuilder<'a>,
     launched: u64,
+    /// The latest wait for the other devices and the latest launch, each with its time.
+    host_ops: [Option<(Nanos, OpId)>; 2],
 }
 
 impl Device<'_> {
@@ -114,9 +116,12 @@ impl Device<'_> {
             (Launcher::Loop, _) => workers - 1,
         };
         self.launched += 1;
-        for (name, time) in [("other devices", launch * others.into()), ("launch", launch)] {
-            if time > Nanos::ZERO {
-                self.worker.push(Op::host(time).name(name))?;
+        let work = [("other devices", launch * others.into()), ("launch", launch)];
+        for ((name, time), latest) in work.into_iter().zip(&mut self.host_ops) {
+            match *latest {
+                _ if time == Nanos::ZERO => {}
+                Some((known, op)) if known == time => _ = self.worker.push_again(op),
+                _ => *latest = Some((time, self.worker.push(Op::host(time).name(name))?)),
             }
         }
         ops.into_iter().try_for_each(|op| self.worker.push(op).map(drop))

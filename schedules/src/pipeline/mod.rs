@@ -17,6 +17,7 @@ use debubble_sim::{Action, ActionKind, ProgramError, WorkerId};
 pub use csv::{CsvError, PyTorchCsv, PyTorchVersion};
 pub use generators::{Generator, Shape};
 pub use message::{Direction, Message};
+pub(crate) use place::replica_steps;
 pub use place::{Communicators, Lowering, Transfers};
 pub use placed::PlacedPipeline;
 pub use step::{Step, StepError};

@@ -18,6 +18,13 @@ pub(super) struct Cell {
     pub index: u32,
 }
 
+impl Pipeline {
+    /// `rows` must hold just its work, in its order.
+    pub(crate) fn with_steps(&self, rows: Vec<Vec<Step>>) -> PlacedPipeline {
+        PlacedPipeline { pipeline: self.clone(), rows }
+    }
+}
+
 impl PlacedPipeline {
     /// Takes one row for each worker, sound or not. [`Self::findings`] and the checker judge it.
     pub fn new(rows: Vec<Vec<Step>>) -> Result<Self, PipelineError> {

@@ -3,9 +3,8 @@
 //! An actor keeps its own activations, as in Ray's pipelines, so a backward reads its forward only on
 //! the last stage. Elsewhere it reads the next stage's gradient, and bind order does the rest.
 
-use std::collections::HashMap;
-
 use debubble_sim::{Action, ActionKind, Nanos};
+use foldhash::{HashMap, HashMapExt};
 
 use super::{Task, TaskGraph, TaskId, Transport};
 use crate::{Costs, Direction, Message, Pipeline, Work};
@@ -19,7 +18,9 @@ impl TaskGraph {
     /// The graph of a pipeline, with its times and message sizes. `costs` must have an entry for each stage.
     pub fn from_pipeline(pipeline: &Pipeline, costs: &Costs) -> Result<Self, NoTaskGraph> {
         let rows = pipeline.rows();
-        let mut binder = Binder { pipeline, costs, tasks: Vec::new(), results: HashMap::new() };
+        let count = rows.iter().map(|row| row.len() + 1).sum();
+        let mut binder =
+            Binder { pipeline, costs, tasks: Vec::with_capacity(count), results: HashMap::with_capacity(count) };
         let mut cursors = vec![0; rows.len()];
         let mut waiting: HashMap<Action, Vec<usize>> = HashMap::new();
         let mut runnable: Vec<usize> = (0..rows.len()).rev().collect();

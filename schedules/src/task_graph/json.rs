@@ -1,9 +1,9 @@
 //! The task graph's file format.
 
-use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 
 use debubble_sim::{Action, Bytes, JsonError, Nanos, Quantity, did_you_mean};
+use foldhash::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -72,6 +72,8 @@ impl TaskGraph {
             return Err(JsonError::at(text, text, "the graph has no tasks"));
         }
         let mut binder = Binder::default();
+        binder.tasks.reserve(file.tasks.len());
+        binder.ids.reserve(file.tasks.len());
         for raw in file.actors.iter().map(|raw| raw.get()) {
             if !binder.actors.insert(JsonError::parse(text, raw)?) {
                 return Err(JsonError::at(text, raw, format!("actor {raw} is listed twice")));
@@ -155,7 +157,7 @@ impl Binder {
             self.find(input)
                 .map_err(|hint| format!("task `{name}` reads `{input}`, which no earlier task is called{hint}"))
         };
-        let read: IndexSet<TaskId> =
+        let read: IndexSet<TaskId, foldhash::fast::RandomState> =
             inputs.iter().filter(|name| *name != DRIVER).map(input).collect::<Result<_, _>>()?;
         if name == DRIVER {
             return Err(format!("no task can be called `{DRIVER}`, which stands for what the driver gives"));

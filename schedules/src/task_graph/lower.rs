@@ -6,12 +6,14 @@
 //! nothing. Its reader takes the messages of that pair in the order in which they were written.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use debubble_sim::{
-    Collective, CommId, EventId, Op, OpKind, Program, ProgramBuilder, ProgramError, Template, WorkerBuilder, WorkerId,
+    Collective, CommId, EventId, Op, OpId, OpKind, Program, ProgramBuilder, ProgramError, Template, WorkerBuilder,
+    WorkerId,
 };
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::order::Step;
 use super::{Overlap, TaskGraph, TaskId, TaskOrder};
@@ -19,18 +21,26 @@ use super::{Overlap, TaskGraph, TaskId, TaskOrder};
 /// For each sender and receiver, the host results that have no receive yet.
 type Mailboxes = HashMap<(usize, usize), VecDeque<TaskId>>;
 
-/// For each op, the bytes of its task in the text that the graph was read from.
-type Places = Vec<Option<Range<usize>>>;
-
 impl TaskOrder<'_> {
-    /// The program, and for each of its ops the bytes of its task in the text that the graph was read from.
-    pub fn to_program(&self) -> Result<(Program, Places), ProgramError> {
+    /// The program, with a worker for each actor.
+    pub fn to_program(&self) -> Result<Program, ProgramError> {
+        self.lower(|_, _| {})
+    }
+
+    /// For each op of the program, the bytes of its task in the text that the graph was read from.
+    pub fn places(&self) -> Result<Vec<Option<Range<usize>>>, ProgramError> {
+        let mut places = Vec::new();
+        self.lower(|task, next| places.resize(next.index(), self.graph.task(task).place.clone()))?;
+        Ok(places)
+    }
+
+    /// After each step, `issued` gets its task and the id of the next op.
+    fn lower(&self, mut issued: impl FnMut(TaskId, OpId)) -> Result<Program, ProgramError> {
         let graph = self.graph;
         let mut builder = ProgramBuilder::new(graph.actors.len())?;
         let collectives = collective_comms(graph, &mut builder)?;
         let mut mailboxes = self.mailboxes();
         let mut events = vec![None; graph.tasks.len()];
-        let mut places = Vec::new();
         for (actor, row) in self.rows.iter().enumerate() {
             let mut worker = builder.next_worker();
             let mut out = Lowering {
@@ -46,11 +56,10 @@ impl TaskOrder<'_> {
                 received: HashSet::new(),
             };
             for step in row {
-                let task = out.step(*step)?;
-                places.resize(out.worker.next_op().index(), graph.task(task).place.clone());
+                issued(out.step(*step)?, out.worker.next_op());
             }
         }
-        Ok((builder.finish()?, places))
+        builder.finish()
     }
 
     fn mailboxes(&self) -> Mailboxes {

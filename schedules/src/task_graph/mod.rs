@@ -11,7 +11,7 @@
 //!         "tasks": [{"name": "x", "actor": "a", "inputs": ["input"], "transport": "nccl"},
 //!                   {"name": "y", "actor": "b", "inputs": ["x"], "transport": "host"}]}"#,
 //! )?;
-//! let (program, _places) = graph.order(Overlap::Off).to_program()?;
+//! let program = graph.order(Overlap::Off).to_program()?;
 //! assert_eq!(program.worker_count(), 2);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```

@@ -35,7 +35,7 @@ fn spelt(order: &TaskOrder<'_>) -> Vec<String> {
 }
 
 fn run(order: &TaskOrder<'_>) -> (Vec<Finding>, Nanos) {
-    let (program, _) = order.to_program().unwrap();
+    let program = order.to_program().unwrap();
     let graph = Graph::new(&program, Assumptions::default());
     let timeline = graph.simulate();
     let verdict = check(&timeline, None);

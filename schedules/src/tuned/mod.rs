@@ -15,6 +15,7 @@ mod traffic;
 
 use debubble_sim::{Assumptions, Graph, Nanos};
 
+use crate::pipeline::replica_steps;
 use crate::{Communicators, Costs, Lowering, Pipeline, PipelineError, PlacedPipeline, Step};
 use traffic::{Timed, Traffic};
 
@@ -29,13 +30,18 @@ impl Pipeline {
     /// Its transfers where simulation finds them cheapest, which is at worst where PyTorch puts them.
     /// `costs` must have an entry for each stage.
     pub(crate) fn tuned(&self, costs: &Costs, lowering: Lowering) -> Result<PlacedPipeline, PipelineError> {
-        let pytorch = self.placed_by_pytorch();
-        let to_beat = step_time(&pytorch, costs, lowering)?;
+        let to_beat = step_time(&self.placed_by_pytorch(), costs, lowering)?;
         // No placement mends an order that is itself unsound, and the checker will say what is wrong.
-        let Some((traffic, order)) = Traffic::of(self, costs) else { return Ok(pytorch) };
+        Ok(match self.in_best_order(costs, lowering) {
+            Some(tuned) if step_time(&tuned, costs, lowering)? <= to_beat => tuned,
+            _ => self.placed_by_pytorch(),
+        })
+    }
+
+    fn in_best_order(&self, costs: &Costs, lowering: Lowering) -> Option<PlacedPipeline> {
+        let (traffic, order) = Traffic::of(self, costs)?;
         let order = best_order(&traffic, order, lowering.communicators_for(self.rows().len()));
-        let tuned = PlacedPipeline::new(rows(&pytorch, &traffic, &order))?;
-        Ok(if step_time(&tuned, costs, lowering)? <= to_beat { tuned } else { pytorch })
+        Some(self.with_steps(rows(self, &traffic, &order)))
     }
 }
 
@@ -68,12 +74,10 @@ fn best_order(traffic: &Traffic, order: Vec<u32>, communicators: Communicators) 
     best.order
 }
 
-/// PyTorch's rows, which have the steps that serve replicas, with the transfers moved.
-fn rows(pytorch: &PlacedPipeline, traffic: &Traffic, order: &[u32]) -> Vec<Vec<Step>> {
-    let mut rest: Vec<_> = (pytorch.rows().iter())
-        .map(|row| row.iter().copied().filter(|step| !matches!(step, Step::Send(_) | Step::Recv(_))))
-        .collect();
-    let mut rows: Vec<Vec<Step>> = pytorch.rows().iter().map(|row| Vec::with_capacity(row.len())).collect();
+/// The pipeline's rows, with the steps that serve replicas where PyTorch puts them, and the transfers in `order`.
+fn rows(pipeline: &Pipeline, traffic: &Traffic, order: &[u32]) -> Vec<Vec<Step>> {
+    let mut rest: Vec<_> = pipeline.rows().iter().map(|row| replica_steps(row).into_iter()).collect();
+    let mut rows: Vec<Vec<Step>> = rest.iter().map(|row| Vec::with_capacity(3 * row.len())).collect();
     let mut computed = vec![0; rows.len()];
     for transfer in order.iter().map(|&index| traffic.transfer(index)) {
         let sender = transfer.producer.worker;

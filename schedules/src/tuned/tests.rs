@@ -41,7 +41,7 @@ fn its_own_order_is_safe_on_any_device_and_timed_as_the_engine_times_it() {
     for (pipeline, costs, lowering) in cases() {
         let (traffic, order) = Traffic::of(&pipeline, &costs).unwrap();
         let order = best_order(&traffic, order, lowering.communicators.unwrap());
-        let placed = PlacedPipeline::new(rows(&pipeline.placed_by_pytorch(), &traffic, &order)).unwrap();
+        let placed = PlacedPipeline::new(rows(&pipeline, &traffic, &order)).unwrap();
         assert_eq!(placed.pipeline(), &pipeline);
         assert_eq!(step_time(&placed, &costs, lowering).unwrap(), traffic.play(order, lowering.communicators).length);
 

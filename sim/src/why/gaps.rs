@@ -69,8 +69,10 @@ impl Timeline<'_> {
     /// Explains all idle time, in time linear in the number of ops but for sorting the gaps.
     pub fn idle(&self) -> Idle {
         let last = self.last_moment();
-        let mut idle =
-            Idle { gaps: Vec::new(), firsts: vec![0], critical_path: self.path_to(last), step_time: self.step_time() };
+        // Room that is never filled takes no memory, and growing would hold the gaps twice.
+        let most_gaps = self.program().ops().filter(|op| op.kind() == OpKind::Compute).count();
+        let gaps = Vec::with_capacity(most_gaps + self.program().worker_count());
+        let mut idle = Idle { gaps, firsts: vec![0], critical_path: self.path_to(last), step_time: self.step_time() };
         let mut computes = Vec::new();
         for worker in self.program().workers() {
             self.find_gaps(worker, &mut computes, &mut idle);

@@ -122,7 +122,7 @@ pub fn run(args: &Args) -> Result<Status> {
     if args.json {
         files::print_json(&results.json())?;
     } else {
-        files::print(|out| results.write_text(out))?;
+        files::print(|out| results.write_text(pipeline::pytorch_fact(&schedule, graph.assumptions()), out))?;
     }
     Ok(judgement.status())
 }

@@ -7,12 +7,13 @@
 use std::collections::BTreeMap;
 
 use debubble_sim::{
-    Action, Bytes, CommId, EventId, Memory, Op, OpKind, Payload, ProgramError, Template, WorkerBuilder, WorkerId,
+    Bytes, CommId, EventId, Memory, Op, OpKind, Payload, ProgramError, Template, WorkerBuilder, WorkerId,
 };
 
 use super::Communicators;
 use super::job::Job;
 use super::replicas::Reductions;
+use super::scratch::Scratch;
 use crate::{Direction, Message, Work};
 
 /// Where a worker's transfers run.
@@ -43,25 +44,6 @@ struct LaneOps {
 pub(super) enum Transfer {
     Send(Message, WorkerId),
     Recv(Message, WorkerId),
-}
-
-/// The templates of one stage on the current worker.
-#[derive(Clone, Default)]
-struct StageOps {
-    /// By kind of action.
-    singles: [Option<Template>; 5],
-    /// The latest pair, with its microbatches lowered until one of them is zero.
-    pair: Option<(Work, Template)>,
-    /// By end and direction: the latest peer, with its template.
-    transfers: [Option<(WorkerId, Template, Lane)>; 4],
-}
-
-/// What the workers of a program use in turn.
-pub(super) struct Scratch {
-    stages: Vec<StageOps>,
-    events: Vec<EventId>,
-    /// Each replica's communicator of all its workers.
-    shared_comms: Vec<Option<CommId>>,
 }
 
 /// Writes one worker's ops.
@@ -154,13 +136,12 @@ impl<'a> Emitter<'a> {
 
     #[inline(always)]
     pub(super) fn compute(&mut self, work: Work) -> Result<(), ProgramError> {
-        let (number, base) = work.rebased();
         let extra = if self.job.shard { self.prepare_shards(work) } else { Bytes(0) };
-        let template = match self.scratch.known(base) {
+        let template = match self.scratch.compute(self.job.costs, work) {
             Some(template) if extra == Bytes(0) => template,
             _ => self.compute_template(work, extra)?,
         };
-        self.worker.repeat(template, number);
+        self.worker.repeat(template, work.rebased().0);
         self.compute_ops += 1;
         self.take_implied_steps()
     }
@@ -202,20 +183,15 @@ impl<'a> Emitter<'a> {
 
     #[inline(always)]
     fn prepare(&mut self, transfer: Transfer) -> Result<(Template, u32, Lane), ProgramError> {
-        let (message, peer, stage, end) = match transfer {
-            Transfer::Send(message, peer) => (message, peer, message.producer(), 0),
-            Transfer::Recv(message, peer) => (message, peer, message.consumer(), 2),
+        let (Transfer::Send(message, peer) | Transfer::Recv(message, peer)) = transfer;
+        let (template, lane) = match *self.scratch.transfer(self.job.costs, transfer) {
+            Some((known, template, lane)) if known == peer => (template, lane),
+            _ => {
+                let (template, lane) = self.transfer_template(transfer)?;
+                *self.scratch.transfer(self.job.costs, transfer) = Some((peer, template, lane));
+                (template, lane)
+            }
         };
-        let slot = end + message.direction as usize;
-        if let Some((known, template, lane)) = self.scratch.stages[stage as usize].transfers[slot]
-            && known == peer
-        {
-            return Ok((template, message.microbatch, lane));
-        }
-        let (template, lane) = self.transfer_template(transfer)?;
-        if !self.job.costs.varies_by_microbatch() {
-            self.scratch.stages[stage as usize].transfers[slot] = Some((peer, template, lane));
-        }
         Ok((template, message.microbatch, lane))
     }
 
@@ -241,8 +217,8 @@ impl<'a> Emitter<'a> {
         let (_, base) = work.rebased();
         let op = self.compute_op(work).allocates(Memory { gradients, ..Memory::default() });
         let template = self.worker.template(base.actions().fold(op, Op::action))?;
-        if gradients == Bytes(0) && !self.job.costs.varies_by_microbatch() {
-            self.scratch.remember(base, template);
+        if gradients == Bytes(0) {
+            self.scratch.keep_compute(self.job.costs, work, template);
         }
         Ok(template)
     }
@@ -329,53 +305,5 @@ impl<'a> Emitter<'a> {
     /// Held from when a message begins to arrive until the action that uses it ends.
     fn receive_buffer(&self, message: Message) -> Memory {
         Memory { receive_buffers: self.job.costs.message_bytes(message), ..Memory::default() }
-    }
-}
-
-impl Scratch {
-    pub(super) fn new(job: Job<'_>) -> Self {
-        Self {
-            stages: vec![StageOps::default(); job.costs.stages.len()],
-            events: Vec::new(),
-            shared_comms: vec![None; job.replicas as usize],
-        }
-    }
-
-    /// Drops a stage's templates, which belong to the worker that has just been written.
-    pub(super) fn forget(&mut self, stage: u32) {
-        self.stages[stage as usize] = StageOps::default();
-    }
-
-    #[inline]
-    fn known(&self, base: Work) -> Option<Template> {
-        match base {
-            Work::Single(action) => self.stages[action.stage as usize].singles[action.kind as usize],
-            Work::Pair(forward, _) => self.stages[forward.stage as usize]
-                .pair
-                .filter(|(known, _)| *known == base)
-                .map(|(_, template)| template),
-        }
-    }
-
-    fn remember(&mut self, base: Work, template: Template) {
-        match base {
-            Work::Single(action) => self.stages[action.stage as usize].singles[action.kind as usize] = Some(template),
-            Work::Pair(forward, _) => self.stages[forward.stage as usize].pair = Some((base, template)),
-        }
-    }
-}
-
-impl Work {
-    /// Its lowest microbatch, and the same work with that taken off its microbatches.
-    #[inline]
-    fn rebased(self) -> (u32, Self) {
-        let lowered = |action: Action, by: u32| Action { microbatch: action.microbatch - by, ..action };
-        match self {
-            Self::Single(action) => (action.microbatch, Self::Single(lowered(action, action.microbatch))),
-            Self::Pair(forward, backward) => {
-                let lowest = forward.microbatch.min(backward.microbatch);
-                (lowest, Self::Pair(lowered(forward, lowest), lowered(backward, lowest)))
-            }
-        }
     }
 }

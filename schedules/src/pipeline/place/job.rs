@@ -2,12 +2,16 @@
 
 use debubble_sim::{Program, ProgramBuilder, ProgramError, limits};
 
-use super::emit::{Emitter, Scratch, Streams};
-use super::pytorch::replica_steps;
+use super::emit::{Emitter, Streams};
 use super::replicas::{Peers, Reductions};
-use super::{Communicators, Lowering};
+use super::scratch::Scratch;
+use super::{Communicators, Lowering, replica_steps};
 use crate::pipeline::fits_limit;
 use crate::{Costs, Pipeline, PipelineError, Step, Work};
+
+/// A compute op, and a send and a receive with two records and two waits each. Room that is never
+/// filled takes no memory.
+const OPS_PER_WORK: usize = 11;
 
 /// A pipeline to be lowered.
 #[derive(Clone, Copy)]
@@ -55,6 +59,8 @@ impl<'a> Job<'a> {
         mut write: impl FnMut(&mut Emitter<'_>) -> Result<(), ProgramError>,
     ) -> Result<Program, ProgramError> {
         let mut builder = ProgramBuilder::new(self.pipeline.rows().len() * self.replicas as usize)?;
+        let work: usize = self.pipeline.rows().iter().map(Vec::len).sum();
+        builder.reserve(work * self.replicas as usize * OPS_PER_WORK);
         let mut scratch = Scratch::new(self);
         for (id, row) in self.pipeline.workers() {
             let peers = Peers::new(self, &mut builder, id)?;

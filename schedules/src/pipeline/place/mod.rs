@@ -8,6 +8,7 @@ mod overlap;
 mod pytorch;
 mod replicas;
 mod runtime;
+mod scratch;
 mod sweep;
 
 use debubble_sim::Program;
@@ -15,6 +16,7 @@ use debubble_sim::Program;
 use super::{Pipeline, PipelineError, PlacedPipeline, Work};
 use crate::Costs;
 use job::Job;
+pub(crate) use pytorch::replica_steps;
 
 /// Where a pipeline's sends and receives go.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

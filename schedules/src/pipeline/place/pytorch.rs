@@ -58,7 +58,7 @@ impl Pipeline {
         let rows: Vec<Vec<Step>> = self.rows().iter().map(|row| replica_steps(row)).collect();
         let rows =
             sweep::add_transfers(self, &rows, RoundRobin { awake: BTreeMap::new(), word: (0, 0), unvisited: u64::MAX });
-        PlacedPipeline { pipeline: self.clone(), rows }
+        self.with_steps(rows)
     }
 }
 
@@ -101,7 +101,7 @@ impl Upcoming {
 
 /// A row's work with its `UNSHARD`, `RESHARD` and `REDUCE_GRAD`. It is written from the end, since
 /// each of them depends on what is yet to come.
-pub(super) fn replica_steps(row: &[Work]) -> Vec<Step> {
+pub(crate) fn replica_steps(row: &[Work]) -> Vec<Step> {
     let mut reversed = Vec::with_capacity(row.len() + 3 * GATHERED_STAGES);
     let mut reduced = BTreeSet::new();
     let mut after = Upcoming::default();

@@ -11,7 +11,7 @@ pub(super) struct Moments<'g> {
     /// For each moment, how many causes have yet to come.
     pending: Vec<u32>,
     /// What waits for each moment lies in `effects`, from its entry here to the next.
-    firsts: Vec<usize>,
+    firsts: Vec<u32>,
     effects: Vec<u32>,
     due: Vec<u32>,
     /// Here `start` is when the last cause of an op's end came.
@@ -24,17 +24,17 @@ impl<'g> Moments<'g> {
         let ops = graph.program().op_count();
         let phases = if graph.assumptions().cold { 3 } else { 2 };
         let count = ops * phases;
-        let (mut pending, mut firsts) = (vec![0; count], vec![0; count + 1]);
+        let (mut pending, mut firsts) = (vec![0; count], vec![0u32; count + 1]);
         for_each_edge(graph, phases, |cause, effect| {
             firsts[cause] += 1;
             pending[effect] += 1;
         });
         // Each entry starts at the end of its range, and has reached its start when the range is full.
         (1..=count).for_each(|index| firsts[index] += firsts[index - 1]);
-        let mut effects = vec![0; firsts[count]];
+        let mut effects = vec![0; firsts[count] as usize];
         for_each_edge(graph, phases, |cause, effect| {
             firsts[cause] -= 1;
-            effects[firsts[cause]] = effect as u32;
+            effects[firsts[cause] as usize] = effect as u32;
         });
         let due = (0..count as u32).filter(|index| pending[*index as usize] == 0).collect();
         let spans = vec![Span { ready: Nanos::ZERO, start: Nanos::ZERO, end: Nanos::ZERO }; ops];
@@ -57,7 +57,7 @@ impl<'g> Moments<'g> {
             Phase::Connected => {}
         }
         let index = index_of(moment, self.phases);
-        for effect in &self.effects[self.firsts[index]..self.firsts[index + 1]] {
+        for effect in &self.effects[self.firsts[index] as usize..self.firsts[index + 1] as usize] {
             self.pending[*effect as usize] -= 1;
             if self.pending[*effect as usize] == 0 {
                 self.due.push(*effect);
@@ -67,6 +67,7 @@ impl<'g> Moments<'g> {
 
     pub(super) fn into_timeline(self) -> Timeline<'g> {
         use crate::OpKind::{Collective, Recv, Send};
+        drop((self.pending, self.firsts, self.effects));
         let spans = self.graph.program().ops().zip(&self.spans).map(|(op, span)| {
             let start = match op.kind() {
                 Send(_) | Recv(_) | Collective(_) => {
