@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::graph::Plain;
-use crate::times::{NEVER, Times, UNSEEN};
+use crate::times::{Stamp, Times};
 use crate::{Assumptions, Cause, Graph, Moment, Nanos, OpId, OpKind, OpRef, Phase, Queues, Reason, Timeline};
 
 /// What a real device adds to the times that a program states. The default adds nothing.
@@ -103,7 +103,7 @@ impl<'g> Sweep<'g> {
     fn run(mut self) -> Timeline<'g> {
         let mut plain_stack = Vec::new();
         for op in (0..self.graph.program().op_count() as u32).map(OpId) {
-            if self.times.get(Moment::end(op)) == UNSEEN {
+            if self.times.get(Moment::end(op)) == Stamp::UNSEEN {
                 self.stack.push(Visit::First(Moment::end(op)));
                 self.settle_stack(&mut plain_stack);
             }
@@ -114,7 +114,7 @@ impl<'g> Sweep<'g> {
     fn settle_stack(&mut self, plain_stack: &mut Vec<Plain>) {
         while let Some(visit) = self.stack.pop() {
             let moment = match visit {
-                Visit::First(moment) if self.times.get(moment) != UNSEEN => continue,
+                Visit::First(moment) if self.times.get(moment) != Stamp::UNSEEN => continue,
                 Visit::First(moment) | Visit::Again(moment) => moment,
             };
             match self.graph.plain(moment.op).filter(|_| self.takes_shortcuts) {
@@ -126,16 +126,16 @@ impl<'g> Sweep<'g> {
 
     /// Settles `moment`, or stacks its unseen causes above it.
     fn visit(&mut self, moment: Moment) {
-        self.times.set(moment, NEVER);
+        self.times.set(moment, Stamp::NEVER);
         let Self { graph, overhead, times, stack, .. } = self;
-        let (height, mut latest) = (stack.len(), 0);
+        let (height, mut latest) = (stack.len(), Stamp::ZERO);
         stack.push(Visit::Again(moment));
         let mut weigh = |cause| match cause {
-            Cause::Missing(_) => latest = NEVER,
-            Cause::After(cause, _) if times.get(cause) == UNSEEN => stack.push(Visit::First(cause)),
+            Cause::Missing(_) => latest = Stamp::NEVER,
+            Cause::After(cause, _) if times.get(cause) == Stamp::UNSEEN => stack.push(Visit::First(cause)),
             Cause::After(cause, reason) => {
-                let delay = overhead.as_ref().map_or(0, |overhead| overhead.across(reason).0);
-                latest = latest.max(times.get(cause).saturating_add(delay));
+                let delay = overhead.as_ref().map_or(Nanos::ZERO, |overhead| overhead.across(reason));
+                latest = latest.max(times.get(cause).after(delay));
             }
         };
         graph.causes(moment, |cause| match cause {
@@ -147,13 +147,13 @@ impl<'g> Sweep<'g> {
             let op = graph.program().op(moment.op);
             let own = if moment.phase == Phase::End { graph.duration_of(op) } else { Nanos::ZERO };
             let extra = overhead.as_ref().map_or(Nanos::ZERO, |overhead| overhead.before(graph, op, moment.phase));
-            times.set(moment, (Nanos(latest) + own + extra).0);
+            times.set(moment, latest.after(own + extra));
         }
     }
 
     /// The same walk over plain ops alone. At the first other op, what waits goes to the main stack.
     fn visit_plain(&mut self, plain: Plain, waiting: &mut Vec<Plain>) {
-        if let Some(special) = settle_plain(self.graph, &mut self.times, plain, waiting) {
+        if let Some(special) = settle_plain(self.graph, &mut self.times, &plain, waiting) {
             self.stack.extend(waiting.drain(..).map(|plain| Visit::Again(Moment::end(plain.op))));
             self.stack.push(Visit::First(Moment::end(special)));
         }
@@ -163,19 +163,20 @@ impl<'g> Sweep<'g> {
 /// Settles `plain`, unless it comes to an unseen op that is not plain. It returns that, with the
 /// way there in `waiting`. This is the engine's inner loop, and gets the registers to itself.
 #[inline(never)]
-fn settle_plain(graph: &Graph<'_>, times: &mut Times, mut plain: Plain, waiting: &mut Vec<Plain>) -> Option<OpId> {
+fn settle_plain(graph: &Graph<'_>, times: &mut Times, first: &Plain, waiting: &mut Vec<Plain>) -> Option<OpId> {
+    let mut plain = *first;
     loop {
         let (previous, other) = (times.end(plain.previous), times.end(plain.other));
-        if previous != UNSEEN && other != UNSEEN {
+        if previous != Stamp::UNSEEN && other != Stamp::UNSEEN {
             graph.prefetch(plain.op.index() + LOOK_AHEAD);
             times.prefetch(plain.op.index() + LOOK_AHEAD);
-            times.set(Moment::end(plain.op), previous.max(other).saturating_add(plain.duration.0));
+            times.set(Moment::end(plain.op), previous.max(other).after(plain.duration));
             plain = waiting.pop()?;
             continue;
         }
-        let cause = if previous == UNSEEN { plain.previous } else { plain.other };
+        let cause = if previous == Stamp::UNSEEN { plain.previous } else { plain.other };
         let cause = cause.get().expect("where there is no op, it has ended");
-        times.set(Moment::end(plain.op), NEVER);
+        times.set(Moment::end(plain.op), Stamp::NEVER);
         waiting.push(plain);
         match graph.plain(cause) {
             Some(next) => plain = next,

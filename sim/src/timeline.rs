@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::times::{NEVER, Times, UNSEEN};
+use crate::times::{Stamp, Times};
 use crate::{Cause, Graph, Moment, Nanos, OpId, OpKind, Phase, Program};
 
 /// The times of an op that ended.
@@ -43,10 +43,10 @@ impl<'g> Timeline<'g> {
         let mut starts = vec![Nanos::ZERO; graph.program().op_count()];
         for (op, span) in graph.program().ops().zip(spans) {
             let Some(span) = span else { continue };
-            times.set(Moment::ready(op.id()), span.ready.0);
-            times.set(Moment::end(op.id()), span.end.0);
+            times.set(Moment::ready(op.id()), span.ready.into());
+            times.set(Moment::end(op.id()), span.end.into());
             if graph.connects(op.id()) {
-                times.set(Moment { op: op.id(), phase: Phase::Connected }, span.ready.0);
+                times.set(Moment { op: op.id(), phase: Phase::Connected }, span.ready.into());
             }
             starts[op.id().index()] = span.start;
         }
@@ -68,22 +68,24 @@ impl<'g> Timeline<'g> {
     /// When a moment came, if it did.
     #[inline]
     pub fn time(&self, moment: Moment) -> Option<Nanos> {
-        let time = if self.times.has_room_for(moment) { self.times.get(moment) } else { self.turn_of(moment.op) };
-        Some(time).filter(|time| *time < UNSEEN).map(Nanos)
+        if self.times.has_room_for(moment) { self.times.get(moment).time() } else { self.turn_of(moment.op) }
     }
 
     /// When an op got its turn, worked out from the ends.
     #[inline]
-    fn turn_of(&self, id: OpId) -> u64 {
-        let (op, end) = (self.program().op(id), self.times.end(id.into()));
-        if op.kind() == OpKind::Compute && end != NEVER { end - op.time().0 } else { self.last_cause_of_turn(id) }
+    fn turn_of(&self, id: OpId) -> Option<Nanos> {
+        let op = self.program().op(id);
+        match op.kind() {
+            OpKind::Compute => Some(self.times.end(id).time()? - op.time()),
+            _ => self.last_cause_of_turn(id).time(),
+        }
     }
 
-    fn last_cause_of_turn(&self, op: OpId) -> u64 {
-        let mut latest = 0;
+    fn last_cause_of_turn(&self, op: OpId) -> Stamp {
+        let mut latest = Stamp::ZERO;
         self.graph.causes_of_turn(op, |cause| match cause {
             Cause::After(earlier, _) => latest = latest.max(self.times.get(earlier)),
-            Cause::Missing(_) => latest = NEVER,
+            Cause::Missing(_) => latest = Stamp::NEVER,
         });
         latest
     }

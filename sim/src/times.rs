@@ -5,14 +5,34 @@ use foldhash::HashMap;
 use crate::graph::MaybeOp;
 use crate::{Moment, Nanos, OpId, Phase};
 
-/// The time of a moment that never comes. Saturating sums keep it.
-pub(crate) const NEVER: u64 = u64::MAX;
+/// What is known of a moment's time: the time plus one, so that fresh zeroed pages need no filling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Stamp(u64);
 
-/// The time of a moment that has not been given one.
-pub(crate) const UNSEEN: u64 = NEVER - 1;
+impl Stamp {
+    /// It has not been given a time.
+    pub(crate) const UNSEEN: Self = Self(0);
+    pub(crate) const ZERO: Self = Self(1);
+    /// It never comes, and nor does anything after it.
+    pub(crate) const NEVER: Self = Self(u64::MAX);
 
-/// Times are kept less [`UNSEEN`], wrapping, so that fresh zeroed pages need no filling.
-const TIME_ZERO: u64 = 0u64.wrapping_sub(UNSEEN);
+    #[inline]
+    pub(crate) fn after(self, delay: Nanos) -> Self {
+        Self(self.0.saturating_add(delay.0))
+    }
+
+    #[inline]
+    pub(crate) fn time(self) -> Option<Nanos> {
+        (self != Self::UNSEEN && self != Self::NEVER).then(|| Nanos(self.0 - 1))
+    }
+}
+
+impl From<Nanos> for Stamp {
+    #[inline]
+    fn from(time: Nanos) -> Self {
+        Self::ZERO.after(time)
+    }
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Times {
@@ -20,7 +40,7 @@ pub(crate) struct Times {
     ends: Vec<u64>,
     /// Empty where each op gets its turn just as the last of some ends comes, so that those tell it.
     readies: Vec<u64>,
-    connected: HashMap<OpId, u64>,
+    connected: HashMap<OpId, Stamp>,
 }
 
 impl Times {
@@ -31,7 +51,7 @@ impl Times {
 
     pub(crate) fn without_readies(op_count: usize) -> Self {
         let mut ends = vec![0; op_count + 1];
-        ends[MaybeOp::NONE.index()] = TIME_ZERO;
+        ends[MaybeOp::NONE.index()] = Stamp::ZERO.0;
         Self { ends, readies: Vec::new(), connected: HashMap::default() }
     }
 
@@ -41,33 +61,31 @@ impl Times {
     }
 
     #[inline]
-    pub(crate) fn end(&self, op: MaybeOp) -> u64 {
-        self.ends[op.index()].wrapping_add(UNSEEN)
+    pub(crate) fn end(&self, op: impl Into<MaybeOp>) -> Stamp {
+        Stamp(self.ends[op.into().index()])
     }
 
     #[inline]
-    pub(crate) fn get(&self, moment: Moment) -> u64 {
-        let kept = match moment.phase {
-            Phase::End => self.ends.get(MaybeOp::from(moment.op).index()),
-            Phase::Ready => self.readies.get(moment.op.index()),
-            Phase::Connected => self.connected(moment.op),
-        };
-        kept.map_or(UNSEEN, |kept| kept.wrapping_add(UNSEEN))
-    }
-
-    #[inline]
-    pub(crate) fn set(&mut self, moment: Moment, time: u64) {
-        let kept = time.wrapping_sub(UNSEEN);
+    pub(crate) fn get(&self, moment: Moment) -> Stamp {
         match moment.phase {
-            Phase::End => self.ends[MaybeOp::from(moment.op).index()] = kept,
-            Phase::Ready => self.readies[moment.op.index()] = kept,
-            Phase::Connected => _ = self.connected.insert(moment.op, kept),
+            Phase::End => self.end(moment.op),
+            Phase::Ready => Stamp(self.readies[moment.op.index()]),
+            Phase::Connected => self.connected(moment.op),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn set(&mut self, moment: Moment, stamp: Stamp) {
+        match moment.phase {
+            Phase::End => self.ends[MaybeOp::from(moment.op).index()] = stamp.0,
+            Phase::Ready => self.readies[moment.op.index()] = stamp.0,
+            Phase::Connected => _ = self.connected.insert(moment.op, stamp),
         }
     }
 
     #[cold]
-    fn connected(&self, op: OpId) -> Option<&u64> {
-        self.connected.get(&op)
+    fn connected(&self, op: OpId) -> Stamp {
+        self.connected.get(&op).copied().unwrap_or(Stamp::UNSEEN)
     }
 
     #[inline]
@@ -77,8 +95,13 @@ impl Times {
 
     /// The latest end that came, and whether all did.
     pub(crate) fn last_end(&self) -> (Nanos, bool) {
-        let (least, most) =
-            self.ends.iter().fold((u64::MAX, 0), |(least, most), end| (least.min(*end), most.max(*end)));
-        (Nanos(most - TIME_ZERO), least >= TIME_ZERO)
+        let (mut last, mut is_complete) = (Nanos::ZERO, true);
+        for end in &self.ends {
+            match Stamp(*end).time() {
+                Some(end) => last = last.max(end),
+                None => is_complete = false,
+            }
+        }
+        (last, is_complete)
     }
 }

@@ -6,11 +6,10 @@ pub(super) fn find(timeline: &Timeline<'_>, verdict: &mut Verdict) {
     let (graph, program) = (timeline.graph(), timeline.program());
     let mut findings = Vec::new();
     let mut unbound = Vec::new();
-    for op in program.ops() {
+    for op in graph.special_ops() {
         match op.kind() {
-            OpKind::Send(_) => match graph.partner(op.id()).map(|recv| program.op(recv)) {
-                Some(recv) if op.bytes() == recv.bytes() && op.surely_has_data_of(recv) => {}
-                Some(recv) => findings.extend(compare_payloads(op, recv)),
+            OpKind::Send(_) => match graph.partner(op.id()) {
+                Some(recv) => findings.extend(compare_payloads(op, program.op(recv))),
                 None => findings.extend(timeline.span(op.id()).map(|_| Finding::Unreceived(op.id()))),
             },
             OpKind::Collective(_) if graph.leader(op.id()) == op.id() => {

@@ -1,48 +1,66 @@
 //! Which ops of different workers meet: the k-th send the k-th receive of its channel, and the
 //! k-th collectives of a communicator each other.
 
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
+use foldhash::HashMap;
 
-use super::{Assumptions, Graph};
-use crate::{Bytes, CommId, Nanos, OpId, OpKind, OpRef, WorkerId};
+use super::{Assumptions, Graph, MaybeOp};
+use crate::{Bytes, CommId, Nanos, OpId, OpKind, OpRef, Program, WorkerId};
+
+/// What has been issued so far, by the workers in turn.
+pub(super) struct Matching {
+    /// The sending and then the receiving end of each channel.
+    ends: Vec<End>,
+    /// Each channel's place in `ends`, by communicator, sender and receiver.
+    channels: HashMap<(CommId, WorkerId, WorkerId), u32>,
+    /// Each template's place in `ends`, so that only its first op is hashed.
+    by_spec: Vec<Option<u32>>,
+    /// By communicator.
+    meetings: Vec<Meetings>,
+}
 
 /// One end of a channel.
-#[derive(Default)]
 struct End {
-    ops: Vec<OpId>,
+    worker: WorkerId,
     /// The call that holds the first op: that op, or its group.
-    first_call: Option<OpId>,
+    first_call: MaybeOp,
+    last: MaybeOp,
+    /// The first op that has met none yet. For now, the partner of each such op is the next.
+    unmet: MaybeOp,
 }
 
-#[derive(Default)]
-struct Channel {
-    sends: End,
-    recvs: End,
-}
+impl Matching {
+    pub(super) fn new(program: &Program) -> Self {
+        Self {
+            ends: Vec::new(),
+            channels: HashMap::default(),
+            by_spec: vec![None; program.spec_count()],
+            meetings: vec![Meetings::default(); program.comm_count()],
+        }
+    }
 
-/// The channels, by communicator, sender and receiver.
-struct Channels {
-    all: IndexMap<(CommId, WorkerId, WorkerId), Channel, RandomState>,
-    /// The index in `all` for each template, so that only its first op is hashed.
-    by_spec: Vec<Option<u32>>,
-}
-
-impl Channels {
+    /// The place of an op's end in `ends`. The other end's differs in the last bit.
     #[inline]
-    fn end_of(&mut self, op: OpRef<'_>) -> &mut End {
-        let index = *self.by_spec[op.spec_index()].get_or_insert_with(|| {
-            let entry = self.all.entry(match op.kind() {
-                OpKind::Send(peer) => (op.comm(), op.worker(), peer),
-                OpKind::Recv(peer) => (op.comm(), peer, op.worker()),
-                _ => unreachable!("only sends and receives have channels"),
-            });
-            let index = entry.index();
-            entry.or_default();
-            index as u32
+    fn end_of(&mut self, op: OpRef<'_>) -> usize {
+        self.by_spec[op.spec_index()].unwrap_or_else(|| self.find_end(op)) as usize
+    }
+
+    #[cold]
+    fn find_end(&mut self, op: OpRef<'_>) -> u32 {
+        let (sender, receiver, side) = match op.kind() {
+            OpKind::Send(peer) => (op.worker(), peer, 0),
+            OpKind::Recv(peer) => (peer, op.worker(), 1),
+            _ => unreachable!("only sends and receives have channels"),
+        };
+        let channel = *self.channels.entry((op.comm(), sender, receiver)).or_insert_with(|| {
+            let none = MaybeOp::NONE;
+            self.ends.extend([sender, receiver].map(|worker| End { worker, first_call: none, last: none, unmet: none }));
+            self.ends.len() as u32 - 2
         });
-        let channel = &mut self.all[index as usize];
-        if matches!(op.kind(), OpKind::Send(_)) { &mut channel.sends } else { &mut channel.recvs }
+        *self.by_spec[op.spec_index()].insert(channel + side)
+    }
+
+    pub(super) fn join(&mut self, collective: OpRef<'_>) {
+        self.meetings[collective.comm().index()].join(collective);
     }
 }
 
@@ -77,56 +95,67 @@ impl Meetings {
 }
 
 impl Graph<'_> {
-    #[inline(never)]
-    pub(super) fn match_workers(&mut self) {
-        let program = self.program;
-        let mut channels = Channels { all: IndexMap::default(), by_spec: vec![None; program.spec_count()] };
-        let mut meetings = vec![Meetings::default(); program.comm_count()];
-        let mut group = OpId(0)..=OpId(0);
-        for op in program.ops().filter(|op| op.kind().communicates()) {
-            let id = op.id();
-            match op.kind() {
-                OpKind::Group => group = id..=OpId(id.0 + op.members().len() as u32),
-                OpKind::Collective(_) => meetings[op.comm().index()].join(op),
-                _ => self.post(op, if group.contains(&id) { *group.start() } else { id }, &mut channels),
+    /// Has a send or a receive meet the first op that waits at the other end, or else wait itself.
+    #[inline(always)]
+    pub(super) fn post(&mut self, op: OpRef<'_>, call: OpId, matching: &mut Matching) {
+        let (id, end) = (op.id(), matching.end_of(op));
+        let (own, other) = (end, end ^ 1);
+        let last = std::mem::replace(&mut matching.ends[own].last, id.into());
+        if last == MaybeOp::NONE {
+            matching.ends[own].first_call = call.into();
+            self.open_channel(call);
+        } else if last > call.into() {
+            self.previous_on_comm.set(id, last);
+        }
+        match (matching.ends[other].unmet.get(), last.get()) {
+            (Some(partner), _) => {
+                matching.ends[other].unmet = self.partner.of(partner);
+                self.partner.set(partner, id);
+                self.partner.set(id, partner);
+                if !op.surely_agrees_with(self.program.op(partner)) {
+                    self.special.extend([id.index(), partner.index()]);
+                }
+            }
+            (None, Some(last)) if matching.ends[own].unmet != MaybeOp::NONE => self.partner.set(last, id),
+            (None, _) => matching.ends[own].unmet = id.into(),
+        }
+    }
+
+    #[cold]
+    fn open_channel(&mut self, call: OpId) {
+        if self.assumptions.cold {
+            self.connects.insert(call, Vec::new());
+        }
+    }
+
+    /// Settles what is known only once every worker has issued its ops.
+    pub(super) fn finish_matching(&mut self, mut matching: Matching) {
+        for (index, end) in matching.ends.iter().enumerate() {
+            let mut unmet = end.unmet;
+            while let Some(op) = unmet.get() {
+                unmet = self.partner.of(op);
+                self.partner.set(op, MaybeOp::NONE);
+                self.special.insert(op.index());
+            }
+            if let Some(peers) = end.first_call.get().and_then(|call| self.connects.get_mut(&call)) {
+                let other = &matching.ends[index ^ 1];
+                peers.push(other.first_call.get().ok_or(other.worker));
             }
         }
-        for ((_, sender, receiver), channel) in channels.all {
-            self.pair_up(&channel);
-            if let Some(buffer) = self.assumptions.buffer {
-                self.buffer_sends(&channel, buffer);
+        if let Some(buffer) = self.assumptions.buffer {
+            let mut sends = vec![Vec::new(); matching.channels.len()];
+            for send in self.program.ops().filter(|op| matches!(op.kind(), OpKind::Send(_))) {
+                sends[matching.end_of(send) / 2].push(send.id());
             }
-            if self.assumptions.cold {
-                self.connect(&channel.sends, channel.recvs.first_call.ok_or(receiver));
-                self.connect(&channel.recvs, channel.sends.first_call.ok_or(sender));
-            }
+            sends.iter().for_each(|sends| self.buffer_sends(sends, buffer));
         }
-        for meeting in meetings.into_iter().flat_map(|meetings| meetings.all) {
+        for meeting in matching.meetings.into_iter().flat_map(|meetings| meetings.all) {
             self.convene(meeting);
         }
     }
 
-    #[inline]
-    fn post(&mut self, op: OpRef<'_>, call: OpId, channels: &mut Channels) {
-        let end = channels.end_of(op);
-        end.first_call.get_or_insert(call);
-        if let Some(previous) = end.ops.last().filter(|previous| **previous > call) {
-            self.previous_on_comm.set(op.id(), *previous);
-        }
-        end.ops.push(op.id());
-    }
-
-    fn pair_up(&mut self, channel: &Channel) {
-        for (send, recv) in channel.sends.ops.iter().zip(&channel.recvs.ops) {
-            self.partner.set(*send, *recv);
-            self.partner.set(*recv, *send);
-        }
-        channel.recvs.ops.iter().skip(channel.sends.ops.len()).for_each(|unmet| self.mark_special(*unmet));
-    }
-
-    /// Finds, for each send, the latest message that must be delivered before it fits the buffer.
-    fn buffer_sends(&mut self, channel: &Channel, buffer: Bytes) {
-        let sends = &channel.sends.ops;
+    /// Finds, for each send of a channel, the latest message that must be delivered before it fits the buffer.
+    fn buffer_sends(&mut self, sends: &[OpId], buffer: Bytes) {
         for (index, send) in sends.iter().enumerate() {
             let mut held = Bytes(0);
             let latest =
@@ -138,17 +167,11 @@ impl Graph<'_> {
                 })
                 .count();
             let room = match index.checked_sub(fitting) {
-                _ if fitting == 0 => None,
-                Some(blocking) => channel.recvs.ops.get(blocking).copied(),
-                None => Some(*send),
+                _ if fitting == 0 => MaybeOp::NONE,
+                Some(blocking) => self.partner.of(sends[blocking]),
+                None => (*send).into(),
             };
-            room.into_iter().for_each(|room| self.buffered.set(*send, room));
-        }
-    }
-
-    fn connect(&mut self, end: &End, other: Result<OpId, WorkerId>) {
-        if let Some(call) = end.first_call {
-            self.connects.entry(call).or_default().push(other);
+            self.buffered.set(*send, room);
         }
     }
 

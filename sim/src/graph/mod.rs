@@ -149,8 +149,7 @@ impl<'p> Graph<'p> {
             drained: HashMap::default(),
             connects: HashMap::default(),
         };
-        graph.match_workers();
-        graph.order_workers();
+        graph.link_workers();
         graph
     }
 

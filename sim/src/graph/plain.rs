@@ -3,9 +3,12 @@
 //! Under the default assumptions, nearly every op ends its own time after the later of two other
 //! ends. Whatever has any further cause is marked special as the graph is built, and goes by
 //! [`Graph::causes`]. A test holds the two ways against each other.
+//!
+//! So is an op that has nothing to meet, or may disagree with what it meets. The checker need look
+//! at no others.
 
 use super::{Graph, MaybeOp};
-use crate::{Nanos, OpId, OpKind};
+use crate::{Nanos, OpId, OpKind, OpRef};
 
 /// An op that waits for no more than two ends.
 #[derive(Clone, Copy, Debug)]
@@ -18,18 +21,18 @@ pub(crate) struct Plain {
     pub duration: Nanos,
 }
 
-impl Graph<'_> {
+impl<'p> Graph<'p> {
     /// Valid under the default assumptions only.
     #[inline(always)]
     pub(crate) fn plain(&self, id: OpId) -> Option<Plain> {
+        let (op, mut other) = (self.program.op(id), self.partner.of(id));
         if self.special.contains(id.index()) {
             return None;
         }
-        let (op, partner) = (self.program.op(id), self.partner.of(id));
-        let other = match op.kind() {
-            OpKind::Send(_) => self.previous.of(partner.get()?),
-            _ => partner,
-        };
+        if let OpKind::Send(_) = op.kind() {
+            let recv = other.get().filter(|recv| !self.special.contains(recv.index()))?;
+            other = self.previous.of(recv);
+        }
         Some(Plain { op: id, previous: self.previous.of(id), other, duration: op.time() })
     }
 
@@ -41,13 +44,7 @@ impl Graph<'_> {
         self.partner.prefetch(op);
     }
 
-    /// A send looks past its receive, so it is special if that is.
-    pub(super) fn mark_special(&mut self, op: OpId) {
-        self.special.insert(op.index());
-        if let OpKind::Recv(_) = self.program.op(op).kind()
-            && let Some(send) = self.partner.get(op)
-        {
-            self.special.insert(send.index());
-        }
+    pub(crate) fn special_ops(&self) -> impl Iterator<Item = OpRef<'p>> {
+        self.special.ones().map(|index| self.program.op(OpId(index as u32)))
     }
 }

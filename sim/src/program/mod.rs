@@ -126,17 +126,23 @@ impl Program {
     /// One op.
     #[inline]
     pub fn op(&self, id: OpId) -> OpRef<'_> {
-        OpRef::new(self, id)
+        OpRef::new(self, id, self.slots[id.index()])
     }
 
     /// Every op, worker by worker.
     pub fn ops(&self) -> impl DoubleEndedIterator<Item = OpRef<'_>> + ExactSizeIterator {
-        (0..self.slots.len() as u32).map(|id| self.op(OpId(id)))
+        self.ops_in(0..self.slots.len() as u32)
     }
 
     /// A worker's ops in issue order. A group's members follow it.
     pub fn ops_of(&self, worker: WorkerId) -> impl DoubleEndedIterator<Item = OpRef<'_>> + ExactSizeIterator {
-        self.range_of(worker).map(|id| self.op(OpId(id)))
+        self.ops_in(self.range_of(worker))
+    }
+
+    #[inline]
+    fn ops_in(&self, ids: Range<u32>) -> impl DoubleEndedIterator<Item = OpRef<'_>> + ExactSizeIterator {
+        let slots = self.slots[ids.start as usize..ids.end as usize].iter().enumerate();
+        slots.map(move |(index, slot)| OpRef::new(self, OpId(ids.start + index as u32), *slot))
     }
 
     /// What a worker's host thread calls: its ops without the members of groups.

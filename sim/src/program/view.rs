@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Extra, Key, Op, OpKind, Program, Spec, UNNUMBERED};
+use super::{Extra, Key, Op, OpKind, Program, Slot, Spec, UNNUMBERED};
 use crate::{Action, BufferId, Bytes, CommId, EventId, Memory, Nanos, OpId, Payload, StreamId, WorkerId};
 
 /// One op of a [`Program`]. It prints as its author would name it.
@@ -41,8 +41,7 @@ impl PartialEq for Label<'_> {
 
 impl<'a> OpRef<'a> {
     #[inline]
-    pub(super) fn new(program: &'a Program, id: OpId) -> Self {
-        let slot = program.slots[id.index()];
+    pub(super) fn new(program: &'a Program, id: OpId, slot: Slot) -> Self {
         Self { program, spec: &program.specs[slot.spec as usize], id, number: slot.number }
     }
 
@@ -182,10 +181,10 @@ impl<'a> OpRef<'a> {
         self.extra().map(|extra| (&extra.allocates, &extra.frees))
     }
 
-    /// A quick test that two ops have the same `data`. They may have even if it fails.
+    /// A quick test that two ops have the same `bytes` and `data`. They may have even if it fails.
     #[inline]
-    pub(crate) fn surely_has_data_of(self, other: Self) -> bool {
-        self.spec.data == other.spec.data && self.number == other.number
+    pub(crate) fn surely_agrees_with(self, other: Self) -> bool {
+        self.bytes() == other.bytes() && self.spec.data == other.spec.data && self.number == other.number
     }
 
     /// The same for all ops made from one template.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::cause::scaled;
 use super::queue::{Hold, holds, is_channel_order};
 use super::{Idle, IdleCause};
-use crate::times::{Times, UNSEEN};
+use crate::times::{Stamp, Times};
 use crate::{ActionKind, Cause, Moment, Nanos, OpId, OpKind, OpRef, Phase, Timeline};
 
 impl Timeline<'_> {
@@ -67,23 +67,23 @@ impl WhatIf<'_> {
     fn step_time(&self) -> Nanos {
         let mut times = Times::new(self.timeline.program().op_count());
         let mut stack = Vec::new();
-        let mut step_time = 0;
+        let mut step_time = Stamp::ZERO;
         for end in (0..self.timeline.program().op_count() as u32).map(|op| Moment::end(OpId(op))) {
             stack.push((end, false));
             while let Some((moment, is_open)) = stack.pop() {
                 if is_open {
-                    let mut latest = 0u64;
+                    let mut latest = Stamp::ZERO;
                     self.causes(moment, |cause| latest = latest.max(times.get(cause)));
-                    times.set(moment, latest.saturating_add(self.lag(moment).0));
-                } else if times.get(moment) == UNSEEN {
-                    times.set(moment, 0);
+                    times.set(moment, latest.after(self.lag(moment)));
+                } else if times.get(moment) == Stamp::UNSEEN {
+                    times.set(moment, Stamp::ZERO);
                     stack.push((moment, true));
-                    self.causes(moment, |cause| stack.extend((times.get(cause) == UNSEEN).then_some((cause, false))));
+                    self.causes(moment, |cause| stack.extend((times.get(cause) == Stamp::UNSEEN).then_some((cause, false))));
                 }
             }
             step_time = step_time.max(times.get(end));
         }
-        Nanos(step_time)
+        step_time.time().unwrap_or(Nanos(u64::MAX))
     }
 
     fn causes(&self, moment: Moment, mut visit: impl FnMut(Moment)) {
