@@ -53,7 +53,12 @@ impl Matching {
         };
         let channel = *self.channels.entry((op.comm(), sender, receiver)).or_insert_with(|| {
             let none = MaybeOp::NONE;
-            self.ends.extend([sender, receiver].map(|worker| End { worker, first_call: none, last: none, unmet: none }));
+            self.ends.extend([sender, receiver].map(|worker| End {
+                worker,
+                first_call: none,
+                last: none,
+                unmet: none,
+            }));
             self.ends.len() as u32 - 2
         });
         *self.by_spec[op.spec_index()].insert(channel + side)

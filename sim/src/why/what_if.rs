@@ -78,7 +78,9 @@ impl WhatIf<'_> {
                 } else if times.get(moment) == Stamp::UNSEEN {
                     times.set(moment, Stamp::ZERO);
                     stack.push((moment, true));
-                    self.causes(moment, |cause| stack.extend((times.get(cause) == Stamp::UNSEEN).then_some((cause, false))));
+                    self.causes(moment, |cause| {
+                        stack.extend((times.get(cause) == Stamp::UNSEEN).then_some((cause, false)))
+                    });
                 }
             }
             step_time = step_time.max(times.get(end));

@@ -137,7 +137,7 @@ fn write_csv(winner: &Schedule, timeline: &Timeline<'_>, paths: &[PathBuf]) -> R
         ),
         None => (
             loaded.pipeline.to_csv(),
-            pipeline::step_in_pytorch(winner, timeline).filter(|there| *there != Some(timeline.step_time())).map(|there| {
+            pipeline::step_in_pytorch(winner, timeline.graph().assumptions()).filter(|there| *there != Some(timeline.step_time())).map(|there| {
                 let outcome = there.map_or("it hangs".into(), |time| format!("a step takes {time}"));
                 format!(
                     "leaves the transfers to PyTorch, where {outcome}; to run it there, search with --transfers tuned or pytorch-2.11"
