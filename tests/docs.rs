@@ -96,7 +96,7 @@ fn failures(text: &str) -> Vec<String> {
         let output = output.unwrap();
         let said = String::from_utf8_lossy(&output.stderr);
         let is_own_file = |word: &String| !word.starts_with("examples/") && said.contains(word.trim_end_matches('/'));
-        let lacks_own_file = said.contains("(os error 2)") && arguments[1..].iter().any(is_own_file);
+        let lacks_own_file = said.contains("there is no such file") && arguments[1..].iter().any(is_own_file);
         let is_fine = match output.status.code() {
             Some(0 | 3) => !said.contains("has no effect"),
             Some(1) => !said.contains("error:"),

@@ -76,7 +76,7 @@ fn a_log_cut_off_anywhere_never_gives_a_wrong_time() {
 fn a_row_that_other_output_broke_into_is_reported() {
     let read = NcclLog::parse(&LOG.replacen("-1    12.50", "-1first:1:1 [0] NCCL INFO Launch\n 12.50", 1)).unwrap();
     assert_eq!(read.table.links[0].times.len(), 2);
-    assert!(read.warnings[0].message.ends_with("broke into line 7"));
+    assert!(read.warnings[0].message.contains("line 7 is damaged"));
 }
 
 #[test]

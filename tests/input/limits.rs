@@ -23,7 +23,7 @@ fn huge_numbers_are_refused_by_every_command() {
         "simulate fsdp -m 4000000000",
         "simulate single-process-dp -p 4000000000",
         "simulate inter-batch -m 4000000000",
-        "simulate terapipe --slices 4000000000",
+        "simulate terapipe --tokens 4000000000 --slices 4000000000",
         "simulate 1f1b -p 2000000 -m 1",
         "simulate 1f1b -p 1000 -m 1000 --replicas 1000",
         "simulate 1f1b --layout t*99999999999999999999999",

@@ -42,10 +42,12 @@ impl AccuracyCharts {
             let series = dots.chain([Series { label: "exact".into(), points: exact, marks: Marks::Line }]).collect();
             Chart { title: title.into(), x: time("measured"), y, series }
         };
-        let charts = [
+        let mut charts = [
             chart("Step time", time("predicted"), |_, predicted| predicted),
             chart("Error of the prediction", error, |measured, predicted| ERROR_UNITS * (predicted / measured - 1.0)),
         ];
+        // Errors can fall in any corner, where a legend would hide them.
+        charts[1].series.iter_mut().for_each(|series| series.label.clear());
         chart::write_svg(heading, &charts, out)
     }
 }

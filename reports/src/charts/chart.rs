@@ -41,6 +41,7 @@ pub(super) struct Axis {
 }
 
 pub(super) struct Series {
+    /// If it is empty, the series is not in the legend.
     pub label: String,
     pub points: Vec<(f64, f64)>,
     pub marks: Marks,
@@ -118,12 +119,16 @@ impl Chart {
             let has_dots =
                 series.marks == Marks::Dots || series.marks == Marks::Both && series.points.len() <= MOST_DOTS;
             plot.draw_series(points().filter(|_| has_dots).map(|point| Circle::new(point, 2, colour.filled())))?;
-            plot.draw_series(LineSeries::new(
-                points().filter(|_| series.marks != Marks::Dots),
-                colour.stroke_width(2),
-            ))?
-            .label(&series.label)
-            .legend(|(x, y)| Rectangle::new([(x, y - 4), (x + 14, y + 4)], colour.filled()));
+            let line = LineSeries::new(points().filter(|_| series.marks != Marks::Dots), colour.stroke_width(2));
+            let drawn = plot.draw_series(line)?;
+            if !series.label.is_empty() {
+                drawn
+                    .label(&series.label)
+                    .legend(|(x, y)| Rectangle::new([(x, y - 4), (x + 14, y + 4)], colour.filled()));
+            }
+        }
+        if self.series.iter().all(|series| series.label.is_empty()) {
+            return Ok(());
         }
         plot.configure_series_labels()
             .position(self.free_corner(all()))

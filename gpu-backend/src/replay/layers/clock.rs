@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::cuda::{Gpu, GpuError};
 use crate::replay::stamps::grid;
 
-/// The timer ticks every 32 ns, so 20 us give the rate to a fifth of a percent.
+/// The timer ticks every 32 ns, so 50 us give the rate to a tenth of a percent. Both ends are read by
+/// the same instructions, which the first lap has fetched: a fetch between two readings would count as a slow clock.
 const SOURCE: &str = r#"
 typedef unsigned long long u64;
 
@@ -21,13 +22,19 @@ __device__ u64 now() {
 }
 
 extern "C" __global__ void sample(u64* totals) {
-    const u64 before = now();
-    u64 start, end;
-    while ((start = now()) == before) {}
-    const long long first_cycle = clock64();
-    while ((end = now()) < start + 20000) {}
-    totals[0] += clock64() - first_cycle;
-    totals[1] += end - start;
+    u64 time = now(), cycle = 0, nanos, cycles;
+#pragma unroll 1
+    for (int lap = 0; lap < 3; lap++) {
+        const u64 start = time, first_cycle = cycle;
+        do {
+            time = now();
+            cycle = clock64();
+        } while (time < start + (lap < 2 ? 2000 : 50000));
+        nanos = time - start;
+        cycles = cycle - first_cycle;
+    }
+    totals[0] += cycles;
+    totals[1] += nanos;
 }
 "#;
 

@@ -1,6 +1,6 @@
 //! Seated ranks, and the orders that take them through a program.
 
-use debubble_sim::{Bytes, Nanos, OpId, Program};
+use debubble_sim::{Bytes, Nanos, OpId, OpKind, Program};
 
 use super::comms::Registry;
 use super::crew::{Crew, Cut};
@@ -116,7 +116,8 @@ impl Session {
 pub(super) fn positions(program: &Program, seen: &Observation, missing: &[u32]) -> String {
     let line = |worker: debubble_sim::WorkerId| {
         let ops = seen.stuck.iter().map(|op| program.op(*op)).filter(|op| op.worker() == worker);
-        let ops: Vec<String> = ops.map(|op| op.to_string()).collect();
+        // A stream that waits for an event stands behind another of the same worker.
+        let ops: Vec<String> = ops.filter(|op| op.kind() != OpKind::Wait).map(|op| op.to_string()).collect();
         match ops.is_empty() {
             _ if missing.contains(&worker.0) => format!("  worker {worker} gave no report"),
             true => format!("  worker {worker} had finished"),

@@ -19,7 +19,7 @@ use super::scene::Scene;
 use super::text::{Markup, shortened};
 use super::{Layer, Picture};
 use rows::Rows;
-use sheet::{FONT, MARGIN, Px, Sheet, WIDTH, fitted, text_width};
+use sheet::{FONT, MARGIN, Px, Sheet, WIDTH, fitted};
 
 /// A panel of more workers than this merges neighbours into one row.
 const MOST_ROWS: usize = 128;
@@ -82,11 +82,8 @@ impl Picture<'_> {
 }
 
 fn heading(sheet: &mut Sheet, scene: &Scene<'_>, idle: Option<&Idle>) -> fmt::Result {
-    let (mut x, y) = (MARGIN, sheet.y + 12.0);
-    if !scene.title.is_empty() {
-        sheet.text("strong", (x, y), FONT + 1.0, &scene.title)?;
-        x += text_width(&scene.title, FONT + 2.0) + 10.0;
-    }
+    let (place, outcome) = ((MARGIN, sheet.y + 12.0), scene.outcome(idle));
     sheet.y += 26.0;
-    sheet.text(if idle.is_some() { "note" } else { "alarm" }, (x, y), FONT + 1.0, &scene.outcome(idle))
+    let parts = [("strong", &*scene.title), (if idle.is_some() { "note" } else { "alarm" }, &outcome)];
+    sheet.phrases(place, FONT + 1.0, &parts)
 }

@@ -99,6 +99,20 @@ impl Sheet {
         writeln!(self, ">{}</text>", Markup(text))
     }
 
+    /// Texts in a row, each with its class. The viewer spaces them, since only it knows the font's widths.
+    pub(super) fn phrases(&mut self, (x, y): (f64, f64), size: f64, parts: &[(&str, &str)]) -> fmt::Result {
+        write!(self, r#"<text x="{}" y="{}" font-size="{}">"#, Px(x), Px(y + 0.35 * size), Px(size))?;
+        for (index, (class, text)) in parts.iter().filter(|(_, text)| !text.is_empty()).enumerate() {
+            write!(
+                self,
+                r#"<tspan class="{class}" dx="{}">{}</tspan>"#,
+                if index == 0 { 0 } else { 10 },
+                Markup(text)
+            )?;
+        }
+        writeln!(self, "</text>")
+    }
+
     pub(super) fn path(&mut self, class: impl Display, outline: impl Display) -> fmt::Result {
         writeln!(self, r#"<path class="{class}" d="{outline}"/>"#)
     }
