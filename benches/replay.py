@@ -25,6 +25,7 @@ CASES: list[tuple[str, float]] = [
     (f"interleaved -p 8 -m 16 --transfers pytorch-2.11 {LINK}", 1),
     (f"1f1b -p 4 -m 8 --transfers batched {LINK}", 1),
     (f"dualpipe-v -p 4 -m 8 {LINK}", 1),
+    ("1f1b -p 12 -m 24", 3),
     ("1f1b -p 4 -m 8 --forward 100us", 3),
     ("zb-v -p 4 -m 32 --forward 100us --transfer-time 20us --message 1MiB", 3),
     ("examples/fan-out.graph.json --bandwidth 8GB/s --transfers overlap", 3),

@@ -12,8 +12,7 @@ use super::plan::{Call, Item, Mark, WorkerPlan};
 pub(super) enum Issue {
     /// Well before their turn, so that the GPU's own streams and events order them.
     Ahead,
-    /// Only once their turn has come. An op that waits in a hardware queue blocks every other
-    /// stream in that queue, so this is the way when streams must share queues.
+    /// Only once their turn has come, so that none waits in a [queue](super::queues).
     WhenRunnable,
 }
 
@@ -79,13 +78,17 @@ impl<'a> Backlog<'a> {
         self.plan.steps.get(self.steps_done).map(|step| step.op).into_iter().chain(reached)
     }
 
+    /// Whether the host, and not the GPU, makes this stream's ops wait for their turn.
+    pub(super) fn holds_back(&self, stream: usize) -> bool {
+        self.issue == Issue::WhenRunnable || self.plan.spilled.contains(&stream)
+    }
+
     fn may_issue(&self, stream: usize, item: &Item) -> bool {
         let waiting = self.issued[stream] - self.finished[stream];
-        let has_room = match self.issue {
-            Issue::Ahead => {
-                waiting < DEPTH && awaited(item).is_none_or(|record| record.position < self.issued[record.stream])
-            }
-            Issue::WhenRunnable => waiting == 0 && awaited(item).is_none_or(|record| self.has_passed(record)),
+        let has_room = if self.holds_back(stream) {
+            waiting == 0 && awaited(item).is_none_or(|record| self.has_passed(record))
+        } else {
+            waiting < DEPTH && awaited(item).is_none_or(|record| record.position < self.issued[record.stream])
         };
         has_room && item.after_steps <= self.steps_done
     }
@@ -131,6 +134,15 @@ mod tests {
         let mut backlog = Backlog::new(&plan.workers[0], Issue::WhenRunnable);
         assert_eq!(issued(&mut backlog, &[]), [0]);
         assert_eq!(issued(&mut backlog, &[0]), [1, 2, 3]);
+    }
+
+    #[test]
+    fn a_spilled_stream_alone_is_held_back() {
+        let mut plan = plan(CHAIN);
+        plan.workers[0].spilled.push(1);
+        let mut backlog = Backlog::new(&plan.workers[0], Issue::Ahead);
+        assert_eq!(issued(&mut backlog, &[]), [0, 1]);
+        assert_eq!(issued(&mut backlog, &[0]), [2, 3]);
     }
 
     #[test]

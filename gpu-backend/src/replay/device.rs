@@ -10,14 +10,12 @@ use super::ReplayError;
 use super::backlog::Issue;
 use super::board::Board;
 use super::plan::{Call, Item, Plan, WorkerPlan};
+use super::queues::{self, OWN_QUEUES, QUEUES};
 use super::stamps::{Module, Stream, grid};
 use super::wiring::{Lane, Message, THREADS, WORD};
 use super::work::Work;
 use crate::GpuError;
 use crate::cuda::Gpu;
-
-/// The most hardware queues that a process can have.
-pub(super) const QUEUES: usize = 32;
 
 /// Half of what the launch bounds of `meet` guarantee, so that any kernel finds room.
 const BLOCKS_PER_SM: u64 = 2;
@@ -34,6 +32,8 @@ pub(super) struct Device {
     module: Module,
     /// The first are made one after another, so that the driver deals them out over all its queues.
     streams: Vec<Stream>,
+    /// They share no queue with the first [`OWN_QUEUES`] of those.
+    spills: Vec<Stream>,
     sm_count: u32,
 }
 
@@ -46,8 +46,13 @@ struct Handles {
 impl Device {
     pub(super) fn new(gpu: &Gpu) -> Result<Self, GpuError> {
         let sm_count = gpu.context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32;
-        let mut device =
-            Self { context: gpu.context.clone(), module: Module::new(gpu)?, streams: Vec::new(), sm_count };
+        let mut device = Self {
+            context: gpu.context.clone(),
+            module: Module::new(gpu)?,
+            streams: Vec::new(),
+            spills: Vec::new(),
+            sm_count,
+        };
         device.stream(QUEUES - 1)?;
         Ok(device)
     }
@@ -55,6 +60,16 @@ impl Device {
     /// How many blocks are sure to run at once.
     pub(super) fn resident_blocks(&self) -> u64 {
         u64::from(self.sm_count) * BLOCKS_PER_SM
+    }
+
+    /// Whether there are so many streams to spill into.
+    pub(super) fn find_spills(&mut self, count: usize) -> Result<bool, GpuError> {
+        if self.spills.len() < count {
+            let tries = 0..(count + 2) * QUEUES / (QUEUES - OWN_QUEUES);
+            let new = tries.map(|_| self.module.equip(self.context.new_stream()?)).collect::<Result<Vec<_>, _>>()?;
+            self.spills = queues::apart_from(&self.streams[..OWN_QUEUES], &new)?;
+        }
+        Ok(self.spills.len() >= count)
     }
 
     /// Allocates all that one run needs. Nothing may be allocated later, since that can wait for the GPU.
@@ -102,15 +117,18 @@ impl Device {
     }
 
     fn handles(&mut self, plan: &Plan, work: &dyn Work) -> Result<Vec<Handles>, GpuError> {
-        let (mut all, mut count) = (Vec::new(), 0);
+        let (mut all, mut count, mut spills) = (Vec::new(), 0, self.spills.clone());
         for (id, worker) in (0..).map(WorkerId).zip(&plan.workers) {
             let mut streams = Vec::new();
-            for stream in &worker.stream_ids {
+            for (index, stream) in worker.stream_ids.iter().enumerate() {
                 streams.push(match work.stream(id, *stream) {
                     Some(own) => self.module.equip(own)?,
-                    None => self.stream(count)?,
+                    None if worker.spilled.contains(&index) => spills.pop().expect("the spills were found before"),
+                    None => {
+                        count += 1;
+                        self.stream(count - 1)?
+                    }
                 });
-                count += 1;
             }
             all.push(Handles { events: new_events(worker, &streams)?, streams });
         }

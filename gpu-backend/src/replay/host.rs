@@ -171,7 +171,10 @@ impl Host<'_> {
         loop {
             self.backlog.refresh(|op| self.shared.run.board.has_ended(op));
             let Some((stream, item)) = self.backlog.next() else { return Ok(()) };
-            self.shared.run.issue(self.index, stream, item)?;
+            // A record or a wait that was held back has done its work, and a call would only delay the next.
+            if !self.backlog.holds_back(stream) || item.stamped_ops().next().is_some() {
+                self.shared.run.issue(self.index, stream, item)?;
+            }
         }
     }
 }

@@ -13,6 +13,7 @@ mod layers;
 mod nccl;
 mod observe;
 mod plan;
+mod queues;
 mod rig;
 mod stamps;
 mod train;

@@ -80,6 +80,8 @@ pub(super) struct WorkerPlan {
     pub streams: Vec<Vec<Item>>,
     /// Which of the program's streams each is.
     pub stream_ids: Vec<StreamId>,
+    /// Those that share a queue, and so get an op only once it can run.
+    pub spilled: Vec<usize>,
     pub steps: Vec<HostStep>,
     pub event_count: usize,
 }

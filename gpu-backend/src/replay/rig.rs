@@ -3,8 +3,9 @@
 use debubble_sim::{Program, WorkerId};
 
 use super::backlog::Issue;
-use super::device::{self, Device};
+use super::device::Device;
 use super::plan::Plan;
+use super::queues::{self, QUEUES};
 use super::work::{Timed, Work, Workshop};
 use super::{Calibration, Compute, Observation, ReplayError, Runner, calibrate, host};
 use crate::cuda::Gpu;
@@ -39,19 +40,32 @@ impl Rig {
     /// other thread.
     pub fn open() -> Result<Self, ReplayError> {
         // SAFETY: the caller is asked to come before there is another thread.
-        unsafe { std::env::set_var("CUDA_DEVICE_MAX_CONNECTIONS", device::QUEUES.to_string()) };
+        unsafe { std::env::set_var("CUDA_DEVICE_MAX_CONNECTIONS", QUEUES.to_string()) };
         let gpu = Gpu::open()?;
         Ok(Self { device: Device::new(&gpu)?, workshop: Workshop::new(gpu) })
     }
 
-    fn settings(&self, plan: &Plan, compute: &Compute) -> Result<Settings, ReplayError> {
+    fn settings(&mut self, plan: &mut Plan, compute: &Compute) -> Result<Settings, ReplayError> {
         let copy_blocks = plan.copy_blocks(self.device.resident_blocks())?;
         Ok(match compute {
             // A layer is dozens of launches, which would soon fill a queue and block the host.
             Compute::Layers(_) => Settings { issue: Issue::WhenRunnable, copy_blocks: LAYER_COPY_BLOCKS },
-            _ if plan.stream_count() > device::QUEUES => Settings { issue: Issue::WhenRunnable, copy_blocks },
+            _ if plan.stream_count() > QUEUES && !self.spill(plan)? => {
+                Settings { issue: Issue::WhenRunnable, copy_blocks }
+            }
             _ => Settings { issue: Issue::Ahead, copy_blocks },
         })
+    }
+
+    /// Moves streams out of the way until the others have a queue each, if that can be done.
+    fn spill(&mut self, plan: &mut Plan) -> Result<bool, ReplayError> {
+        match queues::to_spill(plan) {
+            Some(streams) if self.device.find_spills(streams.len())? => {
+                streams.into_iter().for_each(|(worker, stream)| plan.workers[worker].spilled.push(stream));
+                Ok(true)
+            }
+            _ => Ok(false),
+        }
     }
 
     fn load(&mut self, program: &Program, compute: &Compute) -> Result<(Box<dyn Work>, Plan), ReplayError> {
@@ -81,14 +95,14 @@ impl Runner for Rig {
     }
 
     fn calibrate(&mut self, program: &Program, compute: &Compute) -> Result<Calibration, ReplayError> {
-        let plan = Plan::new(program, &Timed)?;
-        let settings = self.settings(&plan, compute)?;
+        let mut plan = Plan::new(program, &Timed)?;
+        let settings = self.settings(&mut plan, compute)?;
         calibrate::measure(&mut self.device, settings, plan.workers.len(), plan.wiring.largest_part())
     }
 
     fn run(&mut self, program: &Program, compute: &Compute, runs: u32) -> Result<Vec<Observation>, ReplayError> {
-        let loaded = self.load(program, compute)?;
-        let settings = self.settings(&loaded.1, compute)?;
+        let mut loaded = self.load(program, compute)?;
+        let settings = self.settings(&mut loaded.1, compute)?;
         let seen = self.repeat(loaded, settings, runs)?;
         if settings.issue == Issue::WhenRunnable || seen.iter().all(|run| run.stuck.is_empty()) {
             return Ok(seen);

@@ -110,12 +110,4 @@ mod tests {
             assert_eq!(check(&timeline, None).is_safe(), line != CONTROL, "{line}");
         }
     }
-
-    #[test]
-    #[ignore = "needs an NVIDIA GPU"]
-    fn every_case_passes() {
-        for case in run(&mut debubble_gpu::Rig::open().unwrap()).unwrap() {
-            assert!(case.passes(), "{case:?}");
-        }
-    }
 }

@@ -4,26 +4,22 @@
 //! power budget, so they take at most half of the SMs. Transfers run on the other half.
 
 use std::ffi::{c_int, c_uint, c_void};
+use std::ptr;
 use std::sync::Arc;
-use std::time::Duration;
-use std::{ptr, thread};
 
 use cudarc::driver::sys::{CUcontext, CUdevice, CUresult};
 use cudarc::driver::{CudaContext, CudaStream};
-use debubble_sim::{Nanos, OpId};
 
 use crate::cuda::{Gpu, GpuError, Library, bindings};
-use crate::replay::board::Board;
-use crate::replay::stamps::{Module, Stream};
+use crate::replay::queues;
+use crate::replay::stamps::Module;
 
 /// The least that Hopper gives a partition.
 const PARTITION_SMS: u32 = 8;
 
-/// How many streams are made for transfers. Those that share a queue with a worker's layers are left unused.
+/// How many streams are made for transfers. Those that share a queue with a worker's layers are left unused,
+/// since a layer's kernels wait there for each other.
 const TRANSFER_STREAMS: usize = 72;
-
-/// Ample for an empty kernel that nothing holds up.
-const QUEUE_PROBE_TIME: Duration = Duration::from_millis(50);
 
 const SM_RESOURCE: c_int = 1;
 const OWN_DEFAULT_STREAM: c_uint = 1;
@@ -101,9 +97,12 @@ impl Partitions {
         rest: &Arc<CudaContext>,
         sm_count: Option<u32>,
     ) -> Result<Self, GpuError> {
-        let compute: Vec<_> = workers.iter().map(CudaContext::new_stream).collect::<Result<_, _>>()?;
-        let others: Vec<_> = (0..TRANSFER_STREAMS).map(|_| rest.new_stream()).collect::<Result<_, _>>()?;
-        let mut transfers = on_other_queues(gpu, &compute, others)?;
+        let mut module = Module::new(gpu)?;
+        let contexts = workers.iter().chain(std::iter::repeat_n(rest, TRANSFER_STREAMS));
+        let streams: Vec<_> = contexts.map(|context| module.equip(context.new_stream()?)).collect::<Result<_, _>>()?;
+        let (busy, others) = streams.split_at(workers.len());
+        let compute = busy.iter().map(|stream| stream.cuda.clone()).collect();
+        let mut transfers: Vec<_> = queues::apart_from(busy, others)?.into_iter().map(|stream| stream.cuda).collect();
         let gauge =
             transfers.pop().ok_or_else(|| GpuError::failed("CUDA", "no hardware queue is left for transfers"))?;
         Ok(Self { compute, sm_count, transfers, gauge })
@@ -131,36 +130,4 @@ impl Api {
         std::mem::forget(context.clone());
         Ok(context)
     }
-}
-
-/// Those of `candidates` that share no hardware queue with a stream of `busy`. A layer's kernels wait
-/// in their queue for each other, and would hold up a transfer behind them. The driver does not say
-/// which queue a stream has, so this blocks the busy ones and sees which candidates still run.
-fn on_other_queues(
-    gpu: &Gpu,
-    busy: &[Arc<CudaStream>],
-    candidates: Vec<Arc<CudaStream>>,
-) -> Result<Vec<Arc<CudaStream>>, GpuError> {
-    let mut module = Module::new(gpu)?;
-    let streams: Vec<Stream> =
-        busy.iter().chain(&candidates).map(|stream| module.equip(stream.clone())).collect::<Result<_, _>>()?;
-    let (board, spare) = (Board::new(candidates.len() + 1)?, OpId(candidates.len() as u32));
-    let drain = || streams.iter().try_for_each(|stream| stream.cuda.synchronize());
-    let probe = || {
-        streams.iter().try_for_each(|stream| stream.warm_up(&board, spare))?;
-        drain()?;
-        let (blocked, tried) = streams.split_at(busy.len());
-        for stream in blocked {
-            stream.hold(&board, spare, Nanos::from_millis(5000))?;
-            stream.hold(&board, spare, Nanos::ZERO)?;
-        }
-        (0..).zip(tried).try_for_each(|(op, stream)| stream.hold(&board, OpId(op), Nanos::ZERO))?;
-        thread::sleep(QUEUE_PROBE_TIME);
-        let free = (0..).zip(candidates).filter(|(op, _)| board.has_ended(OpId(*op)));
-        Ok(free.map(|(_, stream)| stream).collect())
-    };
-    let free = probe();
-    board.abort();
-    drain()?;
-    free
 }

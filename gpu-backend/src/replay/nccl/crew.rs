@@ -20,7 +20,7 @@ use debubble_sim::Nanos;
 use super::RANK_COMMAND;
 use super::protocol::{Order, Reply, Report, read_line, write_line};
 use crate::replay::ReplayError;
-use crate::replay::device::QUEUES;
+use crate::replay::queues::QUEUES;
 use crate::replay::watchdog::Watchdog;
 
 /// The longest silence of all processes while they set up. One communicator of a large job can take many seconds.

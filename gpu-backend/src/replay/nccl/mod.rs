@@ -24,8 +24,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use debubble_sim::{Bytes, Nanos, Program, WorkerId};
 
-use super::device::QUEUES;
 use super::plan::Plan;
+use super::queues::QUEUES;
 use super::work::Timed;
 use super::{Calibration, Compute, Observation, ReplayError, Runner, calibrate};
 use crew::Crew;
