@@ -6,6 +6,8 @@
 use debubble_sim::OpId;
 
 use super::plan::{Call, Item, Mark, WorkerPlan};
+use super::work::Meanwhile;
+use crate::GpuError;
 
 /// How early ops reach the GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +37,25 @@ impl<'a> Backlog<'a> {
     pub(super) fn new(plan: &'a WorkerPlan, issue: Issue) -> Self {
         let streams = plan.streams.len();
         Self { plan, issue, issued: vec![0; streams], finished: vec![0; streams], steps_done: 0 }
+    }
+
+    /// Hands all that may go now to `issue`, with its stream.
+    pub(super) fn issue_all(
+        &mut self,
+        has_ended: &impl Fn(OpId) -> bool,
+        issue: &impl Fn(usize, &Item, Meanwhile<'_>) -> Result<(), GpuError>,
+    ) -> Result<(), GpuError> {
+        loop {
+            self.refresh(has_ended);
+            match self.next() {
+                None => return Ok(()),
+                // What follows it on its own stream could be issued into the middle of it.
+                Some((stream, item)) if !self.holds_back(stream) => issue(stream, item, &mut || Ok(()))?,
+                // A record or a wait that was held back has done its work, and a call would only delay the next.
+                Some((_, item)) if item.stamped_ops().next().is_none() => {}
+                Some((stream, item)) => issue(stream, item, &mut || self.issue_all(has_ended, issue))?,
+            }
+        }
     }
 
     /// Takes note of what the GPU has finished.
@@ -79,7 +100,7 @@ impl<'a> Backlog<'a> {
     }
 
     /// Whether the host, and not the GPU, makes this stream's ops wait for their turn.
-    pub(super) fn holds_back(&self, stream: usize) -> bool {
+    fn holds_back(&self, stream: usize) -> bool {
         self.issue == Issue::WhenRunnable || self.plan.spilled.contains(&stream)
     }
 
@@ -143,6 +164,25 @@ mod tests {
         let mut backlog = Backlog::new(&plan.workers[0], Issue::Ahead);
         assert_eq!(issued(&mut backlog, &[]), [0, 1]);
         assert_eq!(issued(&mut backlog, &[0]), [2, 3]);
+    }
+
+    /// Op 2 comes due while the host is in the middle of op 1, and op 3 is behind op 1.
+    #[test]
+    fn a_long_op_lets_only_other_streams_through() {
+        let plan = plan(
+            r#"[[{"op": "compute", "stream": "s"}, {"op": "compute"}, {"op": "compute", "stream": "s"}, {"op": "compute"}]]"#,
+        );
+        let calls = |pace| {
+            let log = std::cell::RefCell::new(String::new());
+            let has_ended = |op: OpId| op.0 == 0 && log.borrow().contains('1');
+            let issue = |_, item: &Item, meanwhile: Meanwhile<'_>| {
+                *log.borrow_mut() += &format!("({}", item.op.0);
+                if item.op.0 == 1 { meanwhile() } else { Ok(()) }.map(|()| log.borrow_mut().push(')'))
+            };
+            Backlog::new(&plan.workers[0], pace).issue_all(&has_ended, &issue).unwrap();
+            log.into_inner()
+        };
+        assert_eq!([calls(Issue::WhenRunnable), calls(Issue::Ahead)], ["(0)(1(2))", "(0)(1)(2)(3)"]);
     }
 
     #[test]

@@ -13,7 +13,7 @@ use super::plan::{Call, Item, Plan, WorkerPlan};
 use super::queues::{self, OWN_QUEUES, QUEUES};
 use super::stamps::{Module, Stream, grid};
 use super::wiring::{Lane, Message, THREADS, WORD};
-use super::work::Work;
+use super::work::{Meanwhile, Work};
 use crate::GpuError;
 use crate::cuda::Gpu;
 
@@ -187,11 +187,17 @@ impl Run<'_> {
     }
 
     /// Hands one of a worker's items to CUDA.
-    pub(super) fn issue(&self, worker: usize, stream: usize, item: &Item) -> Result<(), GpuError> {
+    pub(super) fn issue(
+        &self,
+        worker: usize,
+        stream: usize,
+        item: &Item,
+        meanwhile: Meanwhile<'_>,
+    ) -> Result<(), GpuError> {
         let Handles { streams, events } = &self.workers[worker];
         let stream = &streams[stream];
         match &item.call {
-            Call::Hold(time) => stream.compute(&self.board, self.work, item.op, *time)?,
+            Call::Hold(time) => stream.compute(&self.board, self.work, item.op, *time, meanwhile)?,
             Call::Meet { lanes, .. } => self.meet(stream, lanes.start, &self.lanes[lanes.clone()])?,
             Call::Record { event } => events[*event].record(&stream.cuda)?,
             Call::Wait(None) => {}

@@ -168,13 +168,9 @@ impl Host<'_> {
     }
 
     fn issue_all(&mut self) -> Result<(), GpuError> {
-        loop {
-            self.backlog.refresh(|op| self.shared.run.board.has_ended(op));
-            let Some((stream, item)) = self.backlog.next() else { return Ok(()) };
-            // A record or a wait that was held back has done its work, and a call would only delay the next.
-            if !self.backlog.holds_back(stream) || item.stamped_ops().next().is_some() {
-                self.shared.run.issue(self.index, stream, item)?;
-            }
-        }
+        let (run, worker) = (self.shared.run, self.index);
+        self.backlog.issue_all(&|op| run.board.has_ended(op), &|stream, item, meanwhile| {
+            run.issue(worker, stream, item, meanwhile)
+        })
     }
 }

@@ -8,7 +8,7 @@ use cudarc::nvrtc::Ptx;
 use debubble_sim::{Nanos, OpId};
 
 use super::board::Board;
-use super::work::Work;
+use super::work::{Meanwhile, Work};
 use crate::cuda::{Gpu, GpuError};
 
 /// The functions of `kernels.cu` in one context.
@@ -88,12 +88,19 @@ impl Stream {
     }
 
     /// A compute op: the work's kernels if it has any, and else a timed one.
-    pub fn compute(&self, board: &Board, work: &dyn Work, op: OpId, least: Nanos) -> Result<(), GpuError> {
+    pub fn compute(
+        &self,
+        board: &Board,
+        work: &dyn Work,
+        op: OpId,
+        least: Nanos,
+        meanwhile: Meanwhile<'_>,
+    ) -> Result<(), GpuError> {
         if !work.runs(op) {
             return self.hold(board, op, least);
         }
         self.begin(board, op)?;
-        work.compute(op, &self.cuda)?;
+        work.compute(op, &self.cuda, meanwhile)?;
         self.end(board, op, least)
     }
 

@@ -53,6 +53,9 @@ pub(crate) struct Cargo {
     pub floats: u64,
 }
 
+/// Lets a host that is in the middle of one op issue what has come due on its other streams.
+pub(crate) type Meanwhile<'a> = &'a mut dyn FnMut() -> Result<(), GpuError>;
+
 /// The work of one program, for the workers of this process. The defaults are those of timed kernels.
 ///
 /// Between `begin_run` and `end_run` nothing may allocate, wait, or load a kernel: any of those can
@@ -73,8 +76,8 @@ pub(crate) trait Work: Sync {
         false
     }
 
-    /// Queues those kernels.
-    fn compute(&self, _op: OpId, _stream: &CudaStream) -> Result<(), GpuError> {
+    /// Queues those kernels. If that takes long, it calls `meanwhile` now and then.
+    fn compute(&self, _op: OpId, _stream: &CudaStream, _meanwhile: Meanwhile<'_>) -> Result<(), GpuError> {
         Ok(())
     }
 

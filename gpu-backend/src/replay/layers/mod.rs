@@ -18,7 +18,7 @@ use debubble_sim::{
 use serde::{Deserialize, Serialize};
 
 use super::ReplayError;
-use super::work::{Readings, Work};
+use super::work::{Meanwhile, Readings, Work};
 use crate::cuda::{Gpu, GpuError};
 use crate::profile::{Lane, Part, build_part};
 use clock::ClockGauge;
@@ -220,9 +220,12 @@ impl Work for Layers {
         self.tasks.contains_key(&op)
     }
 
-    fn compute(&self, op: OpId, _stream: &CudaStream) -> Result<(), GpuError> {
+    fn compute(&self, op: OpId, _stream: &CudaStream, meanwhile: Meanwhile<'_>) -> Result<(), GpuError> {
         let task = &self.tasks[&op];
-        self.stations[task.station].lock().unwrap_or_else(PoisonError::into_inner).queue(&task.passes)?;
+        for pass in &task.passes {
+            self.stations[task.station].lock().unwrap_or_else(PoisonError::into_inner).queue(&[*pass])?;
+            meanwhile()?;
+        }
         if task.station == 0 { self.gauge.sample() } else { Ok(()) }
     }
 

@@ -192,12 +192,11 @@ impl Host<'_> {
 
     fn issue_all(&self, backlog: &mut Backlog<'_>) -> Result<(), GpuError> {
         let Shared { stage, board, .. } = self.shared;
-        loop {
-            backlog.refresh(|op| board.has_ended(op));
-            let Some((stream, item)) = backlog.next() else { return Ok(()) };
-            self.position.calling.store(item.op.0, Relaxed);
-            stage.issue(board, self.own, self.rank, stream, item)?;
-            self.position.calling.store(NO_CALL, Relaxed);
-        }
+        backlog.issue_all(&|op| board.has_ended(op), &|stream, item, meanwhile| {
+            let outer = self.position.calling.swap(item.op.0, Relaxed);
+            stage.issue(board, self.own, self.rank, stream, item, meanwhile)?;
+            self.position.calling.store(outer, Relaxed);
+            Ok(())
+        })
     }
 }

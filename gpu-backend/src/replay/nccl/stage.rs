@@ -16,7 +16,7 @@ use crate::replay::board::Board;
 use crate::replay::device::{new_events, upload};
 use crate::replay::plan::{Call, Item, Plan};
 use crate::replay::stamps::{Stream, grid};
-use crate::replay::work::{Timed, Work};
+use crate::replay::work::{Meanwhile, Timed, Work};
 
 /// The threads of `post` and `collect`.
 const THREADS: u32 = 32;
@@ -155,12 +155,20 @@ impl Stage {
     }
 
     /// Hands one of a worker's items to CUDA or NCCL.
-    pub fn issue(&self, board: &Board, own: &Handles, rank: &Rank, stream: usize, item: &Item) -> Result<(), GpuError> {
+    pub fn issue(
+        &self,
+        board: &Board,
+        own: &Handles,
+        rank: &Rank,
+        stream: usize,
+        item: &Item,
+        meanwhile: Meanwhile<'_>,
+    ) -> Result<(), GpuError> {
         let stream = &own.streams[stream];
         match &item.call {
             // Keeping a communicator's order across streams is NCCL's job, and so under test.
             _ if item.is_internal => {}
-            Call::Hold(time) => stream.compute(board, &*self.work, item.op, *time)?,
+            Call::Hold(time) => stream.compute(board, &*self.work, item.op, *time, meanwhile)?,
             Call::Meet { members, .. } => {
                 let (parcel, first) = (&self.payloads.parcels[&item.op], item.op.0 + u32::from(*members > 0));
                 self.around(stream, board, first..item.op.0 + 1 + members, parcel, || {

@@ -15,7 +15,7 @@ use super::plan::WorkerPlan;
 use super::{Optimizer, TrainSetup, Trained};
 use crate::cuda::{Gpu, GpuError};
 use crate::replay::ReplayError;
-use crate::replay::work::{Cargo, Readings, Work};
+use crate::replay::work::{Cargo, Meanwhile, Readings, Work};
 
 // SAFETY: it is plain integers, laid out as in the kernel.
 unsafe impl DeviceRepr for Pass {}
@@ -125,7 +125,7 @@ impl Work for Training {
         self.owner(op).is_some_and(|worker| worker.plan.passes_of.contains_key(&Some(op)))
     }
 
-    fn compute(&self, op: OpId, stream: &CudaStream) -> Result<(), GpuError> {
+    fn compute(&self, op: OpId, stream: &CudaStream, _meanwhile: Meanwhile<'_>) -> Result<(), GpuError> {
         self.owner(op).map_or(Ok(()), |worker| self.run_passes(worker, Some(op), stream))
     }
 
