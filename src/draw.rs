@@ -5,7 +5,8 @@ use std::io::{self, IsTerminal, Write};
 use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 
-use debubble_reports::{Layer, Picture, TerminalStyle};
+use debubble_reports::internal::TerminalStyle;
+use debubble_reports::{Layer, Picture};
 use debubble_sim::{Nanos, WorkerId};
 
 use crate::costs::CostArgs;

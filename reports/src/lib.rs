@@ -7,7 +7,15 @@ mod explain;
 mod ranking;
 mod views;
 
-pub use charts::*;
-pub use explain::*;
-pub use ranking::*;
-pub use views::*;
+pub use explain::{Explanation, SourceText, explain};
+pub use views::{Layer, Panel, Picture};
+
+use internal::*;
+
+/// For the binary and the other crates of debubble. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::charts::*;
+    pub use crate::ranking::*;
+    pub use crate::views::{StepReport, TerminalStyle, printable, why_idle};
+}

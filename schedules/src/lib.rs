@@ -14,12 +14,24 @@ mod terapipe;
 mod traces;
 mod tuned;
 
-pub use costs::*;
-pub use data_parallel::*;
-pub use flight::*;
-pub use pipeline::*;
-pub use repair::*;
-pub use search::*;
-pub use task_graph::*;
-pub use terapipe::*;
-pub use traces::*;
+pub use costs::{Costs, StageCosts};
+pub use pipeline::{
+    Communicators, CsvError, Generator, Lowering, Pipeline, PipelineError, PlacedPipeline, PyTorchCsv, PyTorchVersion,
+    Shape, Transfers, Work,
+};
+pub use search::{Objective, Search, SearchError, SearchMonitor, SearchResult, StageOrder};
+
+use internal::*;
+
+/// For the binary and the other crates of debubble. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::costs::{CostError, CostModel, CostOptions, Layout, ResolvedCosts, Slice, SliceCosts};
+    pub use crate::data_parallel::*;
+    pub use crate::flight::*;
+    pub use crate::pipeline::{ACTION_LIMIT, Direction, Message, Step, StepError};
+    pub use crate::repair::*;
+    pub use crate::task_graph::*;
+    pub use crate::terapipe::*;
+    pub use crate::traces::*;
+}

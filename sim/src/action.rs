@@ -27,6 +27,7 @@ pub enum ActionKind {
 
 impl ActionKind {
     /// The letter that schedules and pictures use.
+    #[doc(hidden)]
     pub fn letter(self) -> char {
         match self {
             Self::Forward => 'F',

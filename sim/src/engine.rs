@@ -62,6 +62,7 @@ impl Graph<'_> {
     }
 
     /// Times the program as a device with this overhead would run it.
+    #[doc(hidden)]
     pub fn simulate_with(&self, overhead: &Overhead) -> Timeline<'_> {
         Sweep::new(self, Some(*overhead)).run()
     }

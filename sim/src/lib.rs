@@ -31,7 +31,7 @@ mod engine;
 mod graph;
 mod ids;
 mod json;
-pub mod limits;
+mod limits;
 mod memory;
 mod payload;
 mod program;
@@ -45,23 +45,37 @@ mod units;
 mod why;
 
 pub use action::{Action, ActionKind};
-pub use agreement::Agreement;
-pub use check::*;
-pub use cluster::*;
-pub use engine::Overhead;
-pub use graph::{Assumptions, Cause, Graph, Moment, Phase, Queues, Reason};
+pub use check::{Deadlock, Finding, Link, Verdict, Warning, check};
+pub use graph::{Assumptions, Graph, Queues, Reason};
 pub use ids::{BufferId, CommId, EventId, OpId, StreamId, WorkerId};
 pub use json::JsonError;
 pub use memory::{Memory, MemorySample};
-pub use payload::Payload;
 pub use program::{
-    Collective, Label, Op, OpKind, OpRef, Program, ProgramBuilder, ProgramError, ProgramFile, Template, Transfer,
-    WorkerBuilder,
+    Collective, Label, Op, OpKind, OpRef, Program, ProgramBuilder, ProgramError, ProgramFile, Template, WorkerBuilder,
 };
-pub use provenance::{CostNote, Origin};
-pub use suggest::{closest, did_you_mean};
 pub use summary::{Summary, WorkerSummary};
-pub use table::*;
 pub use timeline::{Span, Timeline};
-pub use units::{Bytes, Nanos, Quantity, UnitError};
-pub use why::*;
+pub use units::{Bytes, Nanos, UnitError};
+pub use why::{Idle, IdleCause, IdleGap, IdleTime};
+
+use internal::*;
+
+/// For the binary and the other crates of debubble. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::agreement::Agreement;
+    pub use crate::check::{BufferNeed, name_workers};
+    pub use crate::cluster::*;
+    pub use crate::engine::Overhead;
+    pub use crate::graph::{Cause, Moment, Phase};
+    pub use crate::payload::Payload;
+    pub use crate::program::Transfer;
+    pub use crate::provenance::{CostNote, Origin};
+    pub use crate::suggest::{closest, did_you_mean};
+    pub use crate::table::*;
+    pub use crate::units::Quantity;
+
+    pub mod limits {
+        pub use crate::limits::*;
+    }
+}

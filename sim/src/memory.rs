@@ -32,6 +32,7 @@ impl Memory {
     }
 
     /// Each part with its name in JSON.
+    #[doc(hidden)]
     pub fn parts(&self) -> [(&'static str, Bytes); 5] {
         [
             ("weights", self.weights),

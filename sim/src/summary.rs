@@ -43,6 +43,7 @@ impl Timeline<'_> {
     }
 
     /// The stretches of time during which any compute op of `worker` ran, in order and apart.
+    #[doc(hidden)]
     pub fn busy_intervals(&self, worker: WorkerId) -> Vec<(Nanos, Nanos)> {
         let computes = self.program().ops_of(worker).filter(|op| op.kind() == OpKind::Compute);
         let mut intervals: Vec<_> =

@@ -67,6 +67,7 @@ impl<'g> Timeline<'g> {
 
     /// When a moment came, if it did.
     #[inline]
+    #[doc(hidden)]
     pub fn time(&self, moment: Moment) -> Option<Nanos> {
         if self.times.has_room_for(moment) { self.times.get(moment).time() } else { self.turn_of(moment.op) }
     }

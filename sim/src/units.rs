@@ -81,6 +81,7 @@ impl Nanos {
     }
 
     /// Text that parses back to the same value, unlike the rounded `Display`.
+    #[doc(hidden)]
     pub fn exact(self) -> String {
         let (unit, scale) =
             TIME_UNITS.into_iter().find(|(_, scale)| self.0.is_multiple_of(*scale)).unwrap_or(("ns", 1));

@@ -2,7 +2,8 @@
 
 mod support;
 
-use debubble_sim::{Assumptions, Bytes, Graph, Nanos, Overhead, Program, ProgramFile, Queues, Span, Timeline, check};
+use debubble_sim::internal::Overhead;
+use debubble_sim::{Assumptions, Bytes, Graph, Nanos, Program, ProgramFile, Queues, Span, Timeline, check};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::{Value, json};

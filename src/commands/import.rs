@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use debubble_schedules::{ProfiledRun, Trace};
-use debubble_sim::Timing;
+use debubble_schedules::internal::{ProfiledRun, Trace};
+use debubble_sim::internal::Timing;
 
 use crate::error::{Error, Result, Status};
 use crate::files;

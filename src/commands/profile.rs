@@ -7,7 +7,8 @@ use std::sync::Mutex;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use debubble_gpu::{ProfileEffort, ProfileGrid, ProfileScan, Profiler};
-use debubble_sim::{Estimator, ModelPart, ModelShape, Nanos, PointKey, PointOutcome, Table, Timing};
+use debubble_sim::Nanos;
+use debubble_sim::internal::{Estimator, ModelPart, ModelShape, PointKey, PointOutcome, Table, Timing};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::profile_links::{self, LinkArgs};

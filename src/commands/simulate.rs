@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use debubble_reports::{Panel, Picture, StepReport, printable};
+use debubble_reports::internal::{StepReport, printable};
+use debubble_reports::{Panel, Picture};
 use debubble_sim::{Graph, Timeline};
 use serde_json::{Map, Value, json};
 

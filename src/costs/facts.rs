@@ -1,7 +1,9 @@
 //! What costs add to a summary.
 
-use debubble_schedules::{CostModel, Costs, Layout, StageCosts};
-use debubble_sim::{Contention, Nanos, Timeline};
+use debubble_schedules::internal::{CostModel, Layout};
+use debubble_schedules::{Costs, StageCosts};
+use debubble_sim::internal::Contention;
+use debubble_sim::{Nanos, Timeline};
 use serde_json::{Value, json};
 
 use crate::schedule::{Fact, Schedule};

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use debubble_sim::{
-    Bandwidth, Cluster, Contention, CostNote, LinkOp, LinkSpeed, Nanos, Origin, Traffic, Transfer, Warning, WorkerId,
-};
+use debubble_sim::internal::{Bandwidth, Cluster, Contention, CostNote, LinkOp, LinkSpeed, Origin, Traffic, Transfer};
+use debubble_sim::{Nanos, Warning, WorkerId};
 
 use super::{CostArgs, count, facts};
 use crate::error::{Error, Result};

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use debubble_sim::{ModelPart, ModelShape, NcclLog, Table, Warning};
+use debubble_sim::Warning;
+use debubble_sim::internal::{ModelPart, ModelShape, NcclLog, Table};
 
 use crate::error::{Error, Result};
 use crate::files;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 
-use debubble_sim::did_you_mean;
+use debubble_sim::internal::did_you_mean;
 use flate2::read::MultiGzDecoder;
 
 use super::decode;

@@ -1,7 +1,8 @@
 //! Saying what a verdict rests on.
 
 use debubble_schedules::Transfers;
-use debubble_sim::{Assumptions, BufferNeed, Bytes, Deadlock, Finding, OpKind, Program, Queues, Warning};
+use debubble_sim::internal::BufferNeed;
+use debubble_sim::{Assumptions, Bytes, Deadlock, Finding, OpKind, Program, Queues, Warning};
 use serde_json::{Map, Value, json};
 
 use super::placements;

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
-use debubble_reports::{Explanation, SourceText, explain, printable};
-use debubble_schedules::Diagnosis;
-use debubble_sim::{Finding, Moment, OpId, Timeline, Verdict, WorkerId, name_workers};
+use debubble_reports::internal::printable;
+use debubble_reports::{Explanation, SourceText, explain};
+use debubble_schedules::internal::Diagnosis;
+use debubble_sim::internal::{Moment, name_workers};
+use debubble_sim::{Finding, OpId, Timeline, Verdict, WorkerId};
 use serde_json::{Map, Value, json};
 
 use super::grounds::{Grounds, flags};

@@ -2,8 +2,11 @@
 
 use std::path::PathBuf;
 
-use debubble_schedules::{DataParallelError, Ddp, Fsdp, InterBatch, Launcher, Layer, Overlap, Reshard, SingleProcess};
-use debubble_sim::{Bytes, CostNote, Memory, Nanos, OpKind, Origin, Program, Timeline, Warning};
+use debubble_schedules::internal::{
+    DataParallelError, Ddp, Fsdp, InterBatch, Launcher, Layer, Overlap, Reshard, SingleProcess,
+};
+use debubble_sim::internal::{CostNote, Origin};
+use debubble_sim::{Bytes, Memory, Nanos, OpKind, Program, Timeline, Warning};
 
 use super::{Fact, Schedule, ScheduleArgs, communication};
 use crate::costs::PerStage;

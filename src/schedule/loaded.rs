@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use debubble_schedules::TaskGraph;
-use debubble_sim::{Cluster, Contention, CostNote, Finding, Graph, Program, Timeline, Warning};
+use debubble_schedules::internal::TaskGraph;
+use debubble_sim::internal::{Cluster, Contention, CostNote};
+use debubble_sim::{Finding, Graph, Program, Timeline, Warning};
 use serde_json::{Map, Value};
 
 use super::data_parallel::Layered;

@@ -11,8 +11,10 @@ mod terapipe;
 
 use std::path::Path;
 
-use debubble_schedules::{Generator, Overlap};
-use debubble_sim::{CostNote, Origin, ProgramFile, did_you_mean};
+use debubble_schedules::Generator;
+use debubble_schedules::internal::Overlap;
+use debubble_sim::ProgramFile;
+use debubble_sim::internal::{CostNote, Origin, did_you_mean};
 
 pub use loaded::{Fact, Schedule, SourceFile};
 

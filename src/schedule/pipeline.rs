@@ -4,7 +4,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use debubble_schedules::{
     Communicators, Costs, Generator, Lowering, Pipeline, PipelineError, PlacedPipeline, PyTorchCsv, Shape, Transfers,
 };
-use debubble_sim::{Assumptions, Bytes, Graph, Nanos, Program, Warning, did_you_mean};
+use debubble_sim::internal::did_you_mean;
+use debubble_sim::{Assumptions, Bytes, Graph, Nanos, Program, Warning};
 
 use super::{Fact, Schedule, ScheduleArgs, ShapeArgs, SourceFile, communication};
 use crate::costs::Resolved;

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use debubble_schedules::{Overlap, TaskGraph};
-use debubble_sim::{CostNote, Origin, Warning};
+use debubble_schedules::internal::{Overlap, TaskGraph};
+use debubble_sim::Warning;
+use debubble_sim::internal::{CostNote, Origin};
 
 use super::{Fact, Schedule, ScheduleArgs, SourceFile, communication};
 use crate::error::{Error, Result};

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use debubble_schedules::{Slice, Slicing, TeraPipe};
+use debubble_schedules::internal::{Slice, Slicing, TeraPipe};
 use debubble_sim::{Assumptions, Graph, Nanos, Warning};
 use serde_json::json;
 

@@ -1,8 +1,8 @@
 //! Shared links and slowed compute, against cases worked out on paper.
 
+use debubble_sim::internal::{Bandwidth, Cluster, Contention, LinkSpeed};
 use debubble_sim::{
-    Assumptions, Bandwidth, Bytes, Cluster, Collective, Contention, Graph, LinkSpeed, Nanos, Op, OpKind, Program,
-    ProgramBuilder, ProgramFile, Queues, WorkerId,
+    Assumptions, Bytes, Collective, Graph, Nanos, Op, OpKind, Program, ProgramBuilder, ProgramFile, Queues, WorkerId,
 };
 
 use crate::common::debubble;
@@ -39,7 +39,7 @@ pub fn arrivals(cluster: &Cluster, workers: u32, relays: &[Relay]) -> Vec<u64> {
     program
         .fill_transfer_times(|send| {
             let gpus = send.workers.iter().map(|worker| cluster.gpu_of(*worker));
-            Some(cluster.time(cluster.traffic(debubble_sim::LinkOp::Send, send.bytes, gpus)))
+            Some(cluster.time(cluster.traffic(debubble_sim::internal::LinkOp::Send, send.bytes, gpus)))
         })
         .unwrap();
     let graph = Graph::new(&program, Assumptions::default());

@@ -1,6 +1,7 @@
 //! Which link times a transfer.
 
-use debubble_sim::{Bytes, Cluster, Collective, LinkCurve, LinkOp, Nanos, Traffic};
+use debubble_sim::internal::{Cluster, LinkCurve, LinkOp, Traffic};
+use debubble_sim::{Bytes, Collective, Nanos};
 
 use crate::common::Folder;
 use crate::{MS, origin, result, simulate, warnings};

@@ -1,6 +1,7 @@
 //! Logs of nccl-tests. The times here are made up.
 
-use debubble_sim::{LinkCurve, Nanos, NcclLog};
+use debubble_sim::Nanos;
+use debubble_sim::internal::{LinkCurve, NcclLog};
 
 const LOG: &str = include_str!("../../examples/links.nccl-tests.txt");
 

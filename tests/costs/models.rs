@@ -1,6 +1,6 @@
 //! Presets, `config.json`, and what a model adds to the stages.
 
-use debubble_sim::{Architecture, ModelPart, ModelShape};
+use debubble_sim::internal::{Architecture, ModelPart, ModelShape};
 
 use crate::common::Folder;
 use crate::{MS, column, origin, result, simulate, warnings};

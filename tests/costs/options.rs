@@ -1,6 +1,6 @@
 //! The default rules, layers and layouts, and rescaling.
 
-use debubble_schedules::{CostModel, CostOptions, Layout, Slice};
+use debubble_schedules::internal::{CostModel, CostOptions, Layout, Slice};
 use debubble_sim::{Action, ActionKind, Bytes, Nanos};
 
 use crate::common::debubble;
@@ -122,7 +122,7 @@ fn model(forward: &[u64], layers: Option<u32>) -> CostModel {
 
 #[test]
 fn other_splits_keep_the_model_the_same() {
-    let forwards = |resolved: debubble_schedules::ResolvedCosts| {
+    let forwards = |resolved: debubble_schedules::internal::ResolvedCosts| {
         resolved.costs.stages.iter().map(|stage| stage.forward.0).collect::<Vec<_>>()
     };
     assert_eq!(forwards(model(&[60, 120], None).resolve(2, 4).unwrap()), [30, 30, 60, 60]);

@@ -4,7 +4,8 @@ use std::fmt::Write as _;
 use std::path::Path;
 use std::process::Command;
 
-use debubble_sim::{Bandwidth, Cluster, LinkSpeed, Nanos};
+use debubble_sim::Nanos;
+use debubble_sim::internal::{Bandwidth, Cluster, LinkSpeed};
 
 use crate::common::Folder;
 use crate::contention::{Relay, arrivals};

@@ -1,9 +1,10 @@
 //! Reading, writing, interpolating and drawing tables.
 
-use debubble_sim::{
-    Bytes, Estimator, LinkCurve, LinkOp, Measurement, ModelPart, ModelShape, Nanos, PointKey, PointOutcome,
-    StageMeasurements, Table, Timing,
+use debubble_sim::internal::{
+    Estimator, LinkCurve, LinkOp, Measurement, ModelPart, ModelShape, PointKey, PointOutcome, StageMeasurements, Table,
+    Timing,
 };
+use debubble_sim::{Bytes, Nanos};
 
 use crate::common::{Folder, debubble};
 use crate::{MS, column, origin, result, simulate, warnings};

@@ -3,8 +3,9 @@
 
 use std::panic::{self, RefUnwindSafe};
 
-use debubble_schedules::{Diagnosis, Dump, Layout};
-use debubble_sim::{Bandwidth, Bytes, Nanos, WorkerId};
+use debubble_schedules::internal::{Diagnosis, Dump, Layout};
+use debubble_sim::internal::Bandwidth;
+use debubble_sim::{Bytes, Nanos, WorkerId};
 use fastrand::Rng;
 
 use crate::common::{Folder, Run};

@@ -2,8 +2,10 @@
 
 use std::io::Write;
 
-use debubble_schedules::{Dump, Layer, ProfiledRun, PyTorchCsv, TaskGraph, Trace};
-use debubble_sim::{ModelShape, NcclLog, ProgramFile, Table, WorkerId};
+use debubble_schedules::PyTorchCsv;
+use debubble_schedules::internal::{Dump, Layer, ProfiledRun, TaskGraph, Trace};
+use debubble_sim::internal::{ModelShape, NcclLog, Table};
+use debubble_sim::{ProgramFile, WorkerId};
 
 use crate::common::{Folder, Run};
 

@@ -4,7 +4,8 @@ use std::time::Instant;
 
 use cudarc::driver::CudaEvent;
 use cudarc::driver::sys::CUevent_flags;
-use debubble_sim::{Measurement, ModelShape, Nanos, PointKey, TableSource};
+use debubble_sim::Nanos;
+use debubble_sim::internal::{Measurement, ModelShape, PointKey, TableSource};
 
 use super::lane::Result;
 use super::model::compile_ahead;
@@ -136,7 +137,7 @@ impl<const N: usize> Round<N> {
 
 #[cfg(test)]
 mod tests {
-    use debubble_sim::ModelPart;
+    use debubble_sim::internal::ModelPart;
 
     use super::*;
 

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use debubble_sim::{Nanos, Timing};
+use debubble_sim::Nanos;
+use debubble_sim::internal::Timing;
 
 /// More repeats than this tell nothing new.
 const MOST_ROUNDS: usize = 10_000;

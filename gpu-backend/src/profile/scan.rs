@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt::Display;
 
-use debubble_sim::{Measurement, ModelPart, ModelShape, PointKey, PointOutcome, Table, TableSource};
+use debubble_sim::internal::{Measurement, ModelPart, ModelShape, PointKey, PointOutcome, Table, TableSource};
 
 use crate::cuda::GpuError;
 
@@ -98,7 +98,8 @@ impl ProfileScan {
 
 #[cfg(test)]
 mod tests {
-    use debubble_sim::{Nanos, Timing};
+    use debubble_sim::Nanos;
+    use debubble_sim::internal::Timing;
 
     use super::*;
     use crate::ProfileGrid;

@@ -4,9 +4,8 @@
 //! They share only its number of workers, because kernels that start together delay each other, and
 //! the size of its largest message.
 
-use debubble_sim::{
-    Bytes, Nanos, Op, OpKind, Overhead, Program, ProgramBuilder, ProgramError, Span, WorkerBuilder, WorkerId,
-};
+use debubble_sim::internal::Overhead;
+use debubble_sim::{Bytes, Nanos, Op, OpKind, Program, ProgramBuilder, ProgramError, Span, WorkerBuilder, WorkerId};
 
 use super::backlog::Issue;
 use super::device::Device;

@@ -21,7 +21,8 @@ mod watchdog;
 mod wiring;
 mod work;
 
-use debubble_sim::{Nanos, OpId, Overhead, Program, Span, Transfer};
+use debubble_sim::internal::{Overhead, Transfer};
+use debubble_sim::{Nanos, OpId, Program, Span};
 
 use crate::GpuError;
 pub use layers::{LayerProbe, LayerSetup, SmClock};

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use debubble_sim::{Bytes, Estimator, LinkCurve, Measurement, ModelPart, Nanos, PointKey, SizeUnit, Table, Timing};
+use debubble_sim::internal::{Estimator, LinkCurve, Measurement, ModelPart, PointKey, SizeUnit, Table, Timing};
+use debubble_sim::{Bytes, Nanos};
 
 use super::chart::{self, Axis, Chart, Marks, Series};
 use super::contents::curve_name;

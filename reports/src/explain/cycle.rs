@@ -3,7 +3,8 @@
 //! The cycle is cut into legs. A leg starts with an op that waits for its partner, and goes back
 //! through the partner's worker to the op that starts the next leg.
 
-use debubble_sim::{Link, OpId, OpKind, Reason, WorkerId, name_workers};
+use debubble_sim::internal::name_workers;
+use debubble_sim::{Link, OpId, OpKind, Reason, WorkerId};
 use serde_json::json;
 
 use super::Explanation;

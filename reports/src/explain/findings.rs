@@ -1,8 +1,7 @@
 //! What is said of each kind of finding.
 
-use debubble_sim::{
-    BufferId, Bytes, Deadlock, Finding, Graph, MemorySample, OpId, OpKind, OpRef, WorkerId, name_workers,
-};
+use debubble_sim::internal::name_workers;
+use debubble_sim::{BufferId, Bytes, Deadlock, Finding, Graph, MemorySample, OpId, OpKind, OpRef, WorkerId};
 use serde_json::json;
 
 use super::words::Words;

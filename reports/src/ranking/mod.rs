@@ -3,7 +3,8 @@
 mod chart;
 mod text;
 
-use debubble_sim::{Bytes, CostNote, Nanos, Summary};
+use debubble_sim::internal::CostNote;
+use debubble_sim::{Bytes, Nanos, Summary};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 

@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use debubble_sim::{Nanos, Origin};
+use debubble_sim::Nanos;
+use debubble_sim::internal::Origin;
 
 use super::{LeftOut, Ranking, Standing};
 use crate::printable;

@@ -71,6 +71,7 @@ impl<'a> Picture<'a> {
     }
 
     /// When the longest timeline ends, or stalls.
+    #[doc(hidden)]
     pub fn end(&self) -> Nanos {
         self.panels.iter().map(|panel| panel.timeline.step_time()).max().unwrap_or_default()
     }

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use debubble_sim::{Bytes, CostNote, IdleTime, Memory, Origin, Summary, Timeline, WorkerSummary};
+use debubble_sim::internal::{CostNote, Origin};
+use debubble_sim::{Bytes, IdleTime, Memory, Summary, Timeline, WorkerSummary};
 use serde_json::{Map, Value, json};
 
 use super::text::{percent, printable};

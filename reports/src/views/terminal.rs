@@ -34,6 +34,7 @@ const IDLE: Cell = Cell('.', None);
 impl Picture<'_> {
     /// Writes the compute of each panel that fits in `width` characters, each followed by a blank
     /// line. A panel fits if it has at most 16 workers and nine ops in ten get a character.
+    #[doc(hidden)]
     pub fn write_terminal(&self, width: usize, style: TerminalStyle, out: &mut dyn Write) -> io::Result<()> {
         self.scenes().iter().try_for_each(|scene| write_scene(scene, width, style, out))
     }

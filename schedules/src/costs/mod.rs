@@ -13,7 +13,8 @@ mod split;
 
 use std::sync::Arc;
 
-use debubble_sim::{Action, ActionKind, Bytes, Cluster, Collective, LinkOp, Memory, Nanos, Traffic, WorkerId};
+use debubble_sim::internal::{Cluster, LinkOp, Traffic};
+use debubble_sim::{Action, ActionKind, Bytes, Collective, Memory, Nanos, WorkerId};
 
 pub use layout::Layout;
 pub use model::{CostError, CostModel, CostOptions, ResolvedCosts};
@@ -109,6 +110,7 @@ impl Costs {
     }
 
     /// Changes every stage, and with it each microbatch's own costs.
+    #[doc(hidden)]
     pub fn map_stages(&mut self, change: impl Fn(StageCosts) -> StageCosts) {
         let (Variation::First(others) | Variation::Slices(others)) = &mut self.variation;
         for stage in self.stages.iter_mut().chain(others.iter_mut().flat_map(|other| &mut other.stages)) {
@@ -118,6 +120,7 @@ impl Costs {
 
     /// Whether any answer below depends on the microbatch.
     #[inline]
+    #[doc(hidden)]
     pub fn varies_by_microbatch(&self) -> bool {
         let (Variation::First(others) | Variation::Slices(others)) = &self.variation;
         !others.is_empty()
@@ -140,6 +143,7 @@ impl Costs {
     }
 
     /// How many of the pipeline's microbatches make up a whole one.
+    #[doc(hidden)]
     pub fn slice_count(&self) -> u32 {
         match &self.variation {
             Variation::First(_) => 1,
@@ -162,6 +166,7 @@ impl Costs {
 
     /// How long an action takes.
     #[inline]
+    #[doc(hidden)]
     pub fn time(&self, action: Action) -> Nanos {
         let stage = self.stage_of(action);
         match action.kind {
@@ -174,11 +179,13 @@ impl Costs {
     }
 
     /// How long an overlapped pair takes.
+    #[doc(hidden)]
     pub fn pair_time(&self, forward: Action, backward: Action) -> Nanos {
         self.stage_of(forward).pair.unwrap_or_else(|| self.time(forward) + self.time(backward))
     }
 
     /// The activation memory that an action takes at its start.
+    #[doc(hidden)]
     pub fn allocates(&self, action: Action) -> Bytes {
         let stage = self.stage_of(action);
         match action.kind {
@@ -191,6 +198,7 @@ impl Costs {
     }
 
     /// The activation memory that an action gives back at its end.
+    #[doc(hidden)]
     pub fn frees(&self, action: Action) -> Bytes {
         let stage = self.stage_of(action);
         match action.kind {
@@ -203,6 +211,7 @@ impl Costs {
 
     /// How long a message takes between two workers of the pipeline.
     #[inline]
+    #[doc(hidden)]
     pub fn transfer_time(&self, message: Message, from: WorkerId, to: WorkerId) -> Nanos {
         let own = self.of_microbatch(message.microbatch);
         match (own.transfer_by_boundary.get(message.boundary as usize), own.transfer_between_nodes) {
@@ -213,16 +222,19 @@ impl Costs {
     }
 
     /// How many data-parallel copies of the pipeline there are.
+    #[doc(hidden)]
     pub fn replicas(&self) -> u32 {
         self.cluster.replicas
     }
 
     /// How long a collective on a whole buffer of `bytes` takes over the replicas of a worker.
+    #[doc(hidden)]
     pub fn replica_time(&self, collective: Collective, bytes: Bytes, worker: WorkerId) -> Nanos {
         self.cluster.time(replica_traffic(&self.cluster, collective, bytes, worker))
     }
 
     /// The size of a message.
+    #[doc(hidden)]
     pub fn message_bytes(&self, message: Message) -> Bytes {
         self.of_microbatch(message.microbatch).message
     }

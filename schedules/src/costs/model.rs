@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use debubble_sim::{
-    Bytes, Cluster, CostNote, Estimator, ModelPart, ModelShape, Nanos, StageMeasurements, Table, Warning, limits,
-};
+use debubble_sim::internal::{Cluster, CostNote, Estimator, ModelPart, ModelShape, StageMeasurements, Table, limits};
+use debubble_sim::{Bytes, Nanos, Warning};
 
 use super::layout::{LIMIT, Layout};
 use super::rules::Cost;

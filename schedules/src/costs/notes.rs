@@ -1,8 +1,7 @@
 //! Saying where each cost came from, and what to doubt.
 
-use debubble_sim::{
-    Bytes, Collective, CostNote, LinkOp, ModelPart, Nanos, Origin, SizeUnit, Traffic, Warning, WorkerId,
-};
+use debubble_sim::internal::{CostNote, LinkOp, ModelPart, Origin, SizeUnit, Traffic};
+use debubble_sim::{Bytes, Collective, Nanos, Warning, WorkerId};
 
 use super::rules::{Basis, Cost, Sheet};
 use super::{Slice, SliceCosts, replica_traffic};

@@ -1,6 +1,7 @@
 //! The default rules: from what was given and what was measured to every cost of one stage.
 
-use debubble_sim::{Bytes, Measurement, Memory, Nanos, Timing};
+use debubble_sim::internal::{Measurement, Timing};
+use debubble_sim::{Bytes, Memory, Nanos};
 
 use super::StageCosts;
 

@@ -1,6 +1,7 @@
 //! One split of the model into stages, and what a microbatch or a slice of one costs on it.
 
-use debubble_sim::{Bytes, LinkOp, Nanos, Traffic, WorkerId};
+use debubble_sim::internal::{LinkOp, Traffic};
+use debubble_sim::{Bytes, Nanos, WorkerId};
 
 use super::model::{CostError, CostModel, ResolvedCosts};
 use super::rules::Cost;

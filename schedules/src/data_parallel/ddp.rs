@@ -5,7 +5,8 @@
 //! all-reduce                 b0    b1 ..b2..
 //! ```
 
-use debubble_sim::{Bytes, Collective, Op, Payload, Program, ProgramBuilder};
+use debubble_sim::internal::Payload;
+use debubble_sim::{Bytes, Collective, Op, Program, ProgramBuilder};
 
 use super::script::{Script, check_size};
 use super::{DataParallelError, Layer, layers};

@@ -8,7 +8,8 @@
 //!
 //! Both collectives share a communicator, so they take turns on the link in the order of issue.
 
-use debubble_sim::{Bytes, Collective, Memory, Op, Payload, Program, ProgramBuilder};
+use debubble_sim::internal::Payload;
+use debubble_sim::{Bytes, Collective, Memory, Op, Program, ProgramBuilder};
 
 use super::script::{Script, check_size};
 use super::{DataParallelError, Layer, layers};

@@ -1,6 +1,7 @@
 //! A model as a list of layers, and the file that holds one.
 
-use debubble_sim::{Action, ActionKind, Bytes, JsonError, Memory, Nanos, Op, Quantity};
+use debubble_sim::internal::Quantity;
+use debubble_sim::{Action, ActionKind, Bytes, JsonError, Memory, Nanos, Op};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 

@@ -8,8 +8,9 @@
 //!
 //! Each device is a worker. The time that the shared thread spends on the others is a host op.
 
+use debubble_sim::internal::Payload;
 use debubble_sim::{
-    Bytes, Collective, Nanos, Op, OpId, Payload, Program, ProgramBuilder, ProgramError, WorkerBuilder, WorkerId,
+    Bytes, Collective, Nanos, Op, OpId, Program, ProgramBuilder, ProgramError, WorkerBuilder, WorkerId,
 };
 
 use super::script::check_size;

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use debubble_sim::{WorkerId, name_workers};
+use debubble_sim::WorkerId;
+use debubble_sim::internal::name_workers;
 
 use super::DumpFault;
 use super::dump::{Body, Payload};

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 
-use debubble_sim::{WorkerId, limits};
+use debubble_sim::WorkerId;
+use debubble_sim::internal::limits;
 
 use super::format::{Entry, File, element_size};
 

@@ -6,7 +6,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
-use debubble_sim::{WorkerId, name_workers};
+use debubble_sim::WorkerId;
+use debubble_sim::internal::name_workers;
 
 use super::DumpFault;
 use super::divergence::Divergence;

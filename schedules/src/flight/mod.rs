@@ -13,7 +13,8 @@ mod pickle;
 mod waits;
 mod words;
 
-use debubble_sim::{Warning, WorkerId, name_workers};
+use debubble_sim::internal::name_workers;
+use debubble_sim::{Warning, WorkerId};
 
 use dump::State;
 pub use dump::{Dump, DumpError};

@@ -34,6 +34,7 @@ impl PlacedPipeline {
     }
 
     /// What is amiss besides, if the weights are sharded.
+    #[doc(hidden)]
     pub fn sharding_findings(&self, program: &Program) -> Vec<Finding> {
         let mut audit = Audit::new(self);
         audit.gathers();

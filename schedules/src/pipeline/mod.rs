@@ -169,6 +169,7 @@ impl Pipeline {
 
     /// The worker that runs `microbatch` on `stage`.
     #[inline]
+    #[doc(hidden)]
     pub fn home(&self, stage: u32, microbatch: u32) -> Option<WorkerId> {
         if microbatch >= self.microbatches {
             return None;

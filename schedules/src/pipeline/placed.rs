@@ -27,6 +27,7 @@ impl Pipeline {
 
 impl PlacedPipeline {
     /// Takes one row for each worker, sound or not. [`Self::findings`] and the checker judge it.
+    #[doc(hidden)]
     pub fn new(rows: Vec<Vec<Step>>) -> Result<Self, PipelineError> {
         let work = rows.iter().map(|row| row.iter().filter_map(|step| step.work()).collect()).collect();
         Ok(Self { pipeline: Pipeline::new(work)?, rows })
@@ -38,11 +39,13 @@ impl PlacedPipeline {
     }
 
     /// Each worker's steps, in order.
+    #[doc(hidden)]
     pub fn rows(&self) -> &[Vec<Step>] {
         &self.rows
     }
 
     /// Gives up its rows, to be rearranged.
+    #[doc(hidden)]
     pub fn into_rows(self) -> Vec<Vec<Step>> {
         self.rows
     }

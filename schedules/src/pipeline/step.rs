@@ -10,7 +10,7 @@ use super::{Actions, Direction, Message, Work};
 /// One entry of a worker's list in PyTorch's runtime. It prints and parses as a cell of its CSV.
 ///
 /// ```
-/// use debubble_schedules::Step;
+/// use debubble_schedules::internal::Step;
 ///
 /// let Ok(Step::Recv(message)) = "1recv_f3".parse() else { panic!() };
 /// assert_eq!(Step::Send(message).to_string(), "0SEND_F3");

@@ -9,6 +9,7 @@ use crate::{PlacedPipeline, Step};
 
 impl PlacedPipeline {
     /// What was added, moved and removed since `earlier`, which has the same compute order.
+    #[doc(hidden)]
     pub fn changes_since(&self, earlier: &Self) -> Vec<Change> {
         let rows = earlier.rows().iter().zip(self.rows()).zip(0..);
         let changes = rows.flat_map(|((old, new), worker)| {

@@ -4,8 +4,9 @@
 //! gets furthest is kept. Programs are loops, so the move is also tried wherever else the same ops
 //! stand in the same order. Every step is judged by the checker itself, under the given assumptions.
 
+use debubble_sim::internal::Moment;
 use debubble_sim::{
-    Assumptions, Deadlock, Finding, Graph, Link, Moment, OpId, OpKind, OpRef, Program, ProgramError, WorkerId, check,
+    Assumptions, Deadlock, Finding, Graph, Link, OpId, OpKind, OpRef, Program, ProgramError, WorkerId, check,
 };
 
 use super::Change;

@@ -51,6 +51,7 @@ impl Search {
     /// The splits that are worth a search, `even` first. `costs_of` gives a split's costs.
     ///
     /// Only the first and the last stage may be left without a layer, and only if they still have work.
+    #[doc(hidden)]
     pub fn balance(
         &self,
         even: &Layout,

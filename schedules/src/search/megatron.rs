@@ -4,12 +4,14 @@ use crate::{Generator, Layout, PipelineError, Shape, Transfers};
 
 impl Transfers {
     /// Whether it is one of Megatron's placements, which exist only for Megatron's own orders.
+    #[doc(hidden)]
     pub fn is_megatrons(self) -> bool {
         matches!(self, Self::Batched | Self::MegatronOverlap)
     }
 
     /// What it comes to with so many chunks: Megatron overlaps transfers only when it interleaves.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_chunks(self, chunks: u32) -> Self {
         if self == Self::MegatronOverlap && chunks == 1 { Self::Batched } else { self }
     }
@@ -18,6 +20,7 @@ impl Transfers {
 impl Generator {
     /// The shape with which Megatron runs this schedule, or why it cannot. Unless a group size is
     /// given, `interleaved` gets the smallest that Megatron accepts.
+    #[doc(hidden)]
     pub fn megatron_shape(self, shape: Shape) -> Result<Shape, PipelineError> {
         let refuse = |reason: &str| Err(PipelineError::Shape(reason.into()));
         let Shape { workers, microbatches, .. } = shape;
@@ -41,6 +44,7 @@ impl Generator {
 
 impl Shape {
     /// The pipeline flags of Megatron-LM for a shape from [`Generator::megatron_shape`], quoted for a shell.
+    #[doc(hidden)]
     pub fn megatron_flags(self, transfers: Transfers, layout: Option<&Layout>) -> String {
         let chunks = self.chunks.unwrap_or(1);
         let mut flags = vec![format!("--pipeline-model-parallel-size {}", self.workers)];

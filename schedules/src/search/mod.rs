@@ -140,8 +140,10 @@ struct Score {
 
 impl Search {
     /// The most actions in a pipeline that is searched, with every backward split.
+    #[doc(hidden)]
     pub const ACTION_LIMIT: u64 = 1_000_000;
     /// The most workers.
+    #[doc(hidden)]
     pub const WORKER_LIMIT: u32 = 4096;
     /// A second or two on two cores.
     const USUAL_WORK: u64 = 26_000_000;
@@ -172,6 +174,7 @@ impl Search {
     }
 
     /// Refuses a number of stages that cannot be searched, before any costs are made for it.
+    #[doc(hidden)]
     pub fn check_stages(&self, stages: u64) -> Result<(), SearchError> {
         let (workers, microbatches) = (u64::from(self.workers), u64::from(self.microbatches));
         if stages == 0 || microbatches == 0 || !stages.is_multiple_of(workers) {

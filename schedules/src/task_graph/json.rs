@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use debubble_sim::{Action, Bytes, JsonError, Nanos, Quantity, did_you_mean};
+use debubble_sim::internal::{Quantity, did_you_mean};
+use debubble_sim::{Action, Bytes, JsonError, Nanos};
 use foldhash::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};

@@ -4,7 +4,7 @@
 //! means putting each actor's operations in an order in which every NCCL send meets its receive.
 //!
 //! ```
-//! use debubble_schedules::{Overlap, TaskGraph};
+//! use debubble_schedules::internal::{Overlap, TaskGraph};
 //!
 //! let graph = TaskGraph::parse(
 //!     r#"{"version": 1, "actors": ["a", "b"], "outputs": ["y"],

@@ -1,4 +1,5 @@
-use debubble_sim::{Assumptions, Graph, Measurement, ModelPart, PointKey, PointOutcome, Table, Timing};
+use debubble_sim::internal::{Measurement, ModelPart, PointKey, PointOutcome, Table, Timing};
+use debubble_sim::{Assumptions, Graph};
 
 use super::*;
 use crate::{CostModel, CostOptions, Lowering, Transfers};

@@ -7,7 +7,8 @@ mod samples;
 use std::collections::{BTreeSet, HashSet};
 use std::io::{self, Write};
 
-use debubble_sim::{Action, JsonError, Nanos, Table, Warning};
+use debubble_sim::internal::Table;
+use debubble_sim::{Action, JsonError, Nanos, Warning};
 use indexmap::IndexMap;
 
 pub use read::Trace;

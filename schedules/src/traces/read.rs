@@ -6,7 +6,8 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use debubble_sim::{Action, ActionKind, JsonError, Nanos, limits};
+use debubble_sim::internal::limits;
+use debubble_sim::{Action, ActionKind, JsonError, Nanos};
 use serde::Deserialize;
 
 use super::TraceError;

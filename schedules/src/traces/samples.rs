@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use debubble_sim::{Action, ActionKind, Measurement, Nanos, StageMeasurements, Timing};
+use debubble_sim::internal::{Measurement, StageMeasurements, Timing};
+use debubble_sim::{Action, ActionKind, Nanos};
 
 use super::TraceError;
 use super::read::Range;

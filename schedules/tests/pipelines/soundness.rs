@@ -1,6 +1,7 @@
 //! Every generator does its whole job, and a pipeline that is broken on purpose is caught.
 
-use debubble_schedules::{Generator, Pipeline, PlacedPipeline, Shape, Step, Transfers};
+use debubble_schedules::internal::Step;
+use debubble_schedules::{Generator, Pipeline, PlacedPipeline, Shape, Transfers};
 use debubble_sim::Assumptions;
 use proptest::prelude::*;
 use proptest::sample::Index;

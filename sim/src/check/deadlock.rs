@@ -25,6 +25,7 @@ pub struct Link {
 impl Link {
     /// Whether it waits for the other end of a channel or another member of a collective, as
     /// opposed to something earlier on its own worker.
+    #[doc(hidden)]
     pub fn is_meeting(&self) -> bool {
         is_meeting(self.reason)
     }

@@ -102,6 +102,7 @@ pub struct Warning {
 
 impl Warning {
     /// A warning of `kind`.
+    #[doc(hidden)]
     pub fn new(kind: &'static str, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
     }

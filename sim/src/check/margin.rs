@@ -19,11 +19,13 @@ pub struct BufferNeed {
 
 impl Assumptions {
     /// Whether every op of `program` ends under these assumptions.
+    #[doc(hidden)]
     pub fn completes(self, program: &Program) -> bool {
         Graph::new(program, self).simulate().is_complete()
     }
 
     /// For a program that hangs without buffering, the least that hides the hang, if any does.
+    #[doc(hidden)]
     pub fn buffer_need(self, program: &Program) -> Option<BufferNeed> {
         let ample = Self { buffer: Some(Bytes(u64::MAX)), ..self };
         if !ample.completes(program) {
@@ -38,6 +40,7 @@ impl Assumptions {
 
     /// For a program that completes under these assumptions, stricter ones under which it hangs.
     /// Each differs in cold channels or in queues, or in both if neither is enough alone.
+    #[doc(hidden)]
     pub fn stricter_that_hang(self, program: &Program) -> Vec<Self> {
         let strictest = Self { cold: true, queues: Queues::Serial, ..self };
         if strictest == self || strictest.completes(program) {

@@ -172,12 +172,14 @@ impl<'p> Graph<'p> {
     }
 
     /// All ops that meet in the collective `op`, in worker order.
+    #[doc(hidden)]
     pub fn meeting(&self, op: OpId) -> &[OpId] {
         self.partner(op).and_then(|first| self.meetings.get(&first)).map_or(&[], |meeting| &meeting.ops)
     }
 
     /// The group that `op` is a member of.
     #[inline]
+    #[doc(hidden)]
     pub fn group_of(&self, op: OpId) -> Option<OpId> {
         if !self.special.contains(op.index()) {
             return None;
@@ -188,6 +190,7 @@ impl<'p> Graph<'p> {
 
     /// Whether `send` can end before its receive is posted.
     #[inline]
+    #[doc(hidden)]
     pub fn is_buffered(&self, send: OpId) -> bool {
         self.buffered.get(send).is_some()
     }
@@ -195,6 +198,7 @@ impl<'p> Graph<'p> {
     /// The op whose end is that of the work which `op` takes part in: the send for a receive, the
     /// first op of a collective's meeting, and else `op` itself.
     #[inline]
+    #[doc(hidden)]
     pub fn leader(&self, op: OpId) -> OpId {
         match self.program.op(op).kind() {
             OpKind::Recv(_) | OpKind::Collective(_) => self.partner(op).unwrap_or(op),
@@ -219,6 +223,7 @@ impl<'p> Graph<'p> {
 
     /// Visits everything that `moment` waits for directly.
     #[inline]
+    #[doc(hidden)]
     pub fn causes(&self, moment: Moment, mut visit: impl FnMut(Cause)) {
         let op = self.program.op(moment.op);
         match moment.phase {

@@ -26,6 +26,7 @@ pub struct JsonError {
 
 impl JsonError {
     /// A fault at the start of `part`, which is a slice of `text`.
+    #[doc(hidden)]
     pub fn at(text: &str, part: &str, message: impl ToString) -> Self {
         let before = &text[..place(text, part).start];
         let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
@@ -37,6 +38,7 @@ impl JsonError {
     }
 
     /// Parses `part`, a slice of `text`. An error is placed in `text`, and suggests a misspelt name.
+    #[doc(hidden)]
     pub fn parse<'a, T: Deserialize<'a>>(text: &str, part: &'a str) -> Result<T, Self> {
         serde_json::from_str(part).map_err(|error| {
             let start = Self::at(text, part, describe(&error, part));
@@ -48,6 +50,7 @@ impl JsonError {
 
     /// Checks that `text` is of `format`, if it says, and of `version`. This comes before all else,
     /// because other versions may have other fields.
+    #[doc(hidden)]
     pub fn check_header(text: &str, format: &str, version: u32) -> Result<(), Self> {
         #[derive(Deserialize)]
         #[serde(expecting = "an object with a `version`")]

@@ -67,6 +67,7 @@ impl ProgramBuilder {
     }
 
     /// Makes room for so many more ops, which saves copying them as the program grows.
+    #[doc(hidden)]
     pub fn reserve(&mut self, ops: usize) {
         self.program.slots.reserve(ops.min(limits::OPS));
     }
@@ -139,6 +140,7 @@ impl WorkerBuilder<'_> {
 
     /// The id that the next op will get.
     #[inline]
+    #[doc(hidden)]
     pub fn next_op(&self) -> OpId {
         OpId(self.builder.program.slots.len() as u32)
     }
@@ -178,6 +180,7 @@ impl WorkerBuilder<'_> {
     /// # Panics
     ///
     /// If it is a group, or another worker's.
+    #[doc(hidden)]
     pub fn push_again(&mut self, earlier: OpId) -> OpId {
         let op = self.builder.program.op(earlier);
         assert!(op.worker() == self.worker && op.kind() != OpKind::Group, "{op:?} cannot be issued again");

@@ -168,11 +168,13 @@ impl Program {
     }
 
     /// Whether any op takes or frees memory.
+    #[doc(hidden)]
     pub fn tracks_memory(&self) -> bool {
         self.tracks_memory
     }
 
     /// How many communicators there are, `world` included.
+    #[doc(hidden)]
     pub fn comm_count(&self) -> usize {
         self.comms.len()
     }
@@ -188,6 +190,7 @@ impl Program {
     }
 
     /// How many stream names there are.
+    #[doc(hidden)]
     pub fn stream_count(&self) -> usize {
         self.streams.len()
     }
@@ -198,6 +201,7 @@ impl Program {
     }
 
     /// How many event names there are.
+    #[doc(hidden)]
     pub fn event_count(&self) -> usize {
         self.events.len()
     }
@@ -208,6 +212,7 @@ impl Program {
     }
 
     /// How many buffer names there are.
+    #[doc(hidden)]
     pub fn buffer_count(&self) -> usize {
         self.buffers.len()
     }
@@ -227,6 +232,7 @@ impl Program {
     }
 
     /// Asks `link_time` for the time of every send and collective that was given none.
+    #[doc(hidden)]
     pub fn fill_transfer_times(
         &mut self,
         mut link_time: impl FnMut(Transfer<'_>) -> Option<Nanos>,
@@ -237,11 +243,13 @@ impl Program {
     }
 
     /// Lengthens every send and collective that takes less than `least_time`.
+    #[doc(hidden)]
     pub fn stretch_transfers(&mut self, least_time: impl Fn(Transfer<'_>) -> Nanos) -> Result<(), ProgramError> {
         self.retime(|spec, transfer| spec.time.max(least_time(transfer)))
     }
 
     /// Replaces the time of every send and collective.
+    #[doc(hidden)]
     pub fn set_transfer_times(&mut self, mut time: impl FnMut(Transfer<'_>) -> Nanos) -> Result<(), ProgramError> {
         self.retime(|_, transfer| time(transfer))
     }

@@ -107,6 +107,7 @@ impl OpKind {
 
     /// Whether it names an event.
     #[inline]
+    #[doc(hidden)]
     pub fn has_event(self) -> bool {
         matches!(self, Self::Record | Self::Wait | Self::SyncEvent)
     }
@@ -247,6 +248,7 @@ impl Op {
     }
 
     /// Says which tensor a send, a receive or a collective moves in training.
+    #[doc(hidden)]
     pub fn carries(mut self, payload: impl Into<Option<Payload>>) -> Self {
         self.carries = payload.into();
         self

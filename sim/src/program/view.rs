@@ -88,6 +88,7 @@ impl<'a> OpRef<'a> {
 
     /// Whether its author set its time, as opposed to a link table or nobody.
     #[inline]
+    #[doc(hidden)]
     pub fn time_is_given(self) -> bool {
         self.spec.time_is_given
     }
@@ -130,6 +131,7 @@ impl<'a> OpRef<'a> {
     }
 
     /// The tensor that it moves in training.
+    #[doc(hidden)]
     pub fn carries(self) -> Option<Payload> {
         Some(self.extra()?.carries?.shifted(self.repetition().unwrap_or(0)))
     }
@@ -155,6 +157,7 @@ impl<'a> OpRef<'a> {
     }
 
     /// Its description, for building a changed program with the same communicators.
+    #[doc(hidden)]
     pub fn to_op(self) -> Op {
         let buffers = |ids: &[BufferId]| ids.iter().map(|id| self.program.buffer_name(*id).to_owned()).collect();
         Op {

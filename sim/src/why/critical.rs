@@ -22,6 +22,7 @@ impl Latest {
 
 impl Timeline<'_> {
     /// Of all that `moment` waits for directly, what came last. In a tie its own stream comes first.
+    #[doc(hidden)]
     pub fn last_cause(&self, moment: Moment) -> Option<Moment> {
         self.latest_cause(moment).0.moment
     }

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use debubble_schedules::{Diagnosis, Dump};
+use debubble_schedules::internal::{Diagnosis, Dump};
 use debubble_sim::{Assumptions, Warning};
 use rayon::prelude::*;
 

@@ -4,10 +4,9 @@
 
 use std::path::Path;
 
-use debubble_reports::printable;
-use debubble_schedules::{
-    Change, PipelineError, PlacedPipeline, ProgramRepair, PyTorchCsv, PyTorchVersion, Step, Transfers,
-};
+use debubble_reports::internal::printable;
+use debubble_schedules::internal::{Change, ProgramRepair, Step};
+use debubble_schedules::{PipelineError, PlacedPipeline, PyTorchCsv, PyTorchVersion, Transfers};
 use debubble_sim::{Finding, Graph, Program, ProgramFile};
 use serde_json::json;
 

@@ -4,8 +4,10 @@ mod shapes;
 
 use std::path::PathBuf;
 
-use debubble_reports::{Contender, LeftOut, Panel, Picture, Ranking, Standing};
-use debubble_schedules::{ACTION_LIMIT, Costs, Generator, Shape, Transfers};
+use debubble_reports::internal::{Contender, LeftOut, Ranking, Standing};
+use debubble_reports::{Panel, Picture};
+use debubble_schedules::internal::ACTION_LIMIT;
+use debubble_schedules::{Costs, Generator, Shape, Transfers};
 use debubble_sim::{Graph, Timeline, Warning, check};
 use rayon::prelude::*;
 use serde_json::json;

@@ -4,8 +4,8 @@ mod table;
 
 use std::path::{Path, PathBuf};
 
-use debubble_reports::printable;
-use debubble_sim::Agreement;
+use debubble_reports::internal::printable;
+use debubble_sim::internal::Agreement;
 
 use super::replay::saved::{self, Timelines};
 use super::validate::record::{self, Record};

@@ -3,8 +3,9 @@
 use std::io::{self, Write};
 
 use debubble_gpu::{Calibration, Observation, RankLayout};
-use debubble_reports::{StepReport, printable, why_idle};
-use debubble_sim::{Agreement, Bytes, Finding, Nanos, OpId, OpRef, Overhead, Timeline};
+use debubble_reports::internal::{StepReport, printable, why_idle};
+use debubble_sim::internal::{Agreement, Overhead};
+use debubble_sim::{Bytes, Finding, Nanos, OpId, OpRef, Timeline};
 use serde_json::{Map, Value, json};
 
 use super::train::Training;

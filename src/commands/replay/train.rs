@@ -2,7 +2,8 @@
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use debubble_gpu::{Compute, Observation, Optimizer, TrainSetup};
-use debubble_schedules::{Layer, StageCosts};
+use debubble_schedules::StageCosts;
+use debubble_schedules::internal::Layer;
 use debubble_sim::{ActionKind, Assumptions, Bytes, Graph, OpRef, Program};
 use serde::{Deserialize, Serialize};
 

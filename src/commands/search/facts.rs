@@ -1,6 +1,7 @@
 //! What a search adds to its winner's summary.
 
-use debubble_schedules::{Layout, Search, SearchResult, Shape, StageOrder};
+use debubble_schedules::internal::Layout;
+use debubble_schedules::{Search, SearchResult, Shape, StageOrder};
 use debubble_sim::Nanos;
 
 use super::{ChunkChoice, Figure};

@@ -5,7 +5,8 @@ mod monitor;
 
 use std::path::PathBuf;
 
-use debubble_schedules::{Costs, Layout, Objective, PyTorchVersion, Search, SearchError};
+use debubble_schedules::internal::Layout;
+use debubble_schedules::{Costs, Objective, PyTorchVersion, Search, SearchError};
 use debubble_sim::{Graph, Nanos, Timeline};
 use rayon::prelude::*;
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use debubble_reports::{AccuracyCharts, printable};
+use debubble_reports::internal::{AccuracyCharts, printable};
 
 use super::record::Record;
 use super::score::{CLEAR_LEAD, MEAN_TARGET, Score, WORST_TARGET};

@@ -2,7 +2,8 @@
 
 use clap::Parser;
 use debubble_gpu::{LayerProbe, Runner, SmClock};
-use debubble_sim::{Assumptions, Bytes, Graph, Nanos, Table};
+use debubble_sim::internal::Table;
+use debubble_sim::{Assumptions, Bytes, Graph, Nanos};
 use serde::{Deserialize, Serialize};
 
 use crate::commands::replay::layers::{LayerJob, beside_measured_links};
@@ -162,7 +163,8 @@ fn as_json(table: &Table) -> serde_json::Value {
 
 #[cfg(test)]
 mod tests {
-    use debubble_sim::{LinkCurve, LinkOp, Measurement, OpKind, PointOutcome, Timing};
+    use debubble_sim::OpKind;
+    use debubble_sim::internal::{LinkCurve, LinkOp, Measurement, PointOutcome, Timing};
 
     use super::*;
 

@@ -5,7 +5,8 @@
 //!        └──────────────────────────────────────────┘  └──────────────────────────────────┘
 //! ```
 
-use debubble_sim::{Architecture, Bytes};
+use debubble_sim::Bytes;
+use debubble_sim::internal::Architecture;
 
 use super::pieces::{Linear, Norm, Parameter};
 use super::{Part, Shard};

@@ -13,7 +13,8 @@ mod pieces;
 #[cfg(test)]
 mod tests;
 
-use debubble_sim::{Architecture, Bytes, ModelPart, ModelShape, PointKey};
+use debubble_sim::Bytes;
+use debubble_sim::internal::{Architecture, ModelPart, ModelShape, PointKey};
 
 use super::grid::check_point;
 use super::lane::{AttentionShape, Lane, Result};

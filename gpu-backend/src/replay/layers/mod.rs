@@ -12,9 +12,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
 use cudarc::driver::CudaStream;
-use debubble_sim::{
-    Action, ActionKind, ModelPart, ModelShape, Nanos, OpId, OpKind, OpRef, PointKey, Program, StreamId, WorkerId,
-};
+use debubble_sim::internal::{ModelPart, ModelShape, PointKey};
+use debubble_sim::{Action, ActionKind, Nanos, OpId, OpKind, OpRef, Program, StreamId, WorkerId};
 use serde::{Deserialize, Serialize};
 
 use super::ReplayError;

@@ -3,9 +3,9 @@
 //! The probes are fixed programs. They keep every worker busy, since partitions share a power
 //! budget and a cache, and so run slower together than alone.
 
+use debubble_sim::internal::{LinkCurve, LinkOp, Measurement, PointOutcome, Table, Timing};
 use debubble_sim::{
-    Action, ActionKind, Bytes, LinkCurve, LinkOp, Measurement, Nanos, Op, OpKind, PointOutcome, Program,
-    ProgramBuilder, ProgramError, Span, Table, Timing, WorkerBuilder, WorkerId,
+    Action, ActionKind, Bytes, Nanos, Op, OpKind, Program, ProgramBuilder, ProgramError, Span, WorkerBuilder, WorkerId,
 };
 
 use super::{LayerSetup, SmClock};

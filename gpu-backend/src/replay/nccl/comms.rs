@@ -85,7 +85,8 @@ impl Registry {
 
 #[cfg(test)]
 mod tests {
-    use debubble_sim::{Collective, LinkOp, ProgramFile};
+    use debubble_sim::internal::LinkOp;
+    use debubble_sim::{Collective, ProgramFile};
 
     use super::*;
 

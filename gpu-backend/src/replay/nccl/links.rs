@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use debubble_sim::{
-    Bytes, LinkCurve, LinkOp, Nanos, Op, OpKind, Program, ProgramBuilder, ProgramError, Transfer, WorkerId,
-};
+use debubble_sim::internal::{LinkCurve, LinkOp, Transfer};
+use debubble_sim::{Bytes, Nanos, Op, OpKind, Program, ProgramBuilder, ProgramError, WorkerId};
 
 use super::Ranks;
 use crate::replay::{Observation, ReplayError};

@@ -8,7 +8,8 @@ use std::sync::mpsc::{self, Receiver};
 use std::{env, panic, thread};
 
 use cudarc::driver::DevicePtr;
-use debubble_sim::{LinkOp, WorkerId};
+use debubble_sim::WorkerId;
+use debubble_sim::internal::LinkOp;
 
 use super::api::{Communicator, FLOAT_BYTES, Nccl, Request};
 use super::hosts;

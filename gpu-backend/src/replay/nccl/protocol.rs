@@ -4,7 +4,8 @@
 
 use std::io::{self, BufRead, Write};
 
-use debubble_sim::{Bytes, LinkOp, Nanos};
+use debubble_sim::internal::LinkOp;
+use debubble_sim::{Bytes, Nanos};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use cudarc::driver::{CudaContext, CudaEvent, CudaSlice, DevicePtr, DeviceRepr, PushKernelArg};
-use debubble_sim::{Collective, LinkOp, Nanos, OpId, Program, ProgramFile, WorkerId};
+use debubble_sim::internal::LinkOp;
+use debubble_sim::{Collective, Nanos, OpId, Program, ProgramFile, WorkerId};
 
 use super::api::{FLOAT_BYTES, Request};
 use super::payload::{Packer, Parcel, Payloads, Poke};

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use debubble_sim::{Cause, Moment, OpId, OpKind, Phase, Reason, Timeline};
+use debubble_sim::internal::{Cause, Moment, Phase};
+use debubble_sim::{OpId, OpKind, Reason, Timeline};
 
 /// How many unseen ops are looked through, which keeps the work linear.
 const DEPTH: usize = 64;

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use debubble_sim::{Moment, OpId, OpKind, OpRef, WorkerId};
+use debubble_sim::internal::Moment;
+use debubble_sim::{OpId, OpKind, OpRef, WorkerId};
 
 use crate::views::Panel;
 

@@ -2,7 +2,7 @@
 //!
 //! No step holds a separator outside its brackets, so every usual one is taken at once, and none need be guessed.
 
-use debubble_sim::closest;
+use debubble_sim::internal::closest;
 
 use crate::pipeline::{Step, StepError};
 

@@ -100,6 +100,7 @@ impl PyTorchCsv {
     }
 
     /// The bytes of the text that each op of `program`, its lowering, came from.
+    #[doc(hidden)]
     pub fn places(&self, program: &Program) -> Vec<Option<Range<usize>>> {
         let mut places = vec![None; program.op_count()];
         for (op, cell) in self.steps.origins(program) {

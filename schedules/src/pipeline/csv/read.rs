@@ -6,7 +6,8 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use debubble_sim::{Action, ActionKind, limits};
+use debubble_sim::internal::limits;
+use debubble_sim::{Action, ActionKind};
 
 use super::CsvError;
 use super::cells::{fields, lines, offset, resembles_step, suggestion, words};

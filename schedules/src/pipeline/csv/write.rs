@@ -54,6 +54,7 @@ impl PlacedPipeline {
 
     /// The same order, with the reductions and waits that a release needs and none that it refuses.
     #[must_use]
+    #[doc(hidden)]
     pub fn for_pytorch(&self, version: PyTorchVersion) -> Self {
         let rows = self.rows.iter().map(|row| {
             let row = with_reductions(row);

@@ -12,7 +12,8 @@ mod zero_bubble;
 
 use std::ops::Range;
 
-use debubble_sim::{ProgramError, limits};
+use debubble_sim::ProgramError;
+use debubble_sim::internal::limits;
 
 use super::{Pipeline, PipelineError, Work, check_size};
 use interleaved::Groups;
@@ -44,6 +45,7 @@ impl Shape {
 
     /// Refuses so many copies of this shape if they are too large, before anything is allocated for them.
     /// Chunks that are left open count as one.
+    #[doc(hidden)]
     pub fn check_limits(&self, replicas: u32) -> Result<(), PipelineError> {
         let stages = u64::from(self.workers) * u64::from(self.chunks.unwrap_or(1));
         check_size(stages, self.microbatches.into())?;
@@ -122,6 +124,7 @@ impl Generator {
     }
 
     /// What PyTorch calls it, if it has it. Its class has `Schedule` in front.
+    #[doc(hidden)]
     pub fn pytorch_name(self) -> Option<&'static str> {
         match self {
             Self::GPipe => Some("GPipe"),
@@ -146,6 +149,7 @@ impl Generator {
     }
 
     /// Its only number of chunks, or `None` if it takes any. Those that take any have 2 by default.
+    #[doc(hidden)]
     pub fn fixed_chunks(self) -> Option<u32> {
         match self {
             Self::Interleaved | Self::LoopedBfs | Self::InterleavedZeroBubble => None,

@@ -6,9 +6,8 @@
 
 use std::collections::BTreeMap;
 
-use debubble_sim::{
-    Bytes, CommId, EventId, Memory, Op, OpKind, Payload, ProgramError, Template, WorkerBuilder, WorkerId,
-};
+use debubble_sim::internal::Payload;
+use debubble_sim::{Bytes, CommId, EventId, Memory, Op, OpKind, ProgramError, Template, WorkerBuilder, WorkerId};
 
 use super::Communicators;
 use super::job::Job;

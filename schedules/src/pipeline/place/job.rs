@@ -1,6 +1,7 @@
 //! The frame of every placement: it checks the request, and has each worker of each replica written.
 
-use debubble_sim::{Program, ProgramBuilder, ProgramError, limits};
+use debubble_sim::internal::limits;
+use debubble_sim::{Program, ProgramBuilder, ProgramError};
 
 use super::emit::{Emitter, Streams};
 use super::replicas::{Peers, Reductions};

@@ -60,11 +60,13 @@ impl Transfers {
     }
 
     /// Whether PyTorch's runtime can run it, so that [`Pipeline::place`] can write it out.
+    #[doc(hidden)]
     pub fn suits_pytorch(self) -> bool {
         matches!(self, Self::PyTorch | Self::Tuned)
     }
 
     /// The only communicators that it can use, if it leaves no choice.
+    #[doc(hidden)]
     pub fn fixed_communicators(self) -> Option<Communicators> {
         match self {
             Self::Overlap => Some(Communicators::Edge),
@@ -123,6 +125,7 @@ impl From<Transfers> for Lowering {
 
 impl Lowering {
     /// The communicators that a pipeline of so many workers gets.
+    #[doc(hidden)]
     pub fn communicators_for(self, workers: usize) -> Communicators {
         let usual = match self.transfers {
             Transfers::MegatronOverlap if workers == 2 => Communicators::Edge,

@@ -10,9 +10,9 @@
 
 use std::collections::BTreeSet;
 
+use debubble_sim::internal::Payload;
 use debubble_sim::{
-    Action, ActionKind, Bytes, Collective, CommId, EventId, Memory, Nanos, Op, Payload, ProgramBuilder, ProgramError,
-    WorkerId,
+    Action, ActionKind, Bytes, Collective, CommId, EventId, Memory, Nanos, Op, ProgramBuilder, ProgramError, WorkerId,
 };
 
 use super::emit::{COMPUTE, Emitter, Lane};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use debubble_sim::Architecture;
+use debubble_sim::internal::Architecture;
 
 use super::super::Shard;
 use crate::profile::lane::AttentionShape;

@@ -1,6 +1,7 @@
 //! The passes of F, I, W and U. B is I and then W.
 
-use debubble_sim::{Action, ActionKind, OpRef, Payload};
+use debubble_sim::internal::Payload;
+use debubble_sim::{Action, ActionKind, OpRef};
 
 use super::super::Untrainable;
 use super::super::allocator::Pool;

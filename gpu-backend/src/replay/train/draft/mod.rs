@@ -5,7 +5,8 @@ mod transfers;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use debubble_sim::{ActionKind, Collective, OpId, OpKind, OpRef, Payload, Program, StreamId, WorkerId};
+use debubble_sim::internal::Payload;
+use debubble_sim::{ActionKind, Collective, OpId, OpKind, OpRef, Program, StreamId, WorkerId};
 
 use super::allocator::{Buffer, Pool};
 use super::census::Census;

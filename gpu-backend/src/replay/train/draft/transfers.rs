@@ -1,7 +1,8 @@
 //! The memory that each send, receive and collective reads and fills.
 
 use debubble_sim::Collective::{AllGather, AllReduce, Broadcast, Reduce, ReduceScatter};
-use debubble_sim::{OpKind, OpRef, Payload};
+use debubble_sim::internal::Payload;
+use debubble_sim::{OpKind, OpRef};
 
 use super::super::Untrainable;
 use super::super::allocator::Pool;

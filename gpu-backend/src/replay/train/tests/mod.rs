@@ -3,10 +3,10 @@
 mod interpreter;
 mod refusals;
 
-use debubble_schedules::{
-    CostModel, CostOptions, Costs, Ddp, Fsdp, Generator, Layer, Lowering, Pipeline, PyTorchCsv, Reshard, Shape,
-    SingleProcess, Slicing, StageCosts, TeraPipe, Transfers,
+use debubble_schedules::internal::{
+    CostModel, CostOptions, Ddp, Fsdp, Layer, Reshard, SingleProcess, Slicing, TeraPipe,
 };
+use debubble_schedules::{Costs, Generator, Lowering, Pipeline, PyTorchCsv, Shape, StageCosts, Transfers};
 use debubble_sim::{Assumptions, Bytes, Graph, Nanos, Program, ProgramFile, WorkerId};
 
 use super::census::Census;
