@@ -27,3 +27,9 @@ fn an_unsafe_schedule_is_not_run_unless_allowed() {
 fn a_schedule_too_wide_for_one_gpu_is_refused() {
     common::debubble("replay 1f1b -p 64").refuses_with("316 streams, over the limit of 128");
 }
+
+#[test]
+fn layers_take_sizes_and_no_costs() {
+    common::debubble("replay 1f1b --compute layers --forward 1ms").refuses_with("takes no --forward");
+    common::debubble("replay ddp --compute layers").refuses_with("runs a pipeline");
+}

@@ -171,3 +171,16 @@ fn write_table(titles: &[&str], rows: impl Iterator<Item = Vec<String>>, out: &m
     writeln!(out, "| {} |\n|{}", titles.join(" | "), " --- |".repeat(titles.len()))?;
     rows.into_iter().try_for_each(|row| writeln!(out, "| {} |", printable(row.join(" | "))))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_published_report_is_that_of_the_published_result() {
+        let record = Record::parse(include_str!("../../../docs/validation/result.json")).unwrap();
+        let mut report = Vec::new();
+        write_markdown(&record, "timing.svg", &mut report).unwrap();
+        assert_eq!(String::from_utf8(report).unwrap(), include_str!("../../../docs/validation/report.md"));
+    }
+}
