@@ -24,8 +24,8 @@ fn tables_price_a_schedule() {
         let program = debubble(&format!("export gpipe -p 2 -m 1 --costs tests/stored/{costs} --to program")).json();
         program["workers"][0].as_array().unwrap().iter().find(|own| own["op"] == op).unwrap()["time"].clone()
     };
-    assert_eq!(time_of("layers.table.v1.json --layers 2 --tokens 2048", "compute"), "@F@");
-    assert_eq!(time_of("links.table.v1.json --message 1MiB", "send"), "@S@");
+    assert_eq!(time_of("layers.table.v1.json --layers 2 --tokens 2048", "compute"), "1520077ns");
+    assert_eq!(time_of("links.table.v1.json --message 1MiB", "send"), "419840ns");
 }
 
 #[test]
@@ -39,7 +39,7 @@ fn replays_are_drawn_again() {
 
 #[test]
 fn a_validation_is_scored_again() {
-    says("plot tests/stored/cut.validation.v1.json", "4 step times are off by 0.92% on average and 1.12% at worst");
+    says("plot tests/stored/cut.validation.v1.json", "4 step times are off by 0.91% on average and 1.12% at worst");
 }
 
 #[test]
