@@ -1,8 +1,10 @@
 //! The engine: the time of every moment, as the longest path to it.
 //!
-//! Moments are settled depth first, each after its causes, so every one is looked at a few times at most.
+//! Each moment is settled after its causes, and is looked at a few times at most.
 //! There is no clock and no queue of events, and so no tie to break: the result depends on the
 //! program alone.
+
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -101,15 +103,27 @@ impl<'g> Sweep<'g> {
         Self { graph, overhead, takes_shortcuts, times, stack: Vec::new() }
     }
 
+    /// Goes to and fro over the workers, and takes each as far as it can get. Where that gains
+    /// little, each one's next op is settled by walking back through its causes.
     fn run(mut self) -> Timeline<'g> {
+        let program = self.graph.program();
+        let mut fronts: Vec<Range<u32>> = program.workers().map(|worker| program.range_of(worker)).collect();
         let mut plain_stack = Vec::new();
-        for op in (0..self.graph.program().op_count() as u32).map(OpId) {
-            if self.times.get(Moment::end(op)) == Stamp::UNSEEN {
-                self.stack.push(Visit::First(Moment::end(op)));
-                self.settle_stack(&mut plain_stack);
+        while self.takes_shortcuts && !fronts.is_empty() {
+            let gain: usize = fronts.iter_mut().map(|front| advance(self.graph, &mut self.times, front)).sum();
+            if gain < fronts.len() {
+                fronts.iter_mut().flat_map(Iterator::next).for_each(|op| self.settle(OpId(op), &mut plain_stack));
             }
+            fronts.retain(|front| !front.is_empty());
+            fronts.reverse();
         }
+        fronts.into_iter().flatten().for_each(|op| self.settle(OpId(op), &mut plain_stack));
         Timeline::new(self.graph, self.times, Vec::new())
+    }
+
+    fn settle(&mut self, op: OpId, plain_stack: &mut Vec<Plain>) {
+        self.stack.push(Visit::First(Moment::end(op)));
+        self.settle_stack(plain_stack);
     }
 
     fn settle_stack(&mut self, plain_stack: &mut Vec<Plain>) {
@@ -161,8 +175,33 @@ impl<'g> Sweep<'g> {
     }
 }
 
+/// Takes ops off `front` for as long as they are settled, or plain with settled causes, and returns
+/// how many. This is the engine's inner loop, and gets the registers to itself.
+#[inline(never)]
+fn advance(graph: &Graph<'_>, times: &mut Times, front: &mut Range<u32>) -> usize {
+    let mut settle = |op: OpId| {
+        if times.end(op) != Stamp::UNSEEN {
+            return true;
+        }
+        let Some(plain) = graph.plain(op) else { return false };
+        let (previous, other) = (times.end(plain.previous), times.end(plain.other));
+        let is_due = previous != Stamp::UNSEEN && other != Stamp::UNSEEN;
+        if is_due {
+            times.set(Moment::end(op), previous.max(other).after(plain.duration));
+        }
+        is_due
+    };
+    let count = front.clone().take_while(|op| settle(OpId(*op))).count();
+    front.start += count as u32;
+    for ahead in [LOOK_AHEAD, LOOK_AHEAD + 8] {
+        graph.prefetch(front.start as usize + ahead);
+        times.prefetch(front.start as usize + ahead);
+    }
+    count
+}
+
 /// Settles `plain`, unless it comes to an unseen op that is not plain. It returns that, with the
-/// way there in `waiting`. This is the engine's inner loop, and gets the registers to itself.
+/// way there in `waiting`.
 #[inline(never)]
 fn settle_plain(graph: &Graph<'_>, times: &mut Times, first: &Plain, waiting: &mut Vec<Plain>) -> Option<OpId> {
     let mut plain = *first;

@@ -46,8 +46,7 @@ impl Timeline<'_> {
     #[doc(hidden)]
     pub fn busy_intervals(&self, worker: WorkerId) -> Vec<(Nanos, Nanos)> {
         let computes = self.program().ops_of(worker).filter(|op| op.kind() == OpKind::Compute);
-        let mut intervals: Vec<_> =
-            computes.filter_map(|op| self.span(op.id())).map(|span| (span.start, span.end)).collect();
+        let mut intervals: Vec<_> = computes.filter_map(|op| self.compute_interval(op)).collect();
         intervals.sort_unstable();
         intervals.dedup_by(|next, merged| {
             let touches = next.0 <= merged.1;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::times::{Stamp, Times};
-use crate::{Cause, Graph, Moment, Nanos, OpId, OpKind, Phase, Program};
+use crate::{Cause, Graph, Moment, Nanos, OpId, OpKind, OpRef, Phase, Program};
 
 /// The times of an op that ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,6 +105,13 @@ impl<'g> Timeline<'g> {
             (None, _) => ready,
         };
         Some(Span { ready, start, end })
+    }
+
+    /// The start and the end of a compute op, at less cost than its [`Self::span`].
+    #[inline]
+    pub(crate) fn compute_interval(&self, op: OpRef<'_>) -> Option<(Nanos, Nanos)> {
+        let end = self.times.end(op.id()).time()?;
+        Some((self.starts.get(op.id().index()).copied().unwrap_or(end - op.time()), end))
     }
 
     /// From time zero to the end of the last op that ended.

@@ -95,13 +95,9 @@ impl Times {
 
     /// The latest end that came, and whether all did.
     pub(crate) fn last_end(&self) -> (Nanos, bool) {
-        let (mut last, mut is_complete) = (Nanos::ZERO, true);
-        for end in &self.ends {
-            match Stamp(*end).time() {
-                Some(end) => last = last.max(end),
-                None => is_complete = false,
-            }
-        }
-        (last, is_complete)
+        // `NEVER` wraps round to zero, and `UNSEEN` becomes one.
+        let shifted = self.ends.iter().map(|end| end.wrapping_add(1));
+        let (least, most) = shifted.fold((u64::MAX, 0), |(least, most), end| (least.min(end), most.max(end)));
+        (Stamp(most - 1).time().unwrap_or_default(), least > 1)
     }
 }

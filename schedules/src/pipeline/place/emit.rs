@@ -124,7 +124,7 @@ impl<'a> Emitter<'a> {
     }
 
     /// Holds `lane` until all that the compute stream has been given so far has ended.
-    #[inline]
+    #[inline(always)]
     pub(super) fn follow_compute(&mut self, lane: Lane) {
         if lane != COMPUTE && self.lanes[lane.0].caught_up != self.compute_ops {
             let event = self.record(COMPUTE);

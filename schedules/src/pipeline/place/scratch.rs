@@ -46,7 +46,7 @@ impl Scratch {
         self.pairs[stage as usize] = None;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn compute(&mut self, costs: &Costs, work: Work) -> Option<Template> {
         match work {
             Work::Single(action) => *self.single(costs, action),
