@@ -38,6 +38,11 @@ def run(command: Sequence[str], *, status: int = 0, read: bool = False, folder: 
         return Run(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, output.read())
 
 
+def twice(command: Sequence[str], *, status: int = 0, read: bool = False, folder: str | None = None) -> list[Run]:
+    """A virtual machine may have given its idle memory to the host. Then the first run pays to get it back."""
+    return [run(command, status=status, read=read, folder=folder) for _ in range(2)]
+
+
 def fastest(runs: Sequence[Run]) -> Run:
     """Whatever else the machine does can only add time."""
     return min(runs, key=lambda one: one.seconds)

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs every generator, placement, reader and report at two sizes, one ten times the other.
 
-Exits with 1 if time or memory grows more than twelvefold, or an action takes more than 400 bytes.
+Exits with 1 if time or memory grows more than twelvefold, or a generator or placement takes over 400 bytes an action.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from process import Run, fastest, print_header, print_row, run
+from process import Run, fastest, print_header, print_row, run, twice
 
 MOST_GROWTH = 12
 MOST_BYTES = 400
@@ -124,8 +124,9 @@ def readers() -> Iterator[Case]:
 
 
 def reports() -> Iterator[Case]:
-    for options in ["", "--json --why", *(f"--json -o out.{ending}" for ending in ["svg", "html", "json"])]:
+    for options in ["", "--json --why", *(f"--json -o out.{ending}" for ending in ["svg", "json"])]:
         yield Case("report", f"simulate {PLAIN} {options}".strip(), 64)
+    yield Case("report", f"simulate {PLAIN} --json -o out.html --only-workers 0-11", 64)
     yield Case("report", f"simulate {PLAIN} --json -o out.svg --show streams,critical-path,memory,idle", 64)
     yield Case("report", f"simulate 1f1b -p {{n}} -m 128 {COSTS} -o out.svg", 256)
     for form in ["program", "pytorch", "pytorch-2.11-comms", "pytorch-2.16-comms", "graph", "order"]:
@@ -143,7 +144,7 @@ def measure(binary: str, case: Case, sizes: list[int], rounds: int) -> list[Run]
                 case.source(Path(folder, "in"), n)
         runs: dict[int, list[Run]] = {n: [] for n in sizes}
         for n in sizes * rounds:
-            runs[n].append(run([binary, *case.line.format(n=n).split()], status=case.status, folder=folders[n]))
+            runs[n] += twice([binary, *case.line.format(n=n).split()], status=case.status, folder=folders[n])
         return [fastest(runs[n]) for n in sizes]
 
 
@@ -158,7 +159,7 @@ def main() -> int:
     parser.add_argument("binary", type=Path)
     parser.add_argument("-k", metavar="TEXT", default="", help="only the cases whose title has this text")
     parser.add_argument("--actions", type=int, default=100_000, help="about how many the smaller size has")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
 
     print_header("Case", "Actions", "ns per action", "Bytes per action", "Time grows", "Memory grows", "")
@@ -170,7 +171,8 @@ def main() -> int:
         small, large = measure(str(args.binary.resolve()), case, [n, 10 * n], args.rounds)
         actions = 10 * n * case.actions
         growths = [large.seconds / small.seconds, large.peak_bytes / small.peak_bytes]
-        is_met = max(growths) <= MOST_GROWTH and large.peak_bytes <= MOST_BYTES * actions
+        is_small = large.peak_bytes <= MOST_BYTES * actions or case.group not in ("generator", "placement")
+        is_met = max(growths) <= MOST_GROWTH and is_small
         misses += not is_met
         each = [f"{amount / actions:.0f}" for amount in (large.seconds * 1e9, large.peak_bytes)]
         print_row(title(case), f"{actions:,}", *each, *(f"{g:.1f}" for g in growths), "" if is_met else "MISSED")

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from dataclasses import dataclass
 
-from process import Run, fastest, print_header, print_row, run
+from process import Run, fastest, print_header, print_row, run, twice
 
 LONG = "1f1b -p 64 -m 4096 --transfer-time 100us"
 LONG_ACTIONS = 2 * 64 * 4096
@@ -42,7 +42,7 @@ def in_turn(commands: dict[str, list[str]], rounds: int) -> dict[str, list[Run]]
     runs: dict[str, list[Run]] = {name: [] for name in commands}
     for _ in range(rounds):
         for name, command in commands.items():
-            runs[name].append(run(command, read=True))
+            runs[name] += twice(command, read=True)
     return runs
 
 
@@ -83,7 +83,7 @@ def main() -> int:
         help=f"given `{PYTORCH_ARGUMENTS}` (p, v, m, the class and a time limit), prints a JSON object with the "
         "seconds construct_cpu and simulate_cpu",
     )
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
 
     with tempfile.NamedTemporaryFile(suffix=".json") as graph:

@@ -81,15 +81,17 @@ impl Script {
         workers: u32,
         resident: Memory,
     ) -> Result<Program, DataParallelError> {
-        let mut events: Vec<EventId> = Vec::new();
-        for _ in 0..workers {
+        let (mut events, mut templates): (Vec<EventId>, Vec<Template>) = Default::default();
+        for index in 0..workers {
             let mut worker = builder.next_worker();
             worker.hold(resident);
-            if events.is_empty() {
+            if index == 0 {
                 events = self.events.iter().map(|event| worker.event(event)).collect();
+                templates = self.repeated.iter().map(|op| worker.template(op.clone())).collect::<Result<_, _>>()?;
             }
-            let templates: Vec<Template> =
-                self.repeated.iter().map(|op| worker.template(op.clone())).collect::<Result<_, _>>()?;
+            for template in &mut templates {
+                *template = worker.adopt(*template)?;
+            }
             for line in &self.lines {
                 match line {
                     Line::Once(op) => worker.push(Op::clone(op))?,

@@ -55,7 +55,7 @@ impl SingleProcess {
         let mut builder = ProgramBuilder::new(self.workers as usize)?;
         check_size(&[self.workers.into(), layers::entries(layers) + 2, OPS_PER_ENTRY])?;
         let resident = layers::resident(layers, 1);
-        let operators = self.operators(layers);
+        let (mut operators, mut issued) = (self.operators(layers), Vec::new());
         for _ in 0..self.workers {
             let mut device = Device { process: self, worker: builder.next_worker(), launched: 0, host_ops: [None; 2] };
             device.worker.hold(resident);
@@ -65,7 +65,15 @@ impl SingleProcess {
                 device.launch([broadcast.data("parameters").carries(weights)])?;
                 device.launch(self.scatter(device.worker.id()))?;
             }
-            operators.iter().try_for_each(|operator| device.launch([operator.clone()]))?;
+            // The first device describes the operators, and the others repeat its ops.
+            for op in &issued {
+                device.wait_for_turn()?;
+                device.worker.push_again(*op)?;
+            }
+            for operator in operators.drain(..) {
+                device.wait_for_turn()?;
+                issued.push(device.worker.push(operator)?);
+            }
         }
         Ok(builder.finish()?)
     }
@@ -110,6 +118,11 @@ struct Device<'a> {
 impl Device<'_> {
     /// Waits for this device's turn, and issues the ops of one launch.
     fn launch(&mut self, ops: impl IntoIterator<Item = Op>) -> Result<(), ProgramError> {
+        self.wait_for_turn()?;
+        ops.into_iter().try_for_each(|op| self.worker.push(op).map(drop))
+    }
+
+    fn wait_for_turn(&mut self) -> Result<(), ProgramError> {
         let SingleProcess { workers, launch, launcher, .. } = *self.process;
         let others = match (launcher, self.launched) {
             (Launcher::Pool, _) => 0,
@@ -121,10 +134,10 @@ impl Device<'_> {
         for ((name, time), latest) in work.into_iter().zip(&mut self.host_ops) {
             match *latest {
                 _ if time == Nanos::ZERO => {}
-                Some((known, op)) if known == time => _ = self.worker.push_again(op),
+                Some((known, op)) if known == time => _ = self.worker.push_again(op)?,
                 _ => *latest = Some((time, self.worker.push(Op::host(time).name(name))?)),
             }
         }
-        ops.into_iter().try_for_each(|op| self.worker.push(op).map(drop))
+        Ok(())
     }
 }

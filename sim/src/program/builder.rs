@@ -163,29 +163,46 @@ impl WorkerBuilder<'_> {
 
     /// Issues one op.
     pub fn push(&mut self, mut op: Op) -> Result<OpId, ProgramError> {
-        let number = match (op.kind, op.event.take()) {
-            (kind, Some(event)) if kind.has_event() => self.event(event).0,
-            (kind, None) if kind.has_event() => {
-                return Err(ProgramError::MissingField { op: kind.name(), field: "event" });
-            }
-            (OpKind::Group, _) => 0,
-            _ => UNNUMBERED,
-        };
+        let number = self.take_number(&mut op)?;
         let template = self.template(op)?;
         Ok(self.repeat(template, number))
     }
 
-    /// Issues an earlier op of this worker once more, which is cheaper than describing it anew.
+    /// The number with which the template of `op` gives `op` itself.
+    pub(super) fn take_number(&mut self, op: &mut Op) -> Result<u32, ProgramError> {
+        match (op.kind, op.event.take()) {
+            (kind, Some(event)) if kind.has_event() => Ok(self.event(event).0),
+            (kind, None) if kind.has_event() => Err(ProgramError::MissingField { op: kind.name(), field: "event" }),
+            (OpKind::Group, _) => Ok(0),
+            _ => Ok(UNNUMBERED),
+        }
+    }
+
+    /// Issues an earlier op of any worker once more, which is cheaper than describing it anew.
     ///
     /// # Panics
     ///
-    /// If it is a group, or another worker's.
+    /// If it is a group.
     #[doc(hidden)]
-    pub fn push_again(&mut self, earlier: OpId) -> OpId {
-        let op = self.builder.program.op(earlier);
-        assert!(op.worker() == self.worker && op.kind() != OpKind::Group, "{op:?} cannot be issued again");
+    pub fn push_again(&mut self, earlier: OpId) -> Result<OpId, ProgramError> {
+        assert_ne!(self.builder.program.op(earlier).kind(), OpKind::Group, "a group cannot be issued again");
         let Slot { spec, number } = self.builder.program.slots[earlier.index()];
-        self.repeat(Template(spec), number)
+        let template = self.adopt(Template(spec))?;
+        Ok(self.repeat(template, number))
+    }
+
+    /// This worker's template for what any worker's does.
+    #[doc(hidden)]
+    pub fn adopt(&mut self, template: Template) -> Result<Template, ProgramError> {
+        let spec = self.builder.program.specs[template.0 as usize].clone();
+        if spec.worker == self.worker {
+            return Ok(template);
+        }
+        if spec.kind.communicates() {
+            self.builder.check_member(self.worker, spec.comm)?;
+        }
+        self.builder.program.specs.push(Spec { worker: self.worker, ..spec });
+        Ok(Template(self.builder.program.specs.len() as u32 - 1))
     }
 
     /// Prepares an op for [`Self::repeat`], without issuing it.

@@ -1,6 +1,7 @@
 //! The program's file format. These types mirror the JSON, so that the program itself stays free.
 
 mod read;
+mod share;
 mod write;
 
 use std::fmt;

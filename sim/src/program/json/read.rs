@@ -7,6 +7,7 @@ use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+use super::share::Shared;
 use super::{FORMAT, MemoryJson, OpJson, VERSION};
 use crate::json::{Unique, place};
 use crate::{
@@ -79,9 +80,10 @@ impl ProgramFile {
                 .map_err(|error| JsonError::at(text, members.get(), error))?;
         }
         let resident = read_resident(text, &file)?;
-        let mut reader = Reader { text, places: Vec::new() };
-        for (index, ops) in file.workers.iter().enumerate() {
+        let mut reader = Reader { text, places: Vec::new(), shared: Shared::default() };
+        for (index, ops) in file.workers.into_iter().enumerate() {
             let mut worker = builder.next_worker();
+            reader.shared = Shared::default();
             if let Some(memory) = resident.get(index) {
                 worker.hold(memory.0);
             }
@@ -109,6 +111,7 @@ fn read_resident(text: &str, file: &FileJson<'_>) -> Result<Vec<MemoryJson>, Jso
 struct Reader<'a> {
     text: &'a str,
     places: Vec<Range<usize>>,
+    shared: Shared,
 }
 
 /// A fault of a group as a whole, or of one member.
@@ -138,7 +141,7 @@ impl Reader<'_> {
         let op = to_op(json, kind, group, worker.program_builder()).map_err(here)?;
         self.places.push(place(text, raw));
         let Some(members) = members else {
-            return worker.push(op).map(drop).map_err(|error| here(error.to_string()));
+            return self.shared.push(worker, op).map_err(|error| here(error.to_string()));
         };
         let template = worker.template(op.clone()).map_err(|error| here(error.to_string()))?;
         let read_members = |worker: &mut WorkerBuilder<'_>| {
