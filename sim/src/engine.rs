@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::graph::Plain;
+use crate::graph::{MaybeOp, Plain};
 use crate::times::{Stamp, Times};
 use crate::{Assumptions, Cause, Graph, Moment, Nanos, OpId, OpKind, OpRef, Phase, Queues, Reason, Timeline};
 
@@ -103,22 +103,41 @@ impl<'g> Sweep<'g> {
         Self { graph, overhead, takes_shortcuts, times, stack: Vec::new() }
     }
 
-    /// Goes to and fro over the workers, and takes each as far as it can get. Where that gains
-    /// little, each one's next op is settled by walking back through its causes.
     fn run(mut self) -> Timeline<'g> {
+        if self.takes_shortcuts {
+            self.take_turns();
+        } else {
+            (0..self.graph.program().op_count() as u32).for_each(|op| self.settle(OpId(op), &mut Vec::new()));
+        }
+        Timeline::new(self.graph, self.times, Vec::new())
+    }
+
+    /// Takes a worker as far as it can get in issue order, and then the worker that it waits for.
+    /// An op for which that is not enough is settled by walking back through its causes.
+    fn take_turns(&mut self) {
         let program = self.graph.program();
         let mut fronts: Vec<Range<u32>> = program.workers().map(|worker| program.range_of(worker)).collect();
-        let mut plain_stack = Vec::new();
-        while self.takes_shortcuts && !fronts.is_empty() {
-            let gain: usize = fronts.iter_mut().map(|front| advance(self.graph, &mut self.times, front)).sum();
-            if gain < fronts.len() {
-                fronts.iter_mut().flat_map(Iterator::next).for_each(|op| self.settle(OpId(op), &mut plain_stack));
+        let mut is_waiting = vec![false; fronts.len()];
+        // Each worker that waits, with the op that it waits for.
+        let (mut waiters, mut plain_stack) = (Vec::<(usize, MaybeOp)>::new(), Vec::new());
+        for first in 0..fronts.len() {
+            let mut worker = first;
+            while !fronts[first].is_empty() {
+                let awaited = advance(self.graph, &mut self.times, &mut fronts[worker]);
+                if let Some((waiter, _)) = waiters.pop_if(|(_, op)| self.times.end(*op) != Stamp::UNSEEN) {
+                    (is_waiting[waiter], worker) = (false, waiter);
+                    continue;
+                }
+                match awaited.get().map(|op| program.op(op).worker().index()) {
+                    Some(other) if other != worker && !is_waiting[other] => {
+                        waiters.push((worker, awaited));
+                        (is_waiting[worker], worker) = (true, other);
+                    }
+                    _ if fronts[worker].is_empty() => {}
+                    _ => self.settle(OpId(fronts[worker].start), &mut plain_stack),
+                }
             }
-            fronts.retain(|front| !front.is_empty());
-            fronts.reverse();
         }
-        fronts.into_iter().flatten().for_each(|op| self.settle(OpId(op), &mut plain_stack));
-        Timeline::new(self.graph, self.times, Vec::new())
     }
 
     fn settle(&mut self, op: OpId, plain_stack: &mut Vec<Plain>) {
@@ -175,29 +194,29 @@ impl<'g> Sweep<'g> {
     }
 }
 
-/// Takes ops off `front` for as long as they are settled, or plain with settled causes, and returns
-/// how many. This is the engine's inner loop, and gets the registers to itself.
+/// Takes ops off `front` for as long as they are settled, or plain with settled causes. Returns what
+/// the next waits for, if it is plain. This is the engine's inner loop, and gets the registers to itself.
 #[inline(never)]
-fn advance(graph: &Graph<'_>, times: &mut Times, front: &mut Range<u32>) -> usize {
-    let mut settle = |op: OpId| {
-        if times.end(op) != Stamp::UNSEEN {
-            return true;
+fn advance(graph: &Graph<'_>, times: &mut Times, front: &mut Range<u32>) -> MaybeOp {
+    let (mut next, mut awaited) = (front.start, MaybeOp::NONE);
+    while next < front.end {
+        if times.end(OpId(next)) == Stamp::UNSEEN {
+            let Some(plain) = graph.plain(OpId(next)) else { break };
+            let (previous, other) = (times.end(plain.previous), times.end(plain.other));
+            if previous == Stamp::UNSEEN || other == Stamp::UNSEEN {
+                awaited = if previous == Stamp::UNSEEN { plain.previous } else { plain.other };
+                break;
+            }
+            times.set(Moment::end(plain.op), previous.max(other).after(plain.duration));
         }
-        let Some(plain) = graph.plain(op) else { return false };
-        let (previous, other) = (times.end(plain.previous), times.end(plain.other));
-        let is_due = previous != Stamp::UNSEEN && other != Stamp::UNSEEN;
-        if is_due {
-            times.set(Moment::end(op), previous.max(other).after(plain.duration));
-        }
-        is_due
-    };
-    let count = front.clone().take_while(|op| settle(OpId(*op))).count();
-    front.start += count as u32;
-    for ahead in [LOOK_AHEAD, LOOK_AHEAD + 8] {
-        graph.prefetch(front.start as usize + ahead);
-        times.prefetch(front.start as usize + ahead);
+        next += 1;
     }
-    count
+    front.start = next;
+    for ahead in [LOOK_AHEAD, LOOK_AHEAD + 8] {
+        graph.prefetch(next as usize + ahead);
+        times.prefetch(next as usize + ahead);
+    }
+    awaited
 }
 
 /// Settles `plain`, unless it comes to an unseen op that is not plain. It returns that, with the

@@ -72,6 +72,12 @@ impl ProgramBuilder {
         self.program.slots.reserve(ops.min(limits::OPS));
     }
 
+    /// Likewise for templates.
+    #[doc(hidden)]
+    pub fn reserve_templates(&mut self, templates: usize) {
+        self.program.specs.reserve(templates.min(limits::OPS));
+    }
+
     /// The communicator of this name, which is made at its first mention.
     pub fn comm(&mut self, name: &str, members: impl IntoIterator<Item = WorkerId>) -> Result<CommId, ProgramError> {
         let mut members: Vec<WorkerId> = members.into_iter().collect();
