@@ -38,14 +38,15 @@ def run(command: Sequence[str], *, status: int = 0, read: bool = False, folder: 
         return Run(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, output.read())
 
 
-def twice(command: Sequence[str], *, status: int = 0, read: bool = False, folder: str | None = None) -> list[Run]:
-    """A virtual machine may have given its idle memory to the host. Then the first run pays to get it back."""
-    return [run(command, status=status, read=read, folder=folder) for _ in range(2)]
+def warm_run(command: Sequence[str], *, status: int = 0, read: bool = False, folder: str | None = None) -> Run:
+    """The second of two runs. The first may pay for memory that a virtual machine had given to its host."""
+    run(command, status=status, folder=folder)
+    return run(command, status=status, read=read, folder=folder)
 
 
-def fastest(runs: Sequence[Run]) -> Run:
-    """Whatever else the machine does can only add time."""
-    return min(runs, key=lambda one: one.seconds)
+def median(runs: Sequence[Run]) -> Run:
+    """On a machine whose speed varies, the fastest run would depend on how long a command is."""
+    return sorted(runs, key=lambda one: one.seconds)[len(runs) // 2]
 
 
 def print_row(*cells: str) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from process import Run, fastest, print_header, print_row, run, twice
+from process import Run, median, print_header, print_row, run, warm_run
 
 MOST_GROWTH = 12
 MOST_BYTES = 400
@@ -134,7 +134,7 @@ def reports() -> Iterator[Case]:
 
 
 def measure(binary: str, case: Case, sizes: list[int], rounds: int) -> list[Run]:
-    """The fastest run at each size. The sizes take turns."""
+    """The median run at each size. The sizes take turns."""
     with tempfile.TemporaryDirectory() as root:
         folders = {n: tempfile.mkdtemp(dir=root) for n in sizes}
         for n, folder in folders.items():
@@ -144,8 +144,8 @@ def measure(binary: str, case: Case, sizes: list[int], rounds: int) -> list[Run]
                 case.source(Path(folder, "in"), n)
         runs: dict[int, list[Run]] = {n: [] for n in sizes}
         for n in sizes * rounds:
-            runs[n] += twice([binary, *case.line.format(n=n).split()], status=case.status, folder=folders[n])
-        return [fastest(runs[n]) for n in sizes]
+            runs[n].append(warm_run([binary, *case.line.format(n=n).split()], status=case.status, folder=folders[n]))
+        return [median(runs[n]) for n in sizes]
 
 
 def title(case: Case) -> str:
@@ -159,7 +159,7 @@ def main() -> int:
     parser.add_argument("binary", type=Path)
     parser.add_argument("-k", metavar="TEXT", default="", help="only the cases whose title has this text")
     parser.add_argument("--actions", type=int, default=100_000, help="about how many the smaller size has")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
 
     print_header("Case", "Actions", "ns per action", "Bytes per action", "Time grows", "Memory grows", "")

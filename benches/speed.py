@@ -5,11 +5,12 @@ import argparse
 import json
 import re
 import shlex
+import statistics
 import sys
 import tempfile
 from dataclasses import dataclass
 
-from process import Run, fastest, print_header, print_row, run, twice
+from process import Run, median, print_header, print_row, run, warm_run
 
 LONG = "1f1b -p 64 -m 4096 --transfer-time 100us"
 LONG_ACTIONS = 2 * 64 * 4096
@@ -42,17 +43,17 @@ def in_turn(commands: dict[str, list[str]], rounds: int) -> dict[str, list[Run]]
     runs: dict[str, list[Run]] = {name: [] for name in commands}
     for _ in range(rounds):
         for name, command in commands.items():
-            runs[name] += twice(command, read=True)
+            runs[name].append(warm_run(command, read=True))
     return runs
 
 
-def own_targets(best: dict[str, Run]) -> list[Target]:
+def own_targets(typical: dict[str, Run]) -> list[Target]:
     return [
-        Target(f"`simulate {LONG} --json`", best["long"].peak_bytes / LONG_ACTIONS, "B per action", most=400),
-        Target("`check` of the same", best["check"].seconds / best["long"].seconds, "times its time", most=2),
-        Target(f"`simulate {WIDE} --json`", best["wide"].seconds, "s", most=2),
-        Target(f"`export --to order` of the task graph of `{GRAPH}`", best["order"].seconds, "s", most=0.19),
-        Target("`simulate --json` of the same", best["graph"].seconds, "s", most=0.19),
+        Target(f"`simulate {LONG} --json`", typical["long"].peak_bytes / LONG_ACTIONS, "B per action", most=400),
+        Target("`check` of the same", typical["check"].seconds / typical["long"].seconds, "times its time", most=2),
+        Target(f"`simulate {WIDE} --json`", typical["wide"].seconds, "s", most=2),
+        Target(f"`export --to order` of the task graph of `{GRAPH}`", typical["order"].seconds, "s", most=0.19),
+        Target("`simulate --json` of the same", typical["graph"].seconds, "s", most=0.19),
     ]
 
 
@@ -68,7 +69,7 @@ def against_simgrid(ours: Run, theirs: Run) -> Target:
 def against_pytorch(ours: Run, theirs: list[Run]) -> Target:
     """PyTorch is not charged for starting Python or for its imports."""
     phases = [json.loads(one.output) for one in theirs]
-    seconds = min(phase["construct_cpu"] + phase["simulate_cpu"] for phase in phases)
+    seconds = statistics.median(phase["construct_cpu"] + phase["simulate_cpu"] for phase in phases)
     what = f"`simulate {INTERLEAVED} --json`: {ours.seconds * 1e3:.1f} ms, PyTorch {seconds:.1f} s"
     return Target(what, seconds / ours.seconds, "times faster", least=200)
 
@@ -83,7 +84,7 @@ def main() -> int:
         help=f"given `{PYTORCH_ARGUMENTS}` (p, v, m, the class and a time limit), prints a JSON object with the "
         "seconds construct_cpu and simulate_cpu",
     )
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
 
     with tempfile.NamedTemporaryFile(suffix=".json") as graph:
@@ -101,10 +102,10 @@ def main() -> int:
         commands |= {name: shlex.split(f"{peer} {arguments}") for name, peer, arguments in peers if peer}
         runs = in_turn(commands, args.rounds)
 
-    best = {name: fastest(all_runs) for name, all_runs in runs.items()}
-    targets = [against_simgrid(best["long"], best["simgrid"])] if args.simgrid else []
-    targets += [against_pytorch(best["interleaved"], runs["pytorch"])] if args.pytorch else []
-    targets += own_targets(best)
+    typical = {name: median(all_runs) for name, all_runs in runs.items()}
+    targets = [against_simgrid(typical["long"], typical["simgrid"])] if args.simgrid else []
+    targets += [against_pytorch(typical["interleaved"], runs["pytorch"])] if args.pytorch else []
+    targets += own_targets(typical)
     print_header("Run", "Figure", "Target", "")
     for target in targets:
         target.print()

@@ -1,4 +1,7 @@
-//! A compact map from ops to ops.
+//! Compact maps from ops.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
 
 use crate::OpId;
 
@@ -68,5 +71,30 @@ impl Links {
     fn set_first(&mut self, op: OpId, target: MaybeOp) {
         self.targets = vec![0; self.op_count];
         self.targets[op.index()] = target.0;
+    }
+}
+
+/// A value for some of the ops. Ops are mostly visited in order, so neighbours are kept side by side.
+pub(super) type OpMap<T> = HashMap<OpId, T, BuildHasherDefault<InOrder>>;
+
+/// The low bits of a hash choose the place, and the highest tell apart the keys there.
+#[derive(Default)]
+pub(super) struct InOrder(u64);
+
+impl Hasher for InOrder {
+    #[inline]
+    fn write_u32(&mut self, op: u32) {
+        const BLOCK: u32 = 256;
+        let mixed = |number: u32| u64::from(number).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        self.0 = ((mixed(op / BLOCK) >> 32) + u64::from(op % BLOCK)) | (mixed(op) >> 56 << 56);
+    }
+
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("an op's id is a u32");
+    }
+
+    #[inline]
+    fn finish(&self) -> u64 {
+        self.0
     }
 }

@@ -11,11 +11,10 @@ mod order;
 mod plain;
 
 use fixedbitset::FixedBitSet;
-use foldhash::HashMap;
 
 pub use assumptions::{Assumptions, Queues};
-use links::Links;
 pub(crate) use links::MaybeOp;
+use links::{Links, OpMap};
 use matching::Meeting;
 pub(crate) use plain::Plain;
 
@@ -123,12 +122,12 @@ pub struct Graph<'p> {
     /// The ops that are not [plain](Plain).
     special: FixedBitSet,
     /// By their first ops.
-    meetings: HashMap<OpId, Meeting>,
+    meetings: OpMap<Meeting>,
     /// What each device-wide sync waits for.
-    drained: HashMap<OpId, Vec<OpId>>,
+    drained: OpMap<Vec<OpId>>,
     /// For each call that is the first on a cold channel, the first call at each other end, or
     /// the peer that never makes one.
-    connects: HashMap<OpId, Vec<Result<OpId, WorkerId>>>,
+    connects: OpMap<Vec<Result<OpId, WorkerId>>>,
 }
 
 impl<'p> Graph<'p> {
@@ -145,9 +144,9 @@ impl<'p> Graph<'p> {
             partner: links(),
             buffered: links(),
             special: FixedBitSet::with_capacity(program.op_count()),
-            meetings: HashMap::default(),
-            drained: HashMap::default(),
-            connects: HashMap::default(),
+            meetings: OpMap::default(),
+            drained: OpMap::default(),
+            connects: OpMap::default(),
         };
         graph.link_workers();
         graph
