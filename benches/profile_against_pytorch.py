@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Time a layer with `debubble profile` and in eager PyTorch, in turn on the same card.
 
     python benches/profile_against_pytorch.py target/release/debubble
