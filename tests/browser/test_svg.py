@@ -38,6 +38,6 @@ def test_it_fits_its_frame_and_reads_in_both_themes(page: Page, tmp_path: Path, 
 def test_names_stay_text(page: Page, tmp_path: Path) -> None:
     show(page, f"{HOSTILE} --show streams", tmp_path)
     tags = page.evaluate("[...document.querySelectorAll('svg *')].map((part) => part.tagName)")
-    assert set(tags) == {"desc", "style", "rect", "title", "text", "path"}
+    assert set(tags) == {"desc", "style", "rect", "title", "text", "tspan", "path"}
     hovers = page.locator("svg title").all_text_contents()
     assert any(hover.startswith("</script><script>window.hacked=1</script> on worker 0") for hover in hovers)
