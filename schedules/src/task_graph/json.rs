@@ -135,7 +135,7 @@ impl TaskGraph {
 /// Turns names into indices, one task after another.
 #[derive(Default)]
 struct Binder {
-    actors: IndexSet<String>,
+    actors: IndexSet<String, foldhash::fast::RandomState>,
     tasks: Vec<Task>,
     ids: HashMap<String, TaskId>,
     collectives: IndexMap<String, Vec<TaskId>>,

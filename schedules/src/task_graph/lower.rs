@@ -38,6 +38,10 @@ impl TaskOrder<'_> {
     fn lower(&self, mut issued: impl FnMut(TaskId, OpId)) -> Result<Program, ProgramError> {
         let graph = self.graph;
         let mut builder = ProgramBuilder::new(graph.actors.len())?;
+        let edges: usize = graph.tasks.iter().map(|task| task.inputs.len()).sum();
+        builder.reserve(2 * graph.tasks.len() + 5 * edges);
+        builder.reserve_templates(graph.tasks.len() + 2 * edges + 16 * graph.actors.len());
+        builder.reserve_named(graph.tasks.len());
         let collectives = collective_comms(graph, &mut builder)?;
         let mut mailboxes = self.mailboxes();
         let mut events = vec![None; graph.tasks.len()];

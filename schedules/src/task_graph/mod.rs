@@ -110,9 +110,9 @@ impl TaskGraph {
             let task = &mut self.tasks[id.index()];
             task.position = counts[task.actor];
             counts[task.actor] += 1;
-            for input in task.inputs.clone() {
-                self.tasks[input.index()].readers.push(id);
-            }
+            let inputs = std::mem::take(&mut task.inputs);
+            inputs.iter().for_each(|input| self.tasks[input.index()].readers.push(id));
+            self.tasks[id.index()].inputs = inputs;
         }
         self
     }

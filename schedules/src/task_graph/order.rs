@@ -8,7 +8,7 @@
 //! to come. Here such a message gets a receive of its own, and the READ waits for the rest.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::BinaryHeap;
 use std::io::{self, Write};
 
 use serde_json::json;
@@ -69,22 +69,24 @@ impl TaskGraph {
             self.outputs.iter().for_each(|output| is_gathered[output.index()] = true);
         }
         let mut indices = vec![None; gather + 1];
-        let mut queue: VecDeque<usize> = (0..gather).filter(|task| self.tasks[*task].reads_driver).collect();
-        let mut count = 0;
-        while let Some(node) = queue.pop_front() {
-            if indices[node].is_some() {
-                continue;
-            }
-            indices[node] = Some(count);
-            count += 1;
-            match self.tasks.get(node) {
-                Some(task) => {
-                    queue.extend(task.readers.iter().map(|reader| reader.index()));
-                    queue.extend(is_gathered[node].then_some(gather));
-                    queue.extend(task.inputs.iter().map(|input| input.index()));
-                }
-                None => queue.extend(self.outputs.iter().map(|output| output.index())),
-            }
+        let mut queue = Vec::with_capacity(gather + 1);
+        let mut reach = |queue: &mut Vec<usize>, node: usize| {
+            indices[node].get_or_insert_with(|| {
+                queue.push(node);
+                queue.len() as u32 - 1
+            });
+        };
+        (0..gather).filter(|task| self.tasks[*task].reads_driver).for_each(|task| reach(&mut queue, task));
+        let mut next = 0;
+        while let Some(&node) = queue.get(next) {
+            next += 1;
+            let (after, gathered, before) = match self.tasks.get(node) {
+                Some(task) => (&task.readers[..], is_gathered[node].then_some(gather), &task.inputs),
+                None => (&[][..], None, &self.outputs),
+            };
+            let neighbours =
+                after.iter().map(|id| id.index()).chain(gathered).chain(before.iter().map(|id| id.index()));
+            neighbours.for_each(|neighbour| reach(&mut queue, neighbour));
         }
         indices[..gather].iter().map(|index| index.expect("every task descends from the input")).collect()
     }
@@ -105,10 +107,12 @@ impl TaskOrder<'_> {
                 Step::Write(task) => Some((task, "WRITE")),
                 Step::Receive(_) => None,
             });
-            let cells: Vec<String> = listed
-                .map(|(task, operation)| format!("[{}, \"{operation}\"]", self.graph.task(task).position))
-                .collect();
-            write!(out, "{}{}: [{}]", if index == 0 { "{" } else { ",\n " }, json!(actor), cells.join(", "))?;
+            write!(out, "{}{}: [", if index == 0 { "{" } else { ",\n " }, json!(actor))?;
+            for (cell, (task, operation)) in listed.enumerate() {
+                let comma = if cell == 0 { "" } else { ", " };
+                write!(out, "{comma}[{}, \"{operation}\"]", self.graph.task(task).position)?;
+            }
+            write!(out, "]")?;
         }
         writeln!(out, "}}")
     }

@@ -78,6 +78,15 @@ impl ProgramBuilder {
         self.program.specs.reserve(templates.min(limits::OPS));
     }
 
+    /// Likewise for ops that each have a name, an event and actions of their own.
+    #[doc(hidden)]
+    pub fn reserve_named(&mut self, ops: usize) {
+        let ops = ops.min(limits::OPS);
+        self.program.texts.reserve(ops);
+        self.program.events.reserve(ops);
+        self.program.extras.reserve(ops);
+    }
+
     /// The communicator of this name, which is made at its first mention.
     pub fn comm(&mut self, name: &str, members: impl IntoIterator<Item = WorkerId>) -> Result<CommId, ProgramError> {
         let mut members: Vec<WorkerId> = members.into_iter().collect();
