@@ -56,7 +56,8 @@ pub(super) fn make_strict(text: String) -> Result<String, String> {
     let mut quotes = Vec::new();
     while let Some(&byte) = bytes.get(at) {
         let rest = &mut bytes[at..];
-        if let Some(length) = blank_length(rest) {
+        let may_be_blank = !matches!(byte, b'"' | b',' | b'0'..=b'~');
+        if may_be_blank && let Some(length) = blank_length(rest) {
             rest[..length].iter_mut().filter(|byte| !b"\t\n\r".contains(byte)).for_each(|byte| *byte = b' ');
             at += length;
             continue;

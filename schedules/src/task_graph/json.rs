@@ -23,16 +23,20 @@ const DEFAULT_TIME: Nanos = Nanos::from_millis(1);
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct GraphJson<'a> {
-    #[serde(rename = "format")]
-    _format: Option<String>,
-    #[serde(rename = "version")]
-    _version: u32,
+    format: Option<String>,
+    version: u32,
     #[serde(borrow)]
     actors: Vec<&'a RawValue>,
     #[serde(borrow)]
     outputs: Vec<&'a RawValue>,
     #[serde(borrow)]
     tasks: Vec<&'a RawValue>,
+}
+
+impl GraphJson<'_> {
+    fn has_our_header(&self) -> bool {
+        self.version == VERSION && self.format.as_deref().is_none_or(|format| format == FORMAT)
+    }
 }
 
 #[derive(Deserialize)]
@@ -67,8 +71,12 @@ struct WrittenTask<'a> {
 impl TaskGraph {
     /// Reads a graph from JSON. Like Ray, it refuses a task that nothing uses, and an NCCL result as an output.
     pub fn parse(text: &str) -> Result<Self, JsonError> {
-        JsonError::check_header(text, FORMAT, VERSION)?;
-        let file: GraphJson<'_> = JsonError::parse(text, text)?;
+        let file: Result<GraphJson<'_>, _> = JsonError::parse(text, text);
+        // The header's faults come first, and looking for them takes a pass over the whole text.
+        if !file.as_ref().is_ok_and(GraphJson::has_our_header) || text.trim_start().starts_with('[') {
+            JsonError::check_header(text, FORMAT, VERSION)?;
+        }
+        let file = file?;
         if file.tasks.is_empty() {
             return Err(JsonError::at(text, text, "the graph has no tasks"));
         }

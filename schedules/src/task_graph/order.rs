@@ -118,12 +118,15 @@ impl TaskOrder<'_> {
     }
 }
 
-/// Smaller goes first.
+/// Smaller goes first: what uses NCCL, then by position on the actor, then by global index.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Rank {
-    avoids_nccl: bool,
-    position: u32,
-    global_index: u32,
+struct Rank(u64);
+
+impl Rank {
+    /// No file within the limit of size holds 2³¹ tasks.
+    fn new(uses_nccl: bool, position: u32, global_index: u32) -> Self {
+        Self(u64::from(!uses_nccl) << 63 | u64::from(position) << 32 | u64::from(global_index))
+    }
 }
 
 struct Sorter<'g> {
@@ -180,7 +183,7 @@ impl<'g> Sorter<'g> {
     }
 
     fn rank(&self, id: TaskId, uses_nccl: bool) -> Rank {
-        Rank { avoids_nccl: !uses_nccl, position: self.graph.task(id).position, global_index: self.indices[id.index()] }
+        Rank::new(uses_nccl, self.graph.task(id).position, self.indices[id.index()])
     }
 
     /// A group of NCCL operations goes as early as the best of them.
