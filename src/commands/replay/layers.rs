@@ -3,7 +3,7 @@
 use debubble_gpu::{Calibration, Compute, LayerProbe, LayerSetup, Runner, SmClock};
 use debubble_schedules::internal::Layout;
 use debubble_sim::internal::{ModelShape, Table};
-use debubble_sim::{Bytes, Nanos};
+use debubble_sim::{Assumptions, Bytes, Graph, Nanos};
 
 use crate::costs::{CostArgs, load_model};
 use crate::error::{Error, Result};
@@ -61,6 +61,13 @@ impl LayerJob {
             probe.measure_link(runner, self.message)?;
         }
         Ok(probe)
+    }
+
+    /// The schedule at the layer times of as many busy workers as its simulation has on average.
+    pub fn predicted(&self, probe: &LayerProbe) -> Result<Schedule> {
+        let crowded = self.priced(probe.table())?.program;
+        let bubble = Graph::new(&crowded, Assumptions::default()).simulate().summary().bubble;
+        self.priced(&probe.table_at(bubble))
     }
 
     /// The schedule with every cost taken from `table`, as `--costs` would.

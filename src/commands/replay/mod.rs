@@ -118,7 +118,7 @@ pub fn run(args: &Args) -> Result<Status> {
     };
     let (judgement, as_run) = match &layers {
         Some(job) => {
-            schedule = job.priced(job.measure(transport.runner(), schedule.program.worker_count())?.table())?;
+            schedule = job.predicted(&job.measure(transport.runner(), schedule.program.worker_count())?)?;
             calibration = layers::beside_measured_links(calibration);
             let judgement = judge.judge(&schedule, &Graph::new(&schedule.program, judge.assumptions()).simulate())?;
             (judgement, schedule.program.clone())

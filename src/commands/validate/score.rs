@@ -67,7 +67,7 @@ mod tests {
             sm_clock: None,
         };
         let cases = times.iter().map(case).collect();
-        [Bench { via: Via::Copy, workers: 2, table: Default::default(), sm_clock: None, cases }]
+        [Bench { via: Via::Copy, workers: 2, table: Default::default(), layer_alone: None, sm_clock: None, cases }]
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use clap::Parser;
 use debubble_gpu::{LayerProbe, Runner, SmClock};
-use debubble_sim::internal::Table;
+use debubble_sim::internal::{Measurement, Table};
 use debubble_sim::{Assumptions, Bytes, Graph, Nanos};
 use serde::{Deserialize, Serialize};
 
@@ -50,8 +50,10 @@ impl Stages {
 pub struct Bench {
     pub via: Via,
     pub workers: usize,
-    /// The latency table that every prediction was made from, as a file of its own would hold it.
+    /// The latency table with every worker busy, as a file of its own would hold it.
     pub table: serde_json::Value,
+    /// Its layer with one worker busy. Every prediction was made from these two.
+    pub layer_alone: Option<Measurement>,
     /// While the layer was profiled.
     pub sm_clock: Option<SmClock>,
     pub cases: Vec<Case>,
@@ -90,7 +92,7 @@ pub fn run(runner: &mut dyn Runner, via: Via, workers: usize) -> Result<Bench> {
         for (name, chunks) in SCHEDULES {
             let mut job = job(name, workers, &stages.layout(workers, chunks))?;
             job.message = if stages == Stages::Uneven { slow_message } else { job.message };
-            let program = job.priced(probe.table())?.program;
+            let program = job.predicted(&probe)?.program;
             let overhead = match overhead {
                 Some(overhead) => overhead,
                 None => *overhead.insert(beside_measured_links(runner.calibrate(&program, &job.compute())?).overhead),
@@ -123,7 +125,8 @@ pub fn run(runner: &mut dyn Runner, via: Via, workers: usize) -> Result<Bench> {
         files::print_note(format_args!("  {name} {:?}: {:+.2}%", case.layout, 100.0 * case.error()));
         cases.push(case);
     }
-    Ok(Bench { via, workers, table: as_json(probe.table()), sm_clock: probe.sm_clock(), cases })
+    let (table, layer_alone) = (as_json(probe.table()), Some(probe.alone()));
+    Ok(Bench { via, workers, table, layer_alone, sm_clock: probe.sm_clock(), cases })
 }
 
 /// Measures the model's own message, and then ever larger ones until one is slow enough for the uneven cases.
@@ -164,7 +167,7 @@ fn as_json(table: &Table) -> serde_json::Value {
 #[cfg(test)]
 mod tests {
     use debubble_sim::OpKind;
-    use debubble_sim::internal::{LinkCurve, LinkOp, Measurement, PointOutcome, Timing};
+    use debubble_sim::internal::{LinkCurve, LinkOp, PointOutcome, Timing};
 
     use super::*;
 

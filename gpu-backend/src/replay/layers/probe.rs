@@ -1,7 +1,7 @@
 //! Measuring a layer and a link where a schedule will run, apart from any schedule.
 //!
-//! The probes are fixed programs. They keep every worker busy, since partitions share a power
-//! budget and a cache, and so run slower together than alone.
+//! The probes are fixed programs. Partitions share a power budget and a cache, so each busy one
+//! slows the others by about as much. A layer is therefore timed with all workers busy, and with one.
 
 use debubble_sim::internal::{LinkCurve, LinkOp, Measurement, PointOutcome, Table, Timing};
 use debubble_sim::{
@@ -32,6 +32,7 @@ pub struct LayerProbe {
     workers: usize,
     sends: Vec<(u64, Nanos)>,
     table: Table,
+    alone: Measurement,
     clock: Option<SmClock>,
 }
 
@@ -39,13 +40,24 @@ impl LayerProbe {
     /// Measures the layer of `setup` on so many workers. The layout plays no part.
     pub fn measure(runner: &mut dyn Runner, setup: &LayerSetup, workers: usize) -> Result<Self, ReplayError> {
         let compute = Compute::Layers(LayerSetup { layout: vec![LAYERS], recompute: false, ..setup.clone() });
-        let mut probe = Self { compute, workers, sends: Vec::new(), table: Table::default(), clock: None };
-        let program = build(workers, |worker| {
+        let (table, alone) = (Table::default(), Measurement::default());
+        let mut probe = Self { compute, workers, sends: Vec::new(), table, alone, clock: None };
+        let crowded = probe.measure_layer(runner, workers)?;
+        probe.alone = if workers > 1 { probe.measure_layer(runner, 1)? } else { crowded };
+        probe.table.points.insert(setup.key, PointOutcome::Measured(crowded));
+        probe.table.source.tool = Some("debubble replay".into());
+        probe.table.source.gpu = Some(runner.gpu_name().into());
+        Ok(probe)
+    }
+
+    fn measure_layer(&mut self, runner: &mut dyn Runner, busy: usize) -> Result<Measurement, ReplayError> {
+        let program = build(self.workers, |worker| {
             // Each starts elsewhere in the round, so that all kinds of work run side by side.
             let passes = PASSES.iter().cycle().skip(worker.id().index()).take(ROUNDS * PASSES.len());
-            Ok(passes.chain(&[ActionKind::Update; 2]).map(|kind| pass(*kind)).collect())
+            let ops = passes.chain(&[ActionKind::Update; 2]).map(|kind| pass(*kind));
+            Ok(if worker.id().index() < busy { ops.collect() } else { Vec::new() })
         });
-        let runs = probe.run(runner, &program)?;
+        let runs = self.run(runner, &program)?;
         let timing = |kind| {
             let ops = program.ops().filter(|op| op.actions().any(|action| action.kind == kind));
             let spans = ops.flat_map(|op| runs.iter().map(move |spans| spans[op.id().index()]));
@@ -54,10 +66,7 @@ impl LayerProbe {
         let mut layer = Measurement::default();
         [layer.forward, layer.backward_input, layer.backward_weight, layer.backward] = PASSES.map(timing);
         layer.update = timing(ActionKind::Update);
-        probe.table.points.insert(setup.key, PointOutcome::Measured(layer));
-        probe.table.source.tool = Some("debubble replay".into());
-        probe.table.source.gpu = Some(runner.gpu_name().into());
-        Ok(probe)
+        Ok(layer)
     }
 
     /// Measures a message of `size` between busy workers, adds it to the table, and returns its time.
@@ -77,9 +86,26 @@ impl LayerProbe {
         Ok(time)
     }
 
-    /// All that has been measured.
+    /// The layer and the links while every worker is busy.
     pub fn table(&self) -> &Table {
         &self.table
+    }
+
+    /// The layer while one worker is busy.
+    pub fn alone(&self) -> Measurement {
+        self.alone
+    }
+
+    /// The table for a schedule in which this share of the workers is idle on average.
+    pub fn table_at(&self, bubble: f64) -> Table {
+        let relief = (bubble * self.workers as f64 / (self.workers - 1).max(1) as f64).min(1.0);
+        let mut table = self.table.clone();
+        for point in table.points.values_mut() {
+            if let PointOutcome::Measured(layer) = point {
+                *layer = between(*layer, self.alone, relief);
+            }
+        }
+        table
     }
 
     /// The clock under which the layer was measured.
@@ -95,6 +121,18 @@ impl LayerProbe {
         let stalled = || GpuError::failed("Profiling", "its kernels stalled; is another process holding the GPU?");
         Ok(spans.ok_or_else(stalled)?.split_off(1))
     }
+}
+
+/// The times that lie `share` of the way from one layer's to another's.
+fn between(mut from: Measurement, mut to: Measurement, share: f64) -> Measurement {
+    fn timings(layer: &mut Measurement) -> impl Iterator<Item = &mut Timing> {
+        let Measurement { forward, backward, backward_input, backward_weight, update, .. } = layer;
+        [forward, backward, backward_input, backward_weight, update].into_iter().flatten()
+    }
+    for (from, to) in timings(&mut from).zip(timings(&mut to)) {
+        from.mean = Nanos((from.mean.0 as f64 * (1.0 - share) + to.mean.0 as f64 * share).round() as u64);
+    }
+    from
 }
 
 fn pass(kind: ActionKind) -> Op {
@@ -130,4 +168,26 @@ fn build(workers: usize, ops_of: impl Fn(&mut WorkerBuilder<'_>) -> Result<Vec<O
         builder.finish()
     };
     build().expect("the probes are valid programs")
+}
+
+#[cfg(test)]
+mod tests {
+    use debubble_sim::internal::{ModelPart, PointKey};
+
+    use super::*;
+
+    #[test]
+    fn a_layers_time_falls_with_the_idle_workers_down_to_that_of_one_alone() {
+        let layer = |time| {
+            let mut layer = Measurement::default();
+            layer.forward = Some(Timing::new(Nanos(time)));
+            layer
+        };
+        let mut table = Table::default();
+        table.points.insert(PointKey::new(ModelPart::Layer, 1, 8), PointOutcome::Measured(layer(1700)));
+        let probe =
+            LayerProbe { compute: Compute::Timed, workers: 8, sends: vec![], table, alone: layer(1000), clock: None };
+        let forward = |bubble| probe.table_at(bubble).measured().next().unwrap().1.forward.unwrap().mean.0;
+        assert_eq!([0.0, 0.5, 0.875, 0.99].map(forward), [1700, 1300, 1000, 1000]);
+    }
 }
