@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::graph::MaybeOp;
+use crate::graph::{LOOK_AHEAD, MaybeOp};
 use crate::{Moment, Nanos, OpId, Phase};
 
 /// What is known of a moment's time: the time plus one, so that fresh zeroed pages need no filling.
@@ -89,8 +89,8 @@ impl Times {
     }
 
     #[inline]
-    pub(crate) fn prefetch(&self, op: usize) {
-        prefetch_index::prefetch_index(&self.ends, op);
+    pub(crate) fn ends(&mut self) -> Ends<'_> {
+        Ends(&mut self.ends)
     }
 
     /// The latest end that came, and whether all did.
@@ -99,5 +99,30 @@ impl Times {
         let shifted = self.ends.iter().map(|end| end.wrapping_add(1));
         let (least, most) = shifted.fold((u64::MAX, 0), |(least, most), end| (least.min(end), most.max(end)));
         (Stamp(most - 1).time().unwrap_or_default(), least > 1)
+    }
+}
+
+/// The ends alone. As a bare slice they alias nothing, so a loop that sets them need not load all else anew.
+pub(crate) struct Ends<'a>(&'a mut [u64]);
+
+impl Ends<'_> {
+    #[inline]
+    pub(crate) fn get(&self, op: impl Into<MaybeOp>) -> Stamp {
+        Stamp(self.0[op.into().index()])
+    }
+
+    #[inline]
+    pub(crate) fn set(&mut self, op: OpId, stamp: Stamp) {
+        self.0[MaybeOp::from(op).index()] = stamp.0;
+    }
+
+    #[inline]
+    pub(crate) fn reborrow(&mut self) -> Ends<'_> {
+        Ends(self.0)
+    }
+
+    #[inline]
+    pub(crate) fn prefetch_after(&self, op: OpId) {
+        prefetch_index::prefetch_index(&*self.0, op.index() + LOOK_AHEAD);
     }
 }

@@ -37,7 +37,7 @@ enum Line {
     },
 }
 
-/// Ops that repeat are kept once, and become one template on each worker.
+/// Ops that repeat are kept once, and become one template.
 #[derive(Default)]
 pub(super) struct Script {
     repeated: IndexSet<Op>,
@@ -81,9 +81,7 @@ impl Script {
         workers: u32,
         resident: Memory,
     ) -> Result<Program, DataParallelError> {
-        let singles = self.lines.iter().filter(|line| matches!(line, Line::Once(_))).count();
         builder.reserve(workers as usize * self.lines.len());
-        builder.reserve_templates(workers as usize * (self.repeated.len() + singles));
         let (mut events, mut templates): (Vec<EventId>, Vec<Template>) = Default::default();
         for index in 0..workers {
             let mut worker = builder.next_worker();

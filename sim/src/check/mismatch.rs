@@ -6,7 +6,7 @@ pub(super) fn find(timeline: &Timeline<'_>, verdict: &mut Verdict) {
     let (graph, program) = (timeline.graph(), timeline.program());
     let mut findings = Vec::new();
     let mut unbound = Vec::new();
-    for op in graph.special_ops() {
+    for op in graph.suspects() {
         match op.kind() {
             OpKind::Send(_) => match graph.partner(op.id()) {
                 Some(recv) => findings.extend(compare_payloads(op, program.op(recv))),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 
-use crate::OpId;
+use crate::{OpId, limits};
 
 /// An op's number plus one, or zero for none, so that fresh zeroed pages need no filling.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -11,6 +11,8 @@ pub(crate) struct MaybeOp(u32);
 
 impl MaybeOp {
     pub(crate) const NONE: Self = Self(0);
+    /// After every op.
+    pub(super) const LAST: Self = Self(u32::MAX);
 
     #[inline]
     pub(crate) fn get(self) -> Option<OpId> {
@@ -45,12 +47,7 @@ impl Links {
 
     #[inline]
     pub(super) fn get(&self, op: OpId) -> Option<OpId> {
-        self.of(op).get()
-    }
-
-    #[inline]
-    pub(super) fn of(&self, op: OpId) -> MaybeOp {
-        self.targets.get(op.index()).copied().map_or(MaybeOp::NONE, MaybeOp)
+        MaybeOp(*self.targets.get(op.index())?).get()
     }
 
     #[inline]
@@ -62,15 +59,64 @@ impl Links {
         }
     }
 
-    #[inline]
-    pub(super) fn prefetch(&self, op: usize) {
-        prefetch_index::prefetch_index(&self.targets, op);
-    }
-
     #[cold]
     fn set_first(&mut self, op: OpId, target: MaybeOp) {
         self.targets = vec![0; self.op_count];
         self.targets[op.index()] = target.0;
+    }
+}
+
+/// The two links that most ops have, side by side, and whether they are all that an op's end waits for.
+#[derive(Clone, Debug)]
+pub(super) struct Ties(Vec<[u32; 2]>);
+
+/// A bit of `previous`, which the limit on ops leaves free.
+const SPECIAL: u32 = 1 << 31;
+const _: () = assert!(limits::OPS < SPECIAL as usize);
+
+impl Ties {
+    pub(super) fn new(op_count: usize) -> Self {
+        Self(vec![[0; 2]; op_count])
+    }
+
+    /// The op before it on its stream. For a member, its group.
+    #[inline]
+    pub(super) fn previous(&self, op: OpId) -> MaybeOp {
+        MaybeOp(self.0[op.index()][0] & !SPECIAL)
+    }
+
+    /// The same, unless the op is special.
+    #[inline]
+    pub(super) fn previous_if_plain(&self, op: OpId) -> Option<MaybeOp> {
+        Some(self.0[op.index()][0]).filter(|previous| *previous < SPECIAL).map(MaybeOp)
+    }
+
+    /// What a send or a receive meets, a wait's record, a sync's one target, or the first op of a
+    /// collective's meeting.
+    #[inline]
+    pub(super) fn partner(&self, op: OpId) -> MaybeOp {
+        MaybeOp(self.0[op.index()][1])
+    }
+
+    /// An op gets this once.
+    #[inline]
+    pub(super) fn set_previous(&mut self, op: OpId, previous: impl Into<MaybeOp>) {
+        self.0[op.index()][0] |= previous.into().0;
+    }
+
+    #[inline]
+    pub(super) fn set_partner(&mut self, op: OpId, partner: impl Into<MaybeOp>) {
+        self.0[op.index()][1] = partner.into().0;
+    }
+
+    #[inline]
+    pub(super) fn make_special(&mut self, op: OpId) {
+        self.0[op.index()][0] |= SPECIAL;
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self, op: usize) {
+        prefetch_index::prefetch_index(&self.0, op);
     }
 }
 

@@ -1,10 +1,9 @@
-//! Which ops of different workers meet: the k-th send the k-th receive of its channel, and the
-//! k-th collectives of a communicator each other.
+//! Which sends and receives meet: the k-th send the k-th receive of its channel.
 
 use foldhash::HashMap;
 
 use super::{Assumptions, Graph, MaybeOp};
-use crate::{Bytes, CommId, Nanos, OpId, OpKind, OpRef, Program, WorkerId};
+use crate::{Bytes, CommId, OpId, OpKind, OpRef, Program, WorkerId};
 
 /// What has been issued so far, by the workers in turn.
 pub(super) struct Matching {
@@ -14,8 +13,6 @@ pub(super) struct Matching {
     channels: HashMap<(CommId, WorkerId, WorkerId), u32>,
     /// Each template's place in `ends`, so that only its first op is hashed.
     by_spec: Vec<Option<u32>>,
-    /// By communicator.
-    meetings: Vec<Meetings>,
 }
 
 /// One end of a channel.
@@ -30,12 +27,7 @@ struct End {
 
 impl Matching {
     pub(super) fn new(program: &Program) -> Self {
-        Self {
-            ends: Vec::new(),
-            channels: HashMap::default(),
-            by_spec: vec![None; program.spec_count()],
-            meetings: vec![Meetings::default(); program.comm_count()],
-        }
+        Self { ends: Vec::new(), channels: HashMap::default(), by_spec: vec![None; program.spec_count()] }
     }
 
     /// The place of an op's end in `ends`. The other end's differs in the last bit.
@@ -63,40 +55,6 @@ impl Matching {
         });
         *self.by_spec[op.spec_index()].insert(channel + side)
     }
-
-    pub(super) fn join(&mut self, collective: OpRef<'_>) {
-        self.meetings[collective.comm().index()].join(collective);
-    }
-}
-
-/// The collectives that meet.
-#[derive(Clone, Debug)]
-pub(super) struct Meeting {
-    /// In worker order.
-    pub ops: Vec<OpId>,
-    /// The first member that never comes.
-    pub absent: Option<WorkerId>,
-    /// The longest time that any member gives, or else the longest that any has.
-    pub duration: Nanos,
-}
-
-/// The meetings of one communicator.
-#[derive(Clone, Default)]
-struct Meetings {
-    all: Vec<Vec<OpId>>,
-    /// The worker that joined last, and the meeting that it joins next.
-    cursor: Option<(WorkerId, usize)>,
-}
-
-impl Meetings {
-    fn join(&mut self, op: OpRef<'_>) {
-        let next = self.cursor.filter(|(worker, _)| *worker == op.worker()).map_or(0, |(_, next)| next);
-        if next == self.all.len() {
-            self.all.push(Vec::new());
-        }
-        self.all[next].push(op.id());
-        self.cursor = Some((op.worker(), next + 1));
-    }
 }
 
 impl Graph<'_> {
@@ -114,14 +72,14 @@ impl Graph<'_> {
         }
         match (matching.ends[other].unmet.get(), last.get()) {
             (Some(partner), _) => {
-                matching.ends[other].unmet = self.partner.of(partner);
-                self.partner.set(partner, id);
-                self.partner.set(id, partner);
+                matching.ends[other].unmet = self.ties.partner(partner);
+                self.ties.set_partner(partner, id);
+                self.ties.set_partner(id, partner);
                 if !op.surely_agrees_with(self.program.op(partner)) {
-                    self.special.extend([id.index(), partner.index()]);
+                    self.suspects.push(if let OpKind::Send(_) = op.kind() { id } else { partner });
                 }
             }
-            (None, Some(last)) if matching.ends[own].unmet != MaybeOp::NONE => self.partner.set(last, id),
+            (None, Some(last)) if matching.ends[own].unmet != MaybeOp::NONE => self.ties.set_partner(last, id),
             (None, _) => matching.ends[own].unmet = id.into(),
         }
     }
@@ -138,9 +96,10 @@ impl Graph<'_> {
         for (index, end) in matching.ends.iter().enumerate() {
             let mut unmet = end.unmet;
             while let Some(op) = unmet.get() {
-                unmet = self.partner.of(op);
-                self.partner.set(op, MaybeOp::NONE);
-                self.special.insert(op.index());
+                unmet = self.ties.partner(op);
+                self.ties.set_partner(op, MaybeOp::NONE);
+                self.ties.make_special(op);
+                self.suspects.extend((index % 2 == 0).then_some(op));
             }
             if let Some(peers) = end.first_call.get().and_then(|call| self.connects.get_mut(&call)) {
                 let other = &matching.ends[index ^ 1];
@@ -153,9 +112,6 @@ impl Graph<'_> {
                 sends[matching.end_of(send) / 2].push(send.id());
             }
             sends.iter().for_each(|sends| self.buffer_sends(sends, buffer));
-        }
-        for meeting in matching.meetings.into_iter().flat_map(|meetings| meetings.all) {
-            self.convene(meeting);
         }
     }
 
@@ -173,21 +129,10 @@ impl Graph<'_> {
                 .count();
             let room = match index.checked_sub(fitting) {
                 _ if fitting == 0 => MaybeOp::NONE,
-                Some(blocking) => self.partner.of(sends[blocking]),
+                Some(blocking) => self.ties.partner(sends[blocking]),
                 None => (*send).into(),
             };
             self.buffered.set(*send, room);
         }
-    }
-
-    fn convene(&mut self, ops: Vec<OpId>) {
-        let (program, first) = (self.program, ops[0]);
-        ops.iter().for_each(|op| self.partner.set(*op, first));
-        let members = || ops.iter().map(|op| program.op(*op));
-        let mut present = members().map(OpRef::worker);
-        let expected = program.comm_members(program.op(first).comm());
-        let absent = expected.iter().copied().find(|member| present.next() != Some(*member));
-        let (_, duration) = members().map(|op| (op.time_is_given(), op.time())).max().unwrap_or_default();
-        self.meetings.insert(first, Meeting { ops, absent, duration });
     }
 }

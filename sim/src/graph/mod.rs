@@ -7,16 +7,15 @@
 mod assumptions;
 mod links;
 mod matching;
+mod meeting;
 mod order;
 mod plain;
 
-use fixedbitset::FixedBitSet;
-
 pub use assumptions::{Assumptions, Queues};
 pub(crate) use links::MaybeOp;
-use links::{Links, OpMap};
-use matching::Meeting;
-pub(crate) use plain::Plain;
+use links::{Links, OpMap, Ties};
+use meeting::Meeting;
+pub(crate) use plain::{LOOK_AHEAD, Plain};
 
 use crate::{Nanos, OpId, OpKind, OpRef, Program, WorkerId};
 
@@ -105,22 +104,19 @@ pub enum Cause {
 pub struct Graph<'p> {
     program: &'p Program,
     assumptions: Assumptions,
-    /// The op before it on its stream. For a member, its group.
-    previous: Links,
+    ties: Ties,
     /// The op before it on its communicator, if that ran on another stream. For a member, the one
     /// before it on its channel in the same group.
     previous_on_comm: Links,
     /// The worker's stream op before it, if streams share a queue.
     previous_in_queue: Links,
-    /// The last call before it that blocked the host, unless `previous` already waits for that.
+    /// The last call before it that blocked the host, unless the op before it on its stream already waits for that.
     gate: Links,
-    /// What a send or a receive meets, a wait's record, a sync's one target, or the first op of a
-    /// collective's meeting.
-    partner: Links,
     /// For a buffered send, itself or the receive that must first make room.
     buffered: Links,
-    /// The ops that are not [plain](Plain).
-    special: FixedBitSet,
+    /// In rising order: the sends and the leaders that may disagree with what they meet, and the sends,
+    /// waits and syncs that have nothing to meet.
+    suspects: Vec<OpId>,
     /// By their first ops.
     meetings: OpMap<Meeting>,
     /// What each device-wide sync waits for.
@@ -137,13 +133,12 @@ impl<'p> Graph<'p> {
         let mut graph = Self {
             program,
             assumptions,
-            previous: links(),
+            ties: Ties::new(program.op_count()),
             previous_on_comm: links(),
             previous_in_queue: links(),
             gate: links(),
-            partner: links(),
             buffered: links(),
-            special: FixedBitSet::with_capacity(program.op_count()),
+            suspects: Vec::new(),
             meetings: OpMap::default(),
             drained: OpMap::default(),
             connects: OpMap::default(),
@@ -167,7 +162,7 @@ impl<'p> Graph<'p> {
     /// sync is bound to, or the first op of a collective's meeting.
     #[inline]
     pub fn partner(&self, op: OpId) -> Option<OpId> {
-        self.partner.get(op)
+        self.ties.partner(op).get()
     }
 
     /// All ops that meet in the collective `op`, in worker order.
@@ -176,14 +171,19 @@ impl<'p> Graph<'p> {
         self.partner(op).and_then(|first| self.meetings.get(&first)).map_or(&[], |meeting| &meeting.ops)
     }
 
+    /// The only ops in which the checker can find a mismatch.
+    pub(crate) fn suspects(&self) -> impl Iterator<Item = OpRef<'p>> {
+        self.suspects.iter().map(|op| self.program.op(*op))
+    }
+
     /// The group that `op` is a member of.
     #[inline]
     #[doc(hidden)]
     pub fn group_of(&self, op: OpId) -> Option<OpId> {
-        if !self.special.contains(op.index()) {
+        if self.ties.previous_if_plain(op).is_some() {
             return None;
         }
-        let previous = self.program.op(self.previous.get(op)?);
+        let previous = self.program.op(self.ties.previous(op).get()?);
         (op.index() - previous.id().index() <= previous.members().len()).then_some(previous.id())
     }
 
@@ -260,7 +260,7 @@ impl<'p> Graph<'p> {
         if let Some(previous) = self.previous_on_comm.get(id) {
             after(Moment::end(previous), Reason::Communicator);
         }
-        if let Some(previous) = self.previous.get(id) {
+        if let Some(previous) = self.ties.previous(id).get() {
             after(Moment::end(previous), Reason::Stream);
         }
         if self.connects(id) {

@@ -2,6 +2,7 @@
 //! streams, communicators and events.
 
 use super::matching::Matching;
+use super::meeting::Meetings;
 use super::{Graph, MaybeOp, Queues};
 use crate::{OpId, OpKind, OpRef, StreamId, WorkerId};
 
@@ -16,6 +17,8 @@ struct State {
     events: Vec<MaybeOp>,
     host: Host,
     matching: Matching,
+    /// By communicator.
+    meetings: Vec<Meetings>,
 }
 
 /// Where the current worker's host thread stands.
@@ -23,7 +26,7 @@ struct State {
 struct Host {
     first: MaybeOp,
     /// The last call that blocked it, or else its first. What follows an op since then on its
-    /// stream has waited for the host through that.
+    /// stream has waited for the host through that. Further assumptions put it past all ops.
     horizon: MaybeOp,
     /// The last call that blocked it.
     gate: MaybeOp,
@@ -41,7 +44,7 @@ impl Host {
 
     /// Returns the call that blocked it before.
     fn block_at(&mut self, call: OpId) -> MaybeOp {
-        self.horizon = call.into();
+        self.horizon = self.horizon.max(call.into());
         std::mem::replace(&mut self.gate, call.into())
     }
 }
@@ -55,74 +58,105 @@ impl Graph<'_> {
             events: vec![MaybeOp::NONE; program.event_count()],
             host: Host::default(),
             matching: Matching::new(program),
+            meetings: vec![Meetings::default(); program.comm_count()],
         };
         program.workers().for_each(|worker| self.link_worker(worker, &mut state));
         self.finish_matching(state.matching);
+        state.meetings.into_iter().for_each(|meetings| self.convene(meetings));
+        self.suspects.sort_unstable();
     }
 
     #[inline(never)]
     fn link_worker(&mut self, worker: WorkerId, state: &mut State) {
         let first = OpId(self.program.range_of(worker).start).into();
-        state.host = Host { first, horizon: first, ..Host::default() };
         let has_more_rules = self.assumptions.cold || self.assumptions.queues != Queues::Independent;
+        state.host = Host { first, horizon: if has_more_rules { MaybeOp::LAST } else { first }, ..Host::default() };
         let mut ops = self.program.ops_of(worker);
         while let Some(call) = ops.next() {
-            let (id, kind) = (call.id(), call.kind());
-            match call.event() {
-                Some(event) if kind == OpKind::Record => state.events[event.index()] = id.into(),
-                Some(event) => self.bind(id, state.host.own(state.events[event.index()])),
-                None if matches!(kind, OpKind::Send(_) | OpKind::Recv(_)) => self.post(call, id, &mut state.matching),
-                None if kind.communicates() => {
-                    self.post_many(call, &mut state.matching);
+            match call.kind() {
+                OpKind::Compute => _ = self.order_on_stream(call, state),
+                OpKind::Record => {
+                    call.event().inspect(|event| state.events[event.index()] = call.id().into());
+                    self.order_on_stream(call, state);
+                }
+                OpKind::Wait => {
+                    self.bind(call, state);
+                    self.order_on_stream(call, state);
+                }
+                OpKind::Send(_) | OpKind::Recv(_) => {
+                    self.post(call, call.id(), &mut state.matching);
+                    self.order_on_comm(call, state);
+                }
+                OpKind::Group | OpKind::Collective(_) => {
+                    self.post_many(call.id(), worker, state);
                     ops.by_ref().take(call.members().len()).for_each(drop);
                 }
-                None => {}
-            }
-            if kind.is_on_host() {
-                self.order_on_host(call, state);
-                continue;
-            }
-            let mut previous = std::mem::replace(&mut state.streams[call.stream().index()], id.into());
-            if previous < state.host.horizon || has_more_rules {
-                previous = state.host.own(previous);
-                self.order_after_host(id, previous, &mut state.host);
-            }
-            self.previous.set(id, previous);
-            if kind.communicates() {
-                let on_comm = std::mem::replace(&mut state.comms[call.comm().index()], id.into());
-                if on_comm != previous {
-                    self.order_on_comm(id, state.host.own(on_comm));
+                OpKind::SyncStream | OpKind::SyncEvent | OpKind::SyncDevice | OpKind::Host => {
+                    self.order_on_host(call.id(), state);
                 }
             }
         }
     }
 
-    #[inline]
-    fn bind(&mut self, wait: OpId, record: MaybeOp) {
-        self.partner.set(wait, record);
-        if record == MaybeOp::NONE {
-            self.special.insert(wait.index());
+    /// Gives a wait or a sync its record.
+    #[inline(always)]
+    fn bind(&mut self, wait: OpRef<'_>, state: &State) {
+        match wait.event().map(|event| state.events[event.index()]) {
+            Some(record) if record >= state.host.first => self.ties.set_partner(wait.id(), record),
+            Some(_) => self.suspects.push(wait.id()),
+            None => {}
+        }
+    }
+
+    /// Returns the op before it.
+    #[inline(always)]
+    fn order_on_stream(&mut self, call: OpRef<'_>, state: &mut State) -> MaybeOp {
+        let mut previous = std::mem::replace(&mut state.streams[call.stream().index()], call.id().into());
+        if previous < state.host.horizon {
+            previous = state.host.own(previous);
+            self.order_after_host(call.id(), previous, &mut state.host);
+        }
+        self.ties.set_previous(call.id(), previous);
+        previous
+    }
+
+    /// Orders it on its stream, too.
+    #[inline(always)]
+    fn order_on_comm(&mut self, call: OpRef<'_>, state: &mut State) {
+        let on_stream = self.order_on_stream(call, state);
+        let previous = std::mem::replace(&mut state.comms[call.comm().index()], call.id().into());
+        if previous != on_stream
+            && let Some(previous) = state.host.own(previous).get()
+            && self.program.op(previous).stream() != call.stream()
+        {
+            self.previous_on_comm.set(call.id(), previous);
+            self.ties.make_special(call.id());
         }
     }
 
     /// A group or a collective.
     #[inline(never)]
-    fn post_many(&mut self, call: OpRef<'_>, matching: &mut Matching) {
-        self.special.insert_range(call.id().index()..call.id().index() + 1 + call.members().len());
+    fn post_many(&mut self, id: OpId, worker: WorkerId, state: &mut State) {
+        let call = self.program.op(id);
+        self.ties.make_special(id);
         if let OpKind::Collective(_) = call.kind() {
-            matching.join(call);
+            self.join(call, worker, &mut state.meetings[call.comm().index()]);
         }
         for member in call.members() {
-            self.previous.set(member.id(), call.id());
-            self.post(member, call.id(), matching);
+            self.ties.set_previous(member.id(), id);
+            self.ties.make_special(member.id());
+            self.post(member, id, &mut state.matching);
         }
+        self.order_on_comm(call, state);
     }
 
     #[inline(never)]
-    fn order_on_host(&mut self, call: OpRef<'_>, state: &mut State) {
-        let (id, host) = (call.id(), &mut state.host);
+    fn order_on_host(&mut self, id: OpId, state: &mut State) {
+        let call = self.program.op(id);
+        self.bind(call, state);
+        let host = &mut state.host;
         match call.kind() {
-            OpKind::SyncStream => self.partner.set(id, host.own(state.streams[call.stream().index()])),
+            OpKind::SyncStream => self.ties.set_partner(id, host.own(state.streams[call.stream().index()])),
             OpKind::SyncDevice => {
                 let lasts = host.undrained.drain(..).filter_map(|stream| state.streams[stream.index()].get());
                 self.drained.insert(id, lasts.collect());
@@ -131,7 +165,7 @@ impl Graph<'_> {
             _ => {}
         }
         self.gate.set(id, host.block_at(id));
-        self.special.insert(id.index());
+        self.ties.make_special(id);
     }
 
     /// Holds a stream op until the host has issued it, and behind those in its queue.
@@ -144,19 +178,10 @@ impl Graph<'_> {
             self.gate.set(id, host.block_at(id));
         } else if previous < host.gate {
             self.gate.set(id, host.gate);
-            self.special.insert(id.index());
+            self.ties.make_special(id);
         }
         if self.assumptions.queues != Queues::Independent {
             self.previous_in_queue.set(id, std::mem::replace(&mut host.last_in_queue, id.into()));
-        }
-    }
-
-    #[inline]
-    fn order_on_comm(&mut self, id: OpId, previous: MaybeOp) {
-        let stream = |op| self.program.op(op).stream();
-        if previous.get().is_some_and(|previous| stream(previous) != stream(id)) {
-            self.previous_on_comm.set(id, previous);
-            self.special.insert(id.index());
         }
     }
 }

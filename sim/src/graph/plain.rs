@@ -3,12 +3,13 @@
 //! Under the default assumptions, nearly every op ends its own time after the later of two other
 //! ends. Whatever has any further cause is marked special as the graph is built, and goes by
 //! [`Graph::causes`]. A test holds the two ways against each other.
-//!
-//! So is an op that has nothing to meet, or may disagree with what it meets. The checker need look
-//! at no others.
 
 use super::{Graph, MaybeOp};
-use crate::{Nanos, OpId, OpKind, OpRef};
+use crate::{Nanos, OpId, OpKind};
+
+/// The engine hops between workers, a few ops on each, which is more sequences than a processor
+/// prefetches by itself. So it fetches the op this far on, for the worker's next turn.
+pub(crate) const LOOK_AHEAD: usize = 24;
 
 /// An op that waits for no more than two ends.
 #[derive(Clone, Copy, Debug)]
@@ -21,30 +22,22 @@ pub(crate) struct Plain {
     pub duration: Nanos,
 }
 
-impl<'p> Graph<'p> {
+impl Graph<'_> {
     /// Valid under the default assumptions only.
     #[inline(always)]
     pub(crate) fn plain(&self, id: OpId) -> Option<Plain> {
-        let (op, mut other) = (self.program.op(id), self.partner.of(id));
-        if self.special.contains(id.index()) {
-            return None;
-        }
+        let (op, mut other) = (self.program.op(id), self.ties.partner(id));
+        let previous = self.ties.previous_if_plain(id)?;
         if let OpKind::Send(_) = op.kind() {
-            let recv = other.get().filter(|recv| !self.special.contains(recv.index()))?;
-            other = self.previous.of(recv);
+            other = self.ties.previous_if_plain(other.get()?)?;
         }
-        Some(Plain { op: id, previous: self.previous.of(id), other, duration: op.time() })
+        Some(Plain { op: id, previous, other, duration: op.time() })
     }
 
-    /// Starts loading what [`Self::plain`] reads of the op at this position, if there is one.
+    /// Starts loading what [`Self::plain`] will soon read.
     #[inline]
-    pub(crate) fn prefetch(&self, op: usize) {
-        self.program.prefetch(op);
-        self.previous.prefetch(op);
-        self.partner.prefetch(op);
-    }
-
-    pub(crate) fn special_ops(&self) -> impl Iterator<Item = OpRef<'p>> {
-        self.special.ones().map(|index| self.program.op(OpId(index as u32)))
+    pub(crate) fn prefetch_after(&self, op: OpId) {
+        self.program.prefetch(op.index() + LOOK_AHEAD);
+        self.ties.prefetch(op.index() + LOOK_AHEAD);
     }
 }

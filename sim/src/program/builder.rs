@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 
-use super::{Extra, Key, Op, OpKind, Pool, Program, Slot, Spec, UNNUMBERED};
+use super::{Extra, Key, Op, OpKind, Pool, Program, SHARED, Slot, Spec, UNNUMBERED};
 use crate::{BufferId, CommId, EventId, Memory, OpId, StreamId, WorkerId, limits};
 
 /// Why a program cannot be made.
@@ -140,6 +140,9 @@ impl ProgramBuilder {
 
     fn check_member(&self, worker: WorkerId, comm: CommId) -> Result<(), ProgramError> {
         self.check_worker(worker)?;
+        if comm == CommId::WORLD {
+            return Ok(());
+        }
         match self.program.comm_members(comm).binary_search(&worker) {
             Ok(_) => Ok(()),
             Err(_) => Err(ProgramError::NotAMember { worker, comm: self.program.comm_name(comm).into() }),
@@ -209,15 +212,20 @@ impl WorkerBuilder<'_> {
     /// This worker's template for what any worker's does.
     #[doc(hidden)]
     pub fn adopt(&mut self, template: Template) -> Result<Template, ProgramError> {
-        let spec = self.builder.program.specs[template.0 as usize].clone();
-        if spec.worker == self.worker {
+        let Spec { kind, worker, comm, .. } = self.builder.program.specs[template.0 as usize];
+        if worker == self.worker {
             return Ok(template);
         }
-        if spec.kind.communicates() {
-            self.builder.check_member(self.worker, spec.comm)?;
+        if kind.communicates() {
+            self.builder.check_member(self.worker, comm)?;
         }
-        self.builder.program.specs.push(Spec { worker: self.worker, ..spec });
-        Ok(Template(self.builder.program.specs.len() as u32 - 1))
+        let specs = &mut self.builder.program.specs;
+        if let OpKind::Send(_) | OpKind::Recv(_) = kind {
+            specs.push(Spec { worker: self.worker, ..specs[template.0 as usize].clone() });
+            return Ok(Template(specs.len() as u32 - 1));
+        }
+        specs[template.0 as usize].worker = SHARED;
+        Ok(template)
     }
 
     /// Prepares an op for [`Self::repeat`], without issuing it.
@@ -257,7 +265,7 @@ impl WorkerBuilder<'_> {
     /// to the microbatch of its actions and its payload. For a record, a wait or a sync it is the [`EventId`].
     #[inline]
     pub fn repeat(&mut self, template: Template, number: u32) -> OpId {
-        debug_assert_eq!(self.builder.program.specs[template.0 as usize].worker, self.worker);
+        debug_assert!([self.worker, SHARED].contains(&self.builder.program.specs[template.0 as usize].worker));
         let id = self.next_op();
         self.builder.program.slots.push(Slot { spec: template.0, number });
         id

@@ -68,7 +68,10 @@ struct Slot {
 /// Marks a slot whose name and `data` stand as they are.
 const UNNUMBERED: u32 = u32::MAX;
 
-/// What the ops made from one template share. A spec belongs to one worker.
+/// The worker of a spec that several use. That of a send or a receive is never shared.
+const SHARED: WorkerId = WorkerId(u32::MAX);
+
+/// What the ops made from one template share.
 #[derive(Clone, Debug)]
 struct Spec {
     kind: OpKind,
@@ -160,6 +163,10 @@ impl Program {
 
     pub(crate) fn range_of(&self, worker: WorkerId) -> Range<u32> {
         self.firsts[worker.index()]..self.firsts[worker.index() + 1]
+    }
+
+    fn worker_of(&self, op: OpId) -> WorkerId {
+        WorkerId(self.firsts.partition_point(|first| *first <= op.0) as u32 - 1)
     }
 
     /// The memory that a worker holds throughout.

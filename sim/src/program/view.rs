@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Extra, Key, Op, OpKind, Program, Slot, Spec, UNNUMBERED};
+use super::{Extra, Key, Op, OpKind, Program, SHARED, Slot, Spec, UNNUMBERED};
 use crate::{Action, BufferId, Bytes, CommId, EventId, Memory, Nanos, OpId, Payload, StreamId, WorkerId};
 
 /// One op of a [`Program`]. It prints as its author would name it.
@@ -60,7 +60,7 @@ impl<'a> OpRef<'a> {
     /// Who issues it.
     #[inline]
     pub fn worker(self) -> WorkerId {
-        self.spec.worker
+        if self.spec.worker == SHARED { self.program.worker_of(self.id) } else { self.spec.worker }
     }
 
     /// The stream that it runs on, or that a `sync` waits for. Other host ops have no use for it.

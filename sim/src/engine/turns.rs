@@ -1,0 +1,169 @@
+//! Settling ops in issue order, which the caches like. It holds under the default assumptions.
+//!
+//! A worker goes as far as it can get, and then gives the turn to the worker that it waits for. An op
+//! for which that is not enough is left to the [`Walk`].
+
+use std::ops::Range;
+
+use super::walk::Walk;
+use crate::graph::MaybeOp;
+use crate::times::{Ends, Stamp};
+use crate::{Cause, Graph, Moment, OpId, OpKind, OpRef, Phase, WorkerId};
+
+/// How far one worker has come.
+struct Front {
+    /// All its ops before these are settled.
+    ops: Range<u32>,
+    /// Whether it has the turn, or waits to get it back.
+    is_engaged: bool,
+    /// Who gave it the turn, and for which op.
+    caller: Option<Need>,
+    gathered: Gathered,
+}
+
+/// An op that is not settled, and a worker: the one that has it, or the one that wants it.
+#[derive(Clone, Copy)]
+struct Need {
+    op: MaybeOp,
+    worker: WorkerId,
+}
+
+/// The members that are known to have come to the meeting that a worker leads.
+#[derive(Clone, Copy)]
+struct Gathered {
+    leader: MaybeOp,
+    count: u32,
+    latest: Stamp,
+}
+
+impl Gathered {
+    fn none(leader: MaybeOp) -> Self {
+        Self { leader, count: 0, latest: Stamp::ZERO }
+    }
+}
+
+pub(super) fn take(graph: &Graph<'_>, walk: &mut Walk<'_>) {
+    let program = graph.program();
+    let front = |ops| Front { ops, is_engaged: false, caller: None, gathered: Gathered::none(MaybeOp::NONE) };
+    let mut fronts: Vec<Front> = program.workers().map(|worker| front(program.range_of(worker))).collect();
+    for first in program.workers() {
+        // It stays so: once it is done, nobody needs it.
+        fronts[first.index()].is_engaged = true;
+        let mut worker = first;
+        loop {
+            worker = pass_turns(graph, walk.times.ends(), &mut fronts, worker);
+            let Some(op) = fronts[worker.index()].ops.next() else { break };
+            walk.settle(OpId(op));
+        }
+    }
+}
+
+/// Returns a worker that is stuck at its next op, or the first one when it is done. This is the
+/// engine's inner loop, and gets the registers to itself.
+#[inline(never)]
+fn pass_turns(graph: &Graph<'_>, mut ends: Ends<'_>, fronts: &mut [Front], mut worker: WorkerId) -> WorkerId {
+    loop {
+        let front = &mut fronts[worker.index()];
+        let need = advance(graph, &mut ends, front);
+        if let Some(caller) = front.caller.filter(|caller| ends.get(caller.op) != Stamp::UNSEEN) {
+            (front.is_engaged, front.caller, worker) = (false, None, caller.worker);
+            continue;
+        }
+        let Some(need) = need else { return worker };
+        let other = &mut fronts[need.worker.index()];
+        if other.is_engaged {
+            return worker;
+        }
+        (other.is_engaged, other.caller) = (true, Some(Need { op: need.op, worker }));
+        worker = need.worker;
+    }
+}
+
+/// Settles a worker's ops until one needs an op that is not settled.
+#[inline(always)]
+fn advance(graph: &Graph<'_>, ends: &mut Ends<'_>, front: &mut Front) -> Option<Need> {
+    let Range { start: mut next, end } = front.ops;
+    let need = loop {
+        if next >= end {
+            break None;
+        }
+        let id = OpId(next);
+        let stamp = match graph.plain(id) {
+            Some(plain) => match (ends.get(plain.other), graph.program().op(id).kind()) {
+                (Stamp::UNSEEN, OpKind::Send(worker) | OpKind::Recv(worker)) => {
+                    break Some(Need { op: plain.other, worker });
+                }
+                (other, _) => other.max(ends.get(plain.previous)).after(plain.duration),
+            },
+            None => match end_of_special(graph, ends.reborrow(), id, &mut front.gathered) {
+                Ok(stamp) => stamp,
+                Err(need) => break Some(need),
+            },
+        };
+        ends.set(id, stamp);
+        next += 1;
+    };
+    front.ops.start = next;
+    graph.prefetch_after(OpId(next));
+    ends.prefetch_after(OpId(next));
+    need
+}
+
+#[cold]
+fn end_of_special(graph: &Graph<'_>, ends: Ends<'_>, id: OpId, gathered: &mut Gathered) -> Result<Stamp, Need> {
+    if ends.get(id) != Stamp::UNSEEN {
+        return Ok(ends.get(id));
+    }
+    let op = graph.program().op(id);
+    if let OpKind::Collective(_) = op.kind() {
+        return end_of_collective(graph, &ends, op, gathered);
+    }
+    let mut latest = Ok(Stamp::ZERO);
+    graph.causes(Moment::end(id), |cause| match cause {
+        Cause::After(Moment { op, phase: Phase::Ready }, _) => {
+            graph.causes_of_turn(op, |cause| weigh(cause, &ends, &mut latest));
+        }
+        cause => weigh(cause, &ends, &mut latest),
+    });
+    let need = |op: OpId| Need { op: op.into(), worker: graph.program().op(op).worker() };
+    Ok(latest.map_err(need)?.after(graph.duration_of(op)))
+}
+
+/// Members end with their leader. The leader takes up where it left off, since it may wait for thousands in turn.
+fn end_of_collective(
+    graph: &Graph<'_>,
+    ends: &Ends<'_>,
+    op: OpRef<'_>,
+    gathered: &mut Gathered,
+) -> Result<Stamp, Need> {
+    let leader = graph.leader(op.id());
+    if leader != op.id() {
+        let need = || Need { op: leader.into(), worker: graph.program().op(leader).worker() };
+        return Some(ends.get(leader)).filter(|end| *end != Stamp::UNSEEN).ok_or_else(need);
+    }
+    let (members, workers) = (graph.meeting(leader), graph.program().comm_members(op.comm()));
+    if members.len() < workers.len() {
+        return Ok(Stamp::NEVER);
+    }
+    if gathered.leader != leader.into() {
+        *gathered = Gathered::none(leader.into());
+    }
+    for (member, worker) in members.iter().zip(workers).skip(gathered.count as usize) {
+        let mut latest = Ok(gathered.latest);
+        graph.causes_of_turn(*member, |cause| weigh(cause, ends, &mut latest));
+        gathered.latest = latest.map_err(|op| Need { op: op.into(), worker: *worker })?;
+        gathered.count += 1;
+    }
+    Ok(gathered.latest.after(graph.duration_of(op)))
+}
+
+/// Keeps the latest of some ends, or the first op that has none yet.
+#[inline(always)]
+fn weigh(cause: Cause, ends: &Ends<'_>, latest: &mut Result<Stamp, OpId>) {
+    let Ok(known) = *latest else { return };
+    *latest = match cause {
+        Cause::After(cause, _) if ends.get(cause.op) == Stamp::UNSEEN => Err(cause.op),
+        Cause::After(cause, _) => Ok(known.max(ends.get(cause.op))),
+        Cause::Missing(_) => Ok(Stamp::NEVER),
+    };
+}
