@@ -45,8 +45,14 @@ impl Timeline<'_> {
     /// The stretches of time during which any compute op of `worker` ran, in order and apart.
     #[doc(hidden)]
     pub fn busy_intervals(&self, worker: WorkerId) -> Vec<(Nanos, Nanos)> {
-        let computes = self.program().ops_of(worker).filter(|op| op.kind() == OpKind::Compute);
-        let mut intervals: Vec<_> = computes.filter_map(|op| self.compute_interval(op)).collect();
+        let mut intervals = Vec::new();
+        for op in self.program().ops_of(worker) {
+            if let OpKind::Compute = op.kind()
+                && let Some(interval) = self.compute_interval(op)
+            {
+                intervals.push(interval);
+            }
+        }
         intervals.sort_unstable();
         intervals.dedup_by(|next, merged| {
             let touches = next.0 <= merged.1;

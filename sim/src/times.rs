@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::graph::{LOOK_AHEAD, MaybeOp};
+use crate::graph::MaybeOp;
 use crate::{Moment, Nanos, OpId, Phase};
 
 /// What is known of a moment's time: the time plus one, so that fresh zeroed pages need no filling.
@@ -95,10 +95,12 @@ impl Times {
 
     /// The latest end that came, and whether all did.
     pub(crate) fn last_end(&self) -> (Nanos, bool) {
-        // `NEVER` wraps round to zero, and `UNSEEN` becomes one.
-        let shifted = self.ends.iter().map(|end| end.wrapping_add(1));
-        let (least, most) = shifted.fold((u64::MAX, 0), |(least, most), end| (least.min(end), most.max(end)));
-        (Stamp(most - 1).time().unwrap_or_default(), least > 1)
+        // `UNSEEN` wraps round to above `NEVER`.
+        let latest = self.ends.iter().map(|end| end.wrapping_sub(1)).max().unwrap_or_default();
+        if let Some(time) = Stamp(latest.wrapping_add(1)).time() {
+            return (time, true);
+        }
+        (self.ends.iter().filter_map(|end| Stamp(*end).time()).max().unwrap_or_default(), false)
     }
 }
 
@@ -122,7 +124,7 @@ impl Ends<'_> {
     }
 
     #[inline]
-    pub(crate) fn prefetch_after(&self, op: OpId) {
-        prefetch_index::prefetch_index(&*self.0, op.index() + LOOK_AHEAD);
+    pub(crate) fn prefetch(&self, op: usize) {
+        prefetch_index::prefetch_index(&*self.0, op);
     }
 }

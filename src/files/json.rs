@@ -56,14 +56,23 @@ pub(super) fn make_strict(text: String) -> Result<String, String> {
     let mut quotes = Vec::new();
     while let Some(&byte) = bytes.get(at) {
         let rest = &mut bytes[at..];
-        let may_be_blank = !matches!(byte, b'"' | b',' | b'0'..=b'~');
-        if may_be_blank && let Some(length) = blank_length(rest) {
+        // Most of any file, and quickly passed.
+        if matches!(byte, b'"' | b'0'..=b':') {
+            at += if byte == b'"' { pass_string(rest) } else { 1 };
+            last_comma = None;
+            continue;
+        } else if byte == b' ' {
+            at += 1;
+            continue;
+        }
+        if !matches!(byte, b',' | b'0'..=b'~')
+            && let Some(length) = blank_length(rest)
+        {
             rest[..length].iter_mut().filter(|byte| !b"\t\n\r".contains(byte)).for_each(|byte| *byte = b' ');
             at += length;
             continue;
         }
         let length = match byte {
-            b'"' => pass_string(rest),
             b'.' => pass_point(rest),
             b'N' | b'n' | b'I' | b'i' | b'-' => {
                 let ends = |length: usize| !rest.get(length).is_some_and(u8::is_ascii_alphabetic);
@@ -92,6 +101,7 @@ fn pass_string(bytes: &mut [u8]) -> usize {
     let mut at = 1;
     while let Some(byte) = bytes.get_mut(at) {
         match byte {
+            b'#'..=b'[' | b']'.. => {}
             b'"' | b'\n' => return at + 1,
             b'\\' => at += 1,
             ..b' ' => *byte = b' ',

@@ -20,8 +20,8 @@ pub fn file(mut file: SourceFile, args: &ScheduleArgs) -> Result<Schedule> {
     let mut schedule = Schedule::new(title, program);
     schedule.costs.push(CostNote::new("times", Origin::Given, "in the graph, or 1 ms for a task that has none"));
     schedule.warnings.extend(held_back(order.held_back()));
-    file.places = Box::new(move |schedule, _| {
-        schedule.task_graph.as_ref().and_then(|graph| graph.order(overlap).places().ok()).unwrap_or_default()
+    file.places = Box::new(move |schedule, text| {
+        schedule.task_graph.as_ref().and_then(|graph| graph.order(overlap).places(text).ok()).unwrap_or_default()
     });
     schedule.source = Some(file);
 

@@ -3,6 +3,8 @@
 //! An actor keeps its own activations, as in Ray's pipelines, so a backward reads its forward only on
 //! the last stage. Elsewhere it reads the next stage's gradient, and bind order does the rest.
 
+use std::fmt::Write;
+
 use debubble_sim::{Action, ActionKind, Nanos};
 use foldhash::{HashMap, HashMapExt};
 
@@ -18,9 +20,9 @@ impl TaskGraph {
     /// The graph of a pipeline, with its times and message sizes. `costs` must have an entry for each stage.
     pub fn from_pipeline(pipeline: &Pipeline, costs: &Costs) -> Result<Self, NoTaskGraph> {
         let rows = pipeline.rows();
-        let count = rows.iter().map(|row| row.len() + 1).sum();
-        let mut binder =
-            Binder { pipeline, costs, tasks: Vec::with_capacity(count), results: HashMap::with_capacity(count) };
+        let graph = Self { actors: (0..rows.len()).map(|worker| format!("w{worker}")).collect(), ..Self::default() };
+        let results = vec![[None; 4]; pipeline.stages() as usize * pipeline.microbatches() as usize];
+        let mut binder = Binder { pipeline, costs, graph, results, name: String::new() };
         let mut cursors = vec![0; rows.len()];
         let mut waiting: HashMap<Action, Vec<usize>> = HashMap::new();
         let mut runnable: Vec<usize> = (0..rows.len()).rev().collect();
@@ -39,9 +41,8 @@ impl TaskGraph {
             return Err(NoTaskGraph(format!("{work} waits for an input that never comes")));
         }
         binder.bind_updates();
-        let actors = (0..rows.len()).map(|worker| format!("w{worker}")).collect();
-        let mut graph = Self { actors, tasks: binder.tasks, outputs: Vec::new(), collectives: Vec::new() }.linked();
-        graph.outputs = graph.ids().filter(|id| graph.task(*id).readers.is_empty()).collect();
+        let mut graph = binder.graph.linked();
+        graph.outputs = graph.ids().filter(|id| graph.readers[*id].is_empty()).collect();
         Ok(graph)
     }
 }
@@ -54,8 +55,10 @@ fn result_of(action: Action) -> Action {
 struct Binder<'a> {
     pipeline: &'a Pipeline,
     costs: &'a Costs,
-    tasks: Vec<Task>,
-    results: HashMap<Action, TaskId>,
+    graph: TaskGraph,
+    /// By stage and microbatch, and then by kind.
+    results: Vec<[Option<TaskId>; 4]>,
+    name: String,
 }
 
 impl Binder<'_> {
@@ -70,8 +73,20 @@ impl Binder<'_> {
         Some(Action::new(kind, stage, action.microbatch))
     }
 
-    fn missing_input(&self, work: Work) -> Option<Action> {
-        work.actions().filter_map(|action| self.input_of(action)).find(|input| !self.results.contains_key(input))
+    /// The task that does `action`, once it is bound.
+    fn result(&mut self, action: Action) -> &mut Option<TaskId> {
+        let kind = match action.kind {
+            ActionKind::Forward => 0,
+            ActionKind::Backward | ActionKind::BackwardInput => 1,
+            ActionKind::BackwardWeight => 2,
+            _ => 3,
+        };
+        &mut self.results[action.stage as usize * self.pipeline.microbatches() as usize + action.microbatch as usize]
+            [kind]
+    }
+
+    fn missing_input(&mut self, work: Work) -> Option<Action> {
+        work.actions().find_map(|action| self.input_of(action).filter(|input| self.result(*input).is_none()))
     }
 
     fn bind(&mut self, actor: usize, work: Work) -> Result<(), NoTaskGraph> {
@@ -79,26 +94,28 @@ impl Binder<'_> {
             Work::Single(action) => self.costs.time(action),
             Work::Pair(forward, backward) => self.costs.pair_time(forward, backward),
         };
-        let mut task =
-            Task { name: work.to_string(), actor, time, actions: work.actions().collect(), ..Task::default() };
+        let (mut task, mut inputs) = (Task { actor, time, ..Task::default() }, Vec::new());
+        let id = TaskId(self.graph.task_count() as u32);
         for action in work.actions() {
             match self.input_of(action) {
-                Some(input) => task.inputs.push(self.fetch(input, actor)),
+                Some(input) => inputs.push(self.fetch(input, actor)),
                 None => task.reads_driver = true,
             }
-            if self.results.insert(result_of(action), TaskId(self.tasks.len() as u32)).is_some() {
+            if self.result(action).replace(id).is_some() {
                 return Err(NoTaskGraph(format!("{action} is repeated")));
             }
         }
-        task.inputs.dedup();
-        self.tasks.push(task);
+        inputs.dedup();
+        self.name.clear();
+        _ = write!(self.name, "{work}");
+        self.graph.push(task, &self.name, &inputs, work.actions());
         Ok(())
     }
 
     /// The task that makes `result`, which from now on sends it if `reader` is another actor.
     fn fetch(&mut self, result: Action, reader: usize) -> TaskId {
-        let id = self.results[&result];
-        let task = &mut self.tasks[id.index()];
+        let id = self.result(result).expect("no input is missing");
+        let task = &mut self.graph.tasks[id.index()];
         if task.actor != reader {
             let (direction, boundary) = match result.kind {
                 ActionKind::Forward => (Direction::Forward, result.stage),
@@ -120,8 +137,8 @@ impl Binder<'_> {
                 stages.into_iter().map(|stage| Action::new(ActionKind::Update, stage, 0)).collect();
             let time: Nanos = updates.iter().map(|update| self.costs.time(*update)).sum();
             if time > Nanos::ZERO && !self.pipeline.is_inference() {
-                let (name, actions) = (format!("w{actor} update"), updates[..1].to_vec());
-                self.tasks.push(Task { name, actor, reads_driver: true, time, actions, ..Task::default() });
+                let task = Task { actor, reads_driver: true, time, ..Task::default() };
+                self.graph.push(task, &format!("w{actor} update"), &[], [updates[0]]);
             }
         }
     }

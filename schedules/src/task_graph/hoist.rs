@@ -197,7 +197,7 @@ impl<'a> Rehearsal<'a> {
                 }
             }
             Step::Read { task, .. } => {
-                while let Some(input) = graph.task(task).inputs.get(self.actors[actor].inputs) {
+                while let Some(input) = graph.inputs[task].get(self.actors[actor].inputs) {
                     self.has_arrived(*input, actor)?;
                     self.actors[actor].inputs += 1;
                 }
@@ -226,7 +226,7 @@ impl<'a> Rehearsal<'a> {
     fn compute(&mut self, actor: usize) -> Attempt {
         let progress = &self.actors[actor];
         let id = *progress.issued.get(progress.computed).ok_or(Lane::Host(actor))?;
-        if let Some(collective) = self.graph.task(id).collective {
+        if let Some(collective) = self.graph.task(id).collective() {
             while let Some(member) = self.graph.collectives[collective].1.get(self.arrived[collective]) {
                 let member = self.graph.task(*member);
                 let (progress, position) = (&self.actors[member.actor], member.position as usize);

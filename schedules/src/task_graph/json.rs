@@ -1,6 +1,8 @@
 //! The task graph's file format.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
+use std::ops::Range;
 
 use debubble_sim::internal::{Quantity, did_you_mean};
 use debubble_sim::{Action, Bytes, JsonError, Nanos};
@@ -41,10 +43,13 @@ impl GraphJson<'_> {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a task with a `name`, an `actor` and `inputs`")]
-struct TaskJson {
-    name: String,
-    actor: String,
-    inputs: Vec<String>,
+struct TaskJson<'a> {
+    #[serde(borrow)]
+    name: Cow<'a, str>,
+    #[serde(borrow)]
+    actor: Cow<'a, str>,
+    #[serde(borrow)]
+    inputs: Vec<Name<'a>>,
     #[serde(default)]
     transport: Transport,
     collective: Option<String>,
@@ -53,6 +58,11 @@ struct TaskJson {
     #[serde(default)]
     actions: Vec<Action>,
 }
+
+/// In a list, a bare `Cow` would never borrow.
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[derive(Serialize)]
 struct WrittenTask<'a> {
@@ -81,7 +91,7 @@ impl TaskGraph {
             return Err(JsonError::at(text, text, "the graph has no tasks"));
         }
         let mut binder = Binder::default();
-        binder.tasks.reserve(file.tasks.len());
+        binder.graph.tasks.reserve(file.tasks.len());
         binder.ids.reserve(file.tasks.len());
         for raw in file.actors.iter().map(|raw| raw.get()) {
             if !binder.actors.insert(JsonError::parse(text, raw)?) {
@@ -89,11 +99,7 @@ impl TaskGraph {
             }
         }
         for raw in file.tasks.iter().map(|raw| raw.get()) {
-            let mut task =
-                binder.bind(JsonError::parse(text, raw)?).map_err(|message| JsonError::at(text, raw, message))?;
-            let start = raw.as_ptr() as usize - text.as_ptr() as usize;
-            task.place = Some(start..start + raw.len());
-            binder.tasks.push(task);
+            binder.bind(JsonError::parse(text, raw)?).map_err(|message| JsonError::at(text, raw, message))?;
         }
         let output = |raw: &&RawValue| {
             let name: String = JsonError::parse(text, raw.get())?;
@@ -101,10 +107,10 @@ impl TaskGraph {
         };
         let outputs = file.outputs.iter().map(output).collect::<Result<_, _>>()?;
         let (actors, collectives) = (binder.actors.into_iter().collect(), binder.collectives.into_iter().collect());
-        let graph = Self { actors, tasks: binder.tasks, outputs, collectives }.linked();
+        let graph = Self { actors, outputs, collectives, ..binder.graph }.linked();
         match graph.unused_task() {
             Some(id) => {
-                let name = &graph.task(id).name;
+                let name = graph.name(id);
                 let message = format!("nothing uses task `{name}`; add it to `outputs`, or remove it");
                 Err(JsonError::at(text, file.tasks[id.index()].get(), message))
             }
@@ -112,23 +118,35 @@ impl TaskGraph {
         }
     }
 
+    /// The bytes of each task in a text that [`Self::parse`] reads.
+    pub(super) fn task_places(text: &str) -> Vec<Range<usize>> {
+        let tasks = serde_json::from_str(text).map(|file: GraphJson<'_>| file.tasks).unwrap_or_default();
+        let start = |raw: &RawValue| raw.get().as_ptr().addr() - text.as_ptr().addr();
+        tasks.into_iter().map(|raw| start(raw)..start(raw) + raw.get().len()).collect()
+    }
+
     /// Writes the graph as JSON, a task on each line.
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
-        let name = |id: &TaskId| self.task(*id).name.as_str();
+        let name = |id: &TaskId| self.name(*id);
         writeln!(out, "{{\"format\": \"{FORMAT}\", \"version\": {VERSION},\n \"actors\": {},", json!(self.actors))?;
         writeln!(out, " \"outputs\": {},\n \"tasks\": [", json!(self.outputs.iter().map(name).collect::<Vec<_>>()))?;
-        for (index, task) in self.tasks.iter().enumerate() {
+        for (id, task) in self.ids().zip(&self.tasks) {
             let written = WrittenTask {
-                name: &task.name,
+                name: self.name(id),
                 actor: &self.actors[task.actor],
-                inputs: task.reads_driver.then_some(DRIVER).into_iter().chain(task.inputs.iter().map(name)).collect(),
+                inputs: task
+                    .reads_driver
+                    .then_some(DRIVER)
+                    .into_iter()
+                    .chain(self.inputs[id].iter().map(name))
+                    .collect(),
                 transport: task.transport,
-                collective: task.collective.map(|collective| self.collectives[collective].0.as_str()),
+                collective: task.collective().map(|collective| self.collectives[collective].0.as_str()),
                 time: task.time.exact(),
                 bytes: task.bytes,
-                actions: &task.actions,
+                actions: &self.actions[id],
             };
-            let comma = if index + 1 < self.tasks.len() { "," } else { "" };
+            let comma = if id.index() + 1 < self.tasks.len() { "," } else { "" };
             writeln!(out, "  {}{comma}", serde_json::to_string(&written)?)?;
         }
         writeln!(out, " ]}}")
@@ -136,71 +154,77 @@ impl TaskGraph {
 
     fn unused_task(&self) -> Option<TaskId> {
         let outputs: HashSet<TaskId> = self.outputs.iter().copied().collect();
-        self.ids().find(|id| self.task(*id).readers.is_empty() && !outputs.contains(id))
+        self.ids().find(|id| self.readers[*id].is_empty() && !outputs.contains(id))
     }
 }
 
 /// Turns names into indices, one task after another.
 #[derive(Default)]
-struct Binder {
+struct Binder<'a> {
     actors: IndexSet<String, foldhash::fast::RandomState>,
-    tasks: Vec<Task>,
-    ids: HashMap<String, TaskId>,
+    graph: TaskGraph,
+    ids: HashMap<Cow<'a, str>, TaskId>,
+    /// The inputs of the task in hand.
+    read: Vec<TaskId>,
+    /// For each task, the last that has read it.
+    last_readers: Vec<TaskId>,
     collectives: IndexMap<String, Vec<TaskId>>,
     /// The collectives that each actor has joined.
     joined: HashSet<(usize, usize)>,
 }
 
-impl Binder {
-    fn bind(&mut self, task: TaskJson) -> Result<Task, String> {
+impl<'a> Binder<'a> {
+    fn bind(&mut self, task: TaskJson<'a>) -> Result<(), String> {
         let TaskJson { name, actor, inputs, transport, collective, time, bytes, actions } = task;
-        let id = TaskId(self.tasks.len() as u32);
-        let Some(actor) = self.actors.get_index_of(&actor) else {
+        let id = TaskId(self.graph.task_count() as u32);
+        let Some(actor) = self.actors.get_index_of(&*actor) else {
             let hint = did_you_mean(&actor, self.actors.iter().map(String::as_str));
             return Err(format!("task `{name}` is bound to `{actor}`, which is not in `actors`{hint}"));
         };
         if inputs.is_empty() {
             return Err(format!("task `{name}` has no inputs; give it `{DRIVER}` to start it with the step"));
         }
-        let input = |input: &String| {
-            self.find(input)
-                .map_err(|hint| format!("task `{name}` reads `{input}`, which no earlier task is called{hint}"))
-        };
-        let read: IndexSet<TaskId, foldhash::fast::RandomState> =
-            inputs.iter().filter(|name| *name != DRIVER).map(input).collect::<Result<_, _>>()?;
+        self.read.clear();
+        for Name(input) in inputs.iter().filter(|input| input.0 != DRIVER) {
+            let unknown = |hint| format!("task `{name}` reads `{input}`, which no earlier task is called{hint}");
+            let input = self.find(input).map_err(unknown)?;
+            if std::mem::replace(&mut self.last_readers[input.index()], id) != id {
+                self.read.push(input);
+            }
+        }
         if name == DRIVER {
             return Err(format!("no task can be called `{DRIVER}`, which stands for what the driver gives"));
         }
         if self.ids.insert(name.clone(), id).is_some() {
             return Err(format!("two tasks are called `{name}`"));
         }
-        Ok(Task {
-            name,
+        let task = Task {
             actor,
-            reads_driver: inputs.iter().any(|input| input == DRIVER),
-            inputs: read.into_iter().collect(),
+            position: 0,
+            reads_driver: inputs.iter().any(|input| input.0 == DRIVER),
             transport,
             collective: collective.map(|collective| self.join(collective, id, actor)).transpose()?,
             time: time.map_or(DEFAULT_TIME, |time| time.0),
             bytes: bytes.unwrap_or_default().0,
-            actions,
-            ..Task::default()
-        })
+        };
+        self.graph.push(task, &name, &self.read, actions);
+        self.last_readers.push(id);
+        Ok(())
     }
 
-    fn join(&mut self, collective: String, id: TaskId, actor: usize) -> Result<usize, String> {
+    fn join(&mut self, collective: String, id: TaskId, actor: usize) -> Result<u32, String> {
         let entry = self.collectives.entry(collective);
         let index = entry.index();
         if !self.joined.insert((actor, index)) {
             return Err(format!("actor `{}` has two tasks in collective `{}`", self.actors[actor], entry.key()));
         }
         entry.or_default().push(id);
-        Ok(index)
+        Ok(index as u32)
     }
 
     fn output(&self, name: &str) -> Result<TaskId, String> {
         let id = self.find(name).map_err(|hint| format!("output `{name}` is not a task{hint}"))?;
-        if self.tasks[id.index()].transport == Transport::Nccl {
+        if self.graph.is_nccl(id) {
             return Err(format!("output `{name}` travels by NCCL, which the driver cannot receive; make it `host`"));
         }
         Ok(id)
@@ -208,7 +232,7 @@ impl Binder {
 
     /// The task of this name, or a suggestion.
     fn find(&self, name: &str) -> Result<TaskId, String> {
-        let known = self.tasks.iter().map(|task| task.name.as_str());
+        let known = self.graph.ids().map(|id| self.graph.name(id));
         self.ids.get(name).copied().ok_or_else(|| did_you_mean(name, known.chain([DRIVER])))
     }
 }

@@ -10,12 +10,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use debubble_sim::{
-    Collective, CommId, EventId, Op, OpId, OpKind, Program, ProgramBuilder, ProgramError, Template, WorkerBuilder,
-    WorkerId,
+    Action, Bytes, Collective, CommId, EventId, Nanos, Op, OpId, OpKind, Program, ProgramBuilder, ProgramError,
+    Template, WorkerBuilder, WorkerId,
 };
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::order::Step;
+use super::patterns::{Pattern, Patterns};
 use super::{Overlap, TaskGraph, TaskId, TaskOrder};
 
 /// For each sender and receiver, the host results that have no receive yet.
@@ -27,10 +28,10 @@ impl TaskOrder<'_> {
         self.lower(|_, _| {})
     }
 
-    /// For each op of the program, the bytes of its task in the text that the graph was read from.
-    pub fn places(&self) -> Result<Vec<Option<Range<usize>>>, ProgramError> {
-        let mut places = Vec::new();
-        self.lower(|task, next| places.resize(next.index(), self.graph.task(task).place.clone()))?;
+    /// For each op of the program, the bytes of its task in `text`, which the graph was read from.
+    pub fn places(&self, text: &str) -> Result<Vec<Option<Range<usize>>>, ProgramError> {
+        let (tasks, mut places) = (TaskGraph::task_places(text), Vec::new());
+        self.lower(|task, next| places.resize(next.index(), tasks.get(task.index()).cloned()))?;
         Ok(places)
     }
 
@@ -38,10 +39,8 @@ impl TaskOrder<'_> {
     fn lower(&self, mut issued: impl FnMut(TaskId, OpId)) -> Result<Program, ProgramError> {
         let graph = self.graph;
         let mut builder = ProgramBuilder::new(graph.actors.len())?;
-        let edges: usize = graph.tasks.iter().map(|task| task.inputs.len()).sum();
-        builder.reserve(2 * graph.tasks.len() + 5 * edges);
-        builder.reserve_templates(graph.tasks.len() + 2 * edges + 16 * graph.actors.len());
-        builder.reserve_named(graph.tasks.len());
+        builder.reserve(2 * graph.tasks.len() + 5 * graph.inputs.total());
+        builder.reserve_events(graph.tasks.len());
         let collectives = collective_comms(graph, &mut builder)?;
         let mut mailboxes = self.mailboxes();
         let mut events = vec![None; graph.tasks.len()];
@@ -58,6 +57,7 @@ impl TaskOrder<'_> {
                 collectives: &collectives,
                 mailboxes: &mut mailboxes,
                 received: HashSet::new(),
+                patterns: Patterns::default(),
             };
             for step in row {
                 issued(out.step(*step)?, out.worker.next_op());
@@ -131,6 +131,7 @@ struct Lowering<'a> {
     received: HashSet<TaskId>,
     routes: BTreeMap<Way, Route>,
     sync: Template,
+    patterns: Patterns<'a>,
 }
 
 impl Lowering<'_> {
@@ -171,14 +172,17 @@ impl Lowering<'_> {
 
     /// Issues a record, a wait or a sync on a task's event.
     fn mark(&mut self, template: Template, id: TaskId) {
-        let event = *self.events[id.index()].get_or_insert_with(|| self.worker.event(&self.graph.task(id).name));
+        let event = *self.events[id.index()].get_or_insert_with(|| self.worker.event(self.graph.name(id)));
         self.worker.repeat(template, event.0);
     }
 
     fn message(&mut self, kind: OpKind, result: TaskId, way: Way) -> Result<(), ProgramError> {
-        let (task, route) = (self.graph.task(result), self.route(way)?);
-        let op = Op::new(kind).bytes(task.bytes).data(&task.name).on(&route.stream).comm(route.comm);
-        self.worker.push(op).map(drop)
+        let comm = self.route(way)?.comm;
+        let (name, task) = (self.graph.name(result), self.graph.task(result));
+        let pattern = Pattern { kind, comm, name, bytes: task.bytes, time: Nanos::ZERO, action: None };
+        self.patterns.issue(&mut self.worker, pattern, |Pattern { name, bytes, .. }| {
+            Op::new(kind).bytes(bytes).data(name).on(&self.routes[&way].stream).comm(comm)
+        })
     }
 
     fn receive(&mut self, result: TaskId, way: Way) -> Result<(), ProgramError> {
@@ -190,7 +194,7 @@ impl Lowering<'_> {
 
     fn read(&mut self, id: TaskId) -> Result<(), ProgramError> {
         let graph = self.graph;
-        for input in &graph.task(id).inputs {
+        for input in &graph.inputs[id] {
             let sender = graph.task(*input).actor;
             while sender != self.actor
                 && !graph.is_nccl(*input)
@@ -201,21 +205,28 @@ impl Lowering<'_> {
                 self.received.insert(next);
             }
         }
-        graph.task(id).inputs.iter().for_each(|input| self.mark(self.sync, *input));
+        graph.inputs[id].iter().for_each(|input| self.mark(self.sync, *input));
         Ok(())
     }
 
     fn compute(&mut self, id: TaskId) -> Result<(), ProgramError> {
-        let task = self.graph.task(id);
-        let op = match task.collective {
-            Some(index) => Op::collective(Collective::AllReduce, task.bytes.0)
-                .time(task.time)
-                .comm(self.collectives[index])
-                .data(&self.graph.collectives[index].0),
-            None => task.actions.iter().copied().fold(Op::compute(task.time), Op::action),
-        };
-        self.worker.push(op.name(&task.name))?;
-        if !task.readers.is_empty() {
+        let graph = self.graph;
+        let (task, name) = (graph.task(id), graph.name(id));
+        let compute =
+            |name, actions: &[Action]| actions.iter().copied().fold(Op::compute(task.time), Op::action).name(name);
+        match (task.collective(), &graph.actions[id]) {
+            (Some(index), _) => {
+                let op = Op::collective(Collective::AllReduce, task.bytes.0).time(task.time).name(name);
+                self.worker.push(op.comm(self.collectives[index]).data(&graph.collectives[index].0))?;
+            }
+            (None, actions @ [_, _, ..]) => _ = self.worker.push(compute(name, actions))?,
+            (None, actions) => {
+                let (kind, comm, action) = (OpKind::Compute, CommId::WORLD, actions.first().copied());
+                let pattern = Pattern { kind, comm, name, bytes: Bytes(0), time: task.time, action };
+                self.patterns.issue(&mut self.worker, pattern, |it| compute(it.name, it.action.as_slice()))?;
+            }
+        }
+        if !graph.readers[id].is_empty() {
             let record = self.route(Way::Compute)?.record;
             self.mark(record, id);
         }

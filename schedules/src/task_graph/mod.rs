@@ -19,16 +19,17 @@
 mod from_pipeline;
 mod hoist;
 mod json;
+mod lists;
 mod lower;
 mod order;
+mod patterns;
 #[cfg(test)]
 mod tests;
-
-use std::ops::Range;
 
 use debubble_sim::{Action, Bytes, Nanos};
 
 pub use from_pipeline::NoTaskGraph;
+use lists::Lists;
 pub use order::TaskOrder;
 
 /// Whether transfers run beside compute.
@@ -41,11 +42,18 @@ pub enum Overlap {
 }
 
 /// Tasks bound to actors. Every task is used, and comes after its inputs.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct TaskGraph {
     actors: Vec<String>,
     /// In bind order.
     tasks: Vec<Task>,
+    /// Each task's name, as UTF-8.
+    names: Lists<u8>,
+    /// The tasks that each task reads, each once.
+    inputs: Lists<TaskId>,
+    /// The tasks that read it, in bind order.
+    readers: Lists<TaskId>,
+    actions: Lists<Action>,
     outputs: Vec<TaskId>,
     /// Each all-reduce's name and members.
     collectives: Vec<(String, Vec<TaskId>)>,
@@ -71,25 +79,24 @@ enum Transport {
     Nccl,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Task {
-    name: String,
     actor: usize,
     /// Its place among its actor's tasks.
     position: u32,
     /// Whether it reads the driver's `input`.
     reads_driver: bool,
-    /// The tasks that it reads, each once.
-    inputs: Vec<TaskId>,
-    /// The tasks that read it, in bind order.
-    readers: Vec<TaskId>,
     transport: Transport,
-    collective: Option<usize>,
+    collective: Option<u32>,
     time: Nanos,
     bytes: Bytes,
-    actions: Vec<Action>,
-    /// Its bytes in the text that the graph was read from.
-    place: Option<Range<usize>>,
+}
+
+impl Task {
+    /// Its place in the graph's collectives.
+    fn collective(&self) -> Option<usize> {
+        self.collective.map(|index| index as usize)
+    }
 }
 
 impl TaskGraph {
@@ -103,18 +110,26 @@ impl TaskGraph {
         self.tasks.len()
     }
 
+    /// Binds the next task. The graph must be [linked](Self::linked) after the last.
+    fn push(&mut self, task: Task, name: &str, inputs: &[TaskId], actions: impl IntoIterator<Item = Action>) {
+        self.tasks.push(task);
+        self.names.push(name.bytes());
+        self.inputs.push(inputs.iter().copied());
+        self.actions.push(actions);
+    }
+
     /// Fills in each task's `position` and `readers`.
     fn linked(mut self) -> Self {
         let mut counts = vec![0; self.actors.len()];
-        for id in self.ids() {
-            let task = &mut self.tasks[id.index()];
+        for task in &mut self.tasks {
             task.position = counts[task.actor];
             counts[task.actor] += 1;
-            let inputs = std::mem::take(&mut task.inputs);
-            inputs.iter().for_each(|input| self.tasks[input.index()].readers.push(id));
-            self.tasks[id.index()].inputs = inputs;
         }
-        self
+        Self { readers: self.inputs.inverse(), ..self }
+    }
+
+    fn name(&self, id: TaskId) -> &str {
+        str::from_utf8(&self.names[id]).expect("it was a text")
     }
 
     fn ids(&self) -> impl Iterator<Item = TaskId> + use<> {
@@ -137,14 +152,17 @@ impl TaskGraph {
     }
 
     fn reads_nccl(&self, id: TaskId) -> bool {
-        self.task(id).inputs.iter().any(|input| self.is_nccl(*input))
+        self.inputs[id].iter().any(|input| self.is_nccl(*input))
     }
 
     /// The other actors that read a task's result, in rising order. Readers on one actor share a message.
     fn receivers(&self, id: TaskId) -> Vec<usize> {
         let task = self.task(id);
-        let mut actors: Vec<usize> =
-            task.readers.iter().map(|reader| self.task(*reader).actor).filter(|actor| *actor != task.actor).collect();
+        let mut actors: Vec<usize> = self.readers[id]
+            .iter()
+            .map(|reader| self.task(*reader).actor)
+            .filter(|actor| *actor != task.actor)
+            .collect();
         actors.sort_unstable();
         actors.dedup();
         actors

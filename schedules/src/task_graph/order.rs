@@ -80,9 +80,10 @@ impl TaskGraph {
         let mut next = 0;
         while let Some(&node) = queue.get(next) {
             next += 1;
-            let (after, gathered, before) = match self.tasks.get(node) {
-                Some(task) => (&task.readers[..], is_gathered[node].then_some(gather), &task.inputs),
-                None => (&[][..], None, &self.outputs),
+            let id = TaskId(node as u32);
+            let (after, gathered, before) = match is_gathered.get(node) {
+                Some(is_gathered) => (&self.readers[id], is_gathered.then_some(gather), &self.inputs[id]),
+                None => (&[][..], None, &self.outputs[..]),
             };
             let neighbours =
                 after.iter().map(|id| id.index()).chain(gathered).chain(before.iter().map(|id| id.index()));
@@ -95,7 +96,7 @@ impl TaskGraph {
 impl TaskOrder<'_> {
     /// The tasks whose READ stays in place because moving it ahead, as Ray would, deadlocks.
     pub fn held_back(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.held_back.iter().map(|id| self.graph.task(*id).name.as_str())
+        self.held_back.iter().map(|id| self.graph.name(*id))
     }
 
     /// Writes each actor's operations as `[position, "READ"]`, by the task's position on its actor.
@@ -134,7 +135,7 @@ struct Sorter<'g> {
     indices: Vec<u32>,
     tasks_of: Vec<Vec<TaskId>>,
     /// For each task, the inputs that are not yet written.
-    unwritten: Vec<usize>,
+    unwritten: Vec<u32>,
     /// For each task, how many of its READ and the COMPUTE before its own are still to come.
     before_compute: Vec<u8>,
     /// For each collective, the members that are ready to join and have not.
@@ -149,24 +150,25 @@ struct Sorter<'g> {
 
 impl<'g> Sorter<'g> {
     fn new(graph: &'g TaskGraph) -> Self {
+        let tasks_of = graph.rows();
         Self {
             graph,
+            rows: tasks_of.iter().map(|tasks| Vec::with_capacity(3 * tasks.len())).collect(),
             indices: graph.global_indices(),
-            tasks_of: graph.rows(),
-            unwritten: graph.tasks.iter().map(|task| task.inputs.len()).collect(),
+            tasks_of,
+            unwritten: graph.ids().map(|id| graph.inputs[id].len() as u32).collect(),
             before_compute: graph.tasks.iter().map(|task| 1 + u8::from(task.position > 0)).collect(),
             arrived: vec![Vec::new(); graph.collectives.len()],
             absent: graph.collectives.iter().map(|(_, members)| members.len()).collect(),
             waiting: Vec::new(),
             ready: BinaryHeap::new(),
-            rows: vec![Vec::new(); graph.actors.len()],
         }
     }
 
     /// Orders everything, and says whether every collective found all of its members ready.
     fn run(&mut self) -> bool {
         let graph = self.graph;
-        graph.ids().filter(|id| graph.task(*id).inputs.is_empty()).for_each(|id| self.offer_read(id));
+        graph.ids().filter(|id| graph.inputs[*id].is_empty()).for_each(|id| self.offer_read(id));
         let mut is_safe = true;
         loop {
             match self.ready.pop().map(|Reverse((_, step))| step) {
@@ -175,7 +177,7 @@ impl<'g> Sorter<'g> {
                 Some(Step::Read { task, .. } | Step::Receive(task)) => self.read(task, None),
                 None => {
                     let Some(member) = self.waiting.pop() else { return is_safe };
-                    is_safe &= graph.task(member).collective.is_none_or(|index| self.arrived[index].is_empty());
+                    is_safe &= graph.task(member).collective().is_none_or(|index| self.arrived[index].is_empty());
                     self.compute(member);
                 }
             }
@@ -205,7 +207,7 @@ impl<'g> Sorter<'g> {
         if self.before_compute[id.index()] > 0 {
             return;
         }
-        let Some(collective) = self.graph.task(id).collective else {
+        let Some(collective) = self.graph.task(id).collective() else {
             return self.ready.push(Reverse((self.rank(id, false), Step::Compute(id))));
         };
         self.waiting.push(id);
@@ -217,7 +219,7 @@ impl<'g> Sorter<'g> {
     }
 
     fn compute(&mut self, id: TaskId) {
-        match self.graph.task(id).collective {
+        match self.graph.task(id).collective() {
             Some(collective) => {
                 std::mem::take(&mut self.arrived[collective]).into_iter().for_each(|member| self.compute_one(member));
             }
@@ -228,7 +230,8 @@ impl<'g> Sorter<'g> {
     fn compute_one(&mut self, id: TaskId) {
         let task = self.graph.task(id);
         self.rows[task.actor].push(Step::Compute(id));
-        let rank = if self.graph.is_nccl(id) { self.group_rank(id, &task.readers) } else { self.rank(id, false) };
+        let rank =
+            if self.graph.is_nccl(id) { self.group_rank(id, &self.graph.readers[id]) } else { self.rank(id, false) };
         self.ready.push(Reverse((rank, Step::Write(id))));
         if let Some(next) = self.tasks_of[task.actor].get(task.position as usize + 1) {
             self.approach_compute(*next);
@@ -241,7 +244,7 @@ impl<'g> Sorter<'g> {
         self.rows[task.actor].push(Step::Write(id));
         let receivers = if graph.is_nccl(id) { graph.receivers(id) } else { Vec::new() };
         let mut unposted = vec![Some(id); receivers.len()];
-        for reader in &task.readers {
+        for reader in &graph.readers[id] {
             self.unwritten[reader.index()] -= 1;
             match (self.unwritten[reader.index()], graph.is_nccl(id)) {
                 (0, true) => {

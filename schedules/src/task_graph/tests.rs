@@ -158,7 +158,7 @@ fn reads_follow_their_writes(order: &TaskOrder<'_>) -> bool {
     order.rows.iter().all(|row| {
         row.iter().enumerate().all(|(index, step)| match step {
             Step::Read { task, .. } => {
-                order.graph.task(*task).inputs.iter().all(|input| !row[index..].contains(&Step::Write(*input)))
+                order.graph.inputs[*task].iter().all(|input| !row[index..].contains(&Step::Write(*input)))
             }
             _ => true,
         })

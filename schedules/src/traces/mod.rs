@@ -4,11 +4,12 @@ mod doubts;
 mod read;
 mod samples;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use debubble_sim::internal::Table;
 use debubble_sim::{Action, JsonError, Nanos, Warning};
+use foldhash::HashSet;
 use indexmap::IndexMap;
 
 pub use read::Trace;
@@ -68,8 +69,7 @@ impl ProfiledRun {
         for (trace, position) in traces.iter_mut().zip(0..).filter(|(trace, _)| !trace.names_stages) {
             trace.set_stage(position);
         }
-        let workers = slowest_of_each_worker(&traces);
-        let rows: Vec<Vec<Step>> = workers.iter().map(|trace| trace.first_step()).collect();
+        let (workers, rows): (Vec<&Trace>, Vec<Vec<Step>>) = slowest_of_each_worker(&traces).unzip();
         let steps = workers.iter().map(|trace| trace.step_count()).max().unwrap_or(0);
         let mut samples = Samples::default();
         workers.iter().for_each(|trace| trace.add_to(&mut samples));
@@ -102,15 +102,17 @@ fn check_alike(traces: &[Trace]) -> Result<(), TraceError> {
 }
 
 /// Replicas and tensor-parallel peers do the same work, and a step waits for the slowest of them.
-fn slowest_of_each_worker(traces: &[Trace]) -> Vec<&Trace> {
-    let mut workers: IndexMap<Vec<Work>, &Trace> = IndexMap::new();
+/// Each comes with its first step.
+fn slowest_of_each_worker(traces: &[Trace]) -> impl Iterator<Item = (&Trace, Vec<Step>)> {
+    let mut workers: IndexMap<Vec<Work>, (&Trace, Vec<Step>), foldhash::fast::RandomState> = IndexMap::default();
     for trace in traces {
-        let slowest = workers.entry(trace.first_step().into_iter().filter_map(Step::work).collect()).or_insert(trace);
-        if trace.busy_in_a_step() > slowest.busy_in_a_step() {
-            *slowest = trace;
+        let row = trace.first_step();
+        let work: Vec<Work> = row.iter().copied().filter_map(Step::work).collect();
+        if workers.get(&work).is_none_or(|(slowest, _)| trace.busy_in_a_step() > slowest.busy_in_a_step()) {
+            workers.insert(work, (trace, row));
         }
     }
-    workers.into_values().collect()
+    workers.into_values()
 }
 
 /// A message names the stage at its far end too, which shows up a missing trace.
@@ -146,7 +148,7 @@ impl Trace {
 
     /// A step ends where an action or a message comes again.
     fn first_step(&self) -> Vec<Step> {
-        let mut seen = HashSet::new();
+        let mut seen = HashSet::default();
         let is_new =
             |step: &Step| !matches!(step, Step::Compute(_) | Step::Send(_) | Step::Recv(_)) || seen.insert(*step);
         let mut row: Vec<Step> = self.steps().map(|(step, _)| step).take_while(is_new).collect();

@@ -4,7 +4,6 @@
 //! the backward's kernels from its own. A launch and its kernel share a `correlation`.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 
 use debubble_sim::internal::limits;
 use debubble_sim::{Action, ActionKind, JsonError, Nanos};
@@ -195,10 +194,16 @@ fn outermost(mut annotations: Vec<(Label, Interval)>) -> Vec<(Label, Interval)> 
 /// The device's work, in the order of its launches.
 fn kernels(events: &[Event<'_>]) -> Vec<Kernel> {
     let launches = events.iter().filter(|event| event.is_launch());
-    let launches: HashMap<i64, f64> = launches.filter_map(|event| event.correlation().zip(event.ts)).collect();
+    // They come nearly in order, so a sorted list misses the cache less than a hash table.
+    let mut launches: Vec<(i64, f64)> = launches.filter_map(|event| event.correlation().zip(event.ts)).collect();
+    launches.sort_by_key(|(correlation, _)| *correlation);
+    let launch_of = |wanted: i64| {
+        let up_to_it = &launches[..launches.partition_point(|(correlation, _)| *correlation <= wanted)];
+        up_to_it.last().filter(|(correlation, _)| *correlation == wanted).map(|(_, time)| *time)
+    };
     let kernel = |event: &Event<'_>| {
         let is_nccl = event.name.contains("nccl") || event.name.contains("rccl");
-        Some(Kernel { launched: *launches.get(&event.correlation()?)?, ran: event.interval()?, is_nccl })
+        Some(Kernel { launched: launch_of(event.correlation()?)?, ran: event.interval()?, is_nccl })
     };
     let mut kernels: Vec<Kernel> = events.iter().filter(|event| event.is_device_work()).filter_map(kernel).collect();
     kernels.sort_by(|a, b| a.launched.total_cmp(&b.launched));

@@ -15,7 +15,7 @@ pub(super) struct Digraph {
 pub(super) struct Edge {
     pub target: u32,
     /// Above zero.
-    pub length: u64,
+    pub length: u32,
 }
 
 const NONE: u32 = u32::MAX;
@@ -117,7 +117,7 @@ impl Search<'_> {
             }
             for edge in self.graph.edges_of(node) {
                 self.steps += 1;
-                let (target, distance) = (edge.target as usize, distance + edge.length);
+                let (target, distance) = (edge.target as usize, distance + u64::from(edge.length));
                 if distance >= bound || self.components[target] != component {
                     continue;
                 }
@@ -160,7 +160,7 @@ mod tests {
             let mut direct = [[FAR; NODES]; NODES];
             for (node, row) in direct.iter_mut().enumerate() {
                 let own = || edges.iter().filter(move |edge| edge.0 == node);
-                graph.add_node(own().map(|(_, target, length)| Edge { target: *target as u32, length: *length }));
+                graph.add_node(own().map(|(_, target, length)| Edge { target: *target as u32, length: *length as u32 }));
                 own().for_each(|(_, target, length)| row[*target] = row[*target].min(*length));
             }
             let mut far = direct;

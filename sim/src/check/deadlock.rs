@@ -158,7 +158,7 @@ fn is_meeting_node(graph: &Graph<'_>, moment: Moment) -> bool {
 
 fn cycles(timeline: &Timeline<'_>) -> Vec<Deadlock> {
     /// More than any number of steps within workers.
-    const MEETING: u64 = 1 << 31;
+    const MEETING: u32 = 1 << 31;
     let graph = timeline.graph();
     let mut moments = fronts(timeline);
     let front_count = moments.len() as u32;

@@ -13,6 +13,10 @@ pub use overhead::Overhead;
 use crate::{Graph, OpId, Timeline};
 use walk::Walk;
 
+/// The engine hops between workers, a few ops on each, which is more sequences than a processor
+/// prefetches by itself. So it fetches the ops this far on, for the worker's next turn.
+const LOOK_AHEAD: usize = 24;
+
 impl Graph<'_> {
     /// Times the program. Ops on or behind a deadlock get no time.
     pub fn simulate(&self) -> Timeline<'_> {

@@ -5,10 +5,17 @@
 
 use std::ops::Range;
 
+use super::LOOK_AHEAD;
 use super::walk::Walk;
 use crate::graph::MaybeOp;
 use crate::times::{Ends, Stamp};
 use crate::{Cause, Graph, Moment, OpId, OpKind, OpRef, Phase, WorkerId};
+
+/// How many ops share a cache line.
+const OPS_PER_LINE: usize = 8;
+
+/// While one member of a meeting has the turn, the ops of the member this far on are fetched.
+const MEMBERS_AHEAD: usize = 4;
 
 /// How far one worker has come.
 struct Front {
@@ -104,8 +111,10 @@ fn advance(graph: &Graph<'_>, ends: &mut Ends<'_>, front: &mut Front) -> Option<
         next += 1;
     };
     front.ops.start = next;
-    graph.prefetch_after(OpId(next));
-    ends.prefetch_after(OpId(next));
+    for ahead in [LOOK_AHEAD, LOOK_AHEAD + OPS_PER_LINE] {
+        graph.prefetch(next as usize + ahead);
+        ends.prefetch(next as usize + ahead);
+    }
     need
 }
 
@@ -136,12 +145,19 @@ fn end_of_collective(
     op: OpRef<'_>,
     gathered: &mut Gathered,
 ) -> Result<Stamp, Need> {
-    let leader = graph.leader(op.id());
+    let (program, leader) = (graph.program(), graph.leader(op.id()));
+    let workers = program.comm_members(op.comm());
     if leader != op.id() {
-        let need = || Need { op: leader.into(), worker: graph.program().op(leader).worker() };
-        return Some(ends.get(leader)).filter(|end| *end != Stamp::UNSEEN).ok_or_else(need);
+        return match ends.get(leader) {
+            Stamp::UNSEEN if leader.0 < program.range_of(workers[0]).end => {
+                Err(Need { op: leader.into(), worker: workers[0] })
+            }
+            // The first member never comes.
+            Stamp::UNSEEN => Ok(Stamp::NEVER),
+            end => Ok(end),
+        };
     }
-    let (members, workers) = (graph.meeting(leader), graph.program().comm_members(op.comm()));
+    let members = graph.meeting(leader);
     if members.len() < workers.len() {
         return Ok(Stamp::NEVER);
     }
@@ -149,6 +165,13 @@ fn end_of_collective(
         *gathered = Gathered::none(leader.into());
     }
     for (member, worker) in members.iter().zip(workers).skip(gathered.count as usize) {
+        if let Some(later) = members.get(gathered.count as usize + MEMBERS_AHEAD) {
+            for near in [later.index().saturating_sub(OPS_PER_LINE), later.index()] {
+                graph.prefetch(near);
+                graph.prefetch_special(near);
+                ends.prefetch(near);
+            }
+        }
         let mut latest = Ok(gathered.latest);
         graph.causes_of_turn(*member, |cause| weigh(cause, ends, &mut latest));
         gathered.latest = latest.map_err(|op| Need { op: op.into(), worker: *worker })?;

@@ -1,6 +1,6 @@
 //! Settling a moment by walking back through its causes. It serves any op under any assumptions.
 
-use super::Overhead;
+use super::{LOOK_AHEAD, Overhead};
 use crate::graph::Plain;
 use crate::times::{Stamp, Times};
 use crate::{Assumptions, Cause, Graph, Moment, Nanos, OpId, Phase, Queues};
@@ -95,8 +95,8 @@ fn settle_plain(graph: &Graph<'_>, times: &mut Times, first: &Plain, waiting: &m
     loop {
         let (previous, other) = (times.end(plain.previous), times.end(plain.other));
         if previous != Stamp::UNSEEN && other != Stamp::UNSEEN {
-            graph.prefetch_after(plain.op);
-            times.ends().prefetch_after(plain.op);
+            graph.prefetch(plain.op.index() + LOOK_AHEAD);
+            times.ends().prefetch(plain.op.index() + LOOK_AHEAD);
             times.set(Moment::end(plain.op), previous.max(other).after(plain.duration));
             plain = waiting.pop()?;
             continue;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
+use std::ops::DerefMut;
 
 use crate::{OpId, limits};
 
@@ -59,6 +60,11 @@ impl Links {
         }
     }
 
+    #[inline]
+    pub(super) fn prefetch(&self, op: usize) {
+        prefetch_index::prefetch_index(&self.targets, op);
+    }
+
     #[cold]
     fn set_first(&mut self, op: OpId, target: MaybeOp) {
         self.targets = vec![0; self.op_count];
@@ -68,7 +74,10 @@ impl Links {
 
 /// The two links that most ops have, side by side, and whether they are all that an op's end waits for.
 #[derive(Clone, Debug)]
-pub(super) struct Ties(Vec<[u32; 2]>);
+pub(super) struct Ties<T = Vec<[u32; 2]>>(T);
+
+/// As a bare slice they alias nothing, so a loop that sets them need not load all else anew.
+pub(super) type TiesMut<'a> = Ties<&'a mut [[u32; 2]]>;
 
 /// A bit of `previous`, which the limit on ops leaves free.
 const SPECIAL: u32 = 1 << 31;
@@ -77,6 +86,13 @@ const _: () = assert!(limits::OPS < SPECIAL as usize);
 impl Ties {
     pub(super) fn new(op_count: usize) -> Self {
         Self(vec![[0; 2]; op_count])
+    }
+}
+
+impl<T: DerefMut<Target = [[u32; 2]]>> Ties<T> {
+    #[inline]
+    pub(super) fn borrow_mut(&mut self) -> TiesMut<'_> {
+        Ties(&mut self.0)
     }
 
     /// The op before it on its stream. For a member, its group.
@@ -116,7 +132,7 @@ impl Ties {
 
     #[inline]
     pub(super) fn prefetch(&self, op: usize) {
-        prefetch_index::prefetch_index(&self.0, op);
+        prefetch_index::prefetch_index(&*self.0, op);
     }
 }
 

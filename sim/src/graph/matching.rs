@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use super::links::TiesMut;
 use super::{Assumptions, Graph, MaybeOp};
 use crate::{Bytes, CommId, OpId, OpKind, OpRef, Program, WorkerId};
 
@@ -28,6 +29,11 @@ struct End {
 impl Matching {
     pub(super) fn new(program: &Program) -> Self {
         Self { ends: Vec::new(), channels: HashMap::default(), by_spec: vec![None; program.spec_count()] }
+    }
+
+    #[inline]
+    pub(super) fn open_channels(&mut self) -> OpenChannels<'_> {
+        OpenChannels { ends: &mut self.ends, by_spec: &self.by_spec }
     }
 
     /// The place of an op's end in `ends`. The other end's differs in the last bit.
@@ -57,37 +63,59 @@ impl Matching {
     }
 }
 
-impl Graph<'_> {
-    /// Has a send or a receive meet the first op that waits at the other end, or else wait itself.
+/// A [`Matching`] for the loop that only follows channels which are open already.
+pub(super) struct OpenChannels<'a> {
+    ends: &'a mut [End],
+    by_spec: &'a [Option<u32>],
+}
+
+impl OpenChannels<'_> {
+    /// Matches a send or a receive outside a group, unless there is more to note about it.
     #[inline(always)]
+    pub(super) fn post(&mut self, op: OpRef<'_>, program: &Program, ties: TiesMut<'_>) -> Option<()> {
+        let end = self.by_spec[op.spec_index()]? as usize;
+        if self.ends[end ^ 1].unmet.get().is_some_and(|partner| !op.surely_agrees_with(program.op(partner))) {
+            return None;
+        }
+        meet(self.ends, end, op.id(), ties);
+        Some(())
+    }
+}
+
+/// Has an op meet the first that waits at the other end, and returns that. If there is none, it waits itself.
+#[inline(always)]
+fn meet(ends: &mut [End], own: usize, op: OpId, mut ties: TiesMut<'_>) -> Option<OpId> {
+    let last = std::mem::replace(&mut ends[own].last, op.into());
+    let partner = ends[own ^ 1].unmet.get();
+    match (partner, last.get()) {
+        (Some(partner), _) => {
+            ends[own ^ 1].unmet = ties.partner(partner);
+            ties.set_partner(partner, op);
+            ties.set_partner(op, partner);
+        }
+        (None, Some(last)) if ends[own].unmet != MaybeOp::NONE => ties.set_partner(last, op),
+        (None, _) => ends[own].unmet = op.into(),
+    }
+    partner
+}
+
+impl Graph<'_> {
+    /// Matches a send or a receive of `call`, which is that op or its group.
     pub(super) fn post(&mut self, op: OpRef<'_>, call: OpId, matching: &mut Matching) {
         let (id, end) = (op.id(), matching.end_of(op));
-        let (own, other) = (end, end ^ 1);
-        let last = std::mem::replace(&mut matching.ends[own].last, id.into());
+        let last = matching.ends[end].last;
         if last == MaybeOp::NONE {
-            matching.ends[own].first_call = call.into();
-            self.open_channel(call);
+            matching.ends[end].first_call = call.into();
+            if self.assumptions.cold {
+                self.connects.insert(call, Vec::new());
+            }
         } else if last > call.into() {
             self.previous_on_comm.set(id, last);
         }
-        match (matching.ends[other].unmet.get(), last.get()) {
-            (Some(partner), _) => {
-                matching.ends[other].unmet = self.ties.partner(partner);
-                self.ties.set_partner(partner, id);
-                self.ties.set_partner(id, partner);
-                if !op.surely_agrees_with(self.program.op(partner)) {
-                    self.suspects.push(if let OpKind::Send(_) = op.kind() { id } else { partner });
-                }
-            }
-            (None, Some(last)) if matching.ends[own].unmet != MaybeOp::NONE => self.ties.set_partner(last, id),
-            (None, _) => matching.ends[own].unmet = id.into(),
-        }
-    }
-
-    #[cold]
-    fn open_channel(&mut self, call: OpId) {
-        if self.assumptions.cold {
-            self.connects.insert(call, Vec::new());
+        if let Some(partner) = meet(&mut matching.ends, end, id, self.ties.borrow_mut())
+            && !op.surely_agrees_with(self.program.op(partner))
+        {
+            self.suspects.push(if let OpKind::Send(_) = op.kind() { id } else { partner });
         }
     }
 

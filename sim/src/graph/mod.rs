@@ -15,7 +15,7 @@ pub use assumptions::{Assumptions, Queues};
 pub(crate) use links::MaybeOp;
 use links::{Links, OpMap, Ties};
 use meeting::Meeting;
-pub(crate) use plain::{LOOK_AHEAD, Plain};
+pub(crate) use plain::Plain;
 
 use crate::{Nanos, OpId, OpKind, OpRef, Program, WorkerId};
 

@@ -1,10 +1,13 @@
 //! The one pass over a program that makes its graph. Here is the order within each worker: host,
 //! streams, communicators and events.
 
+use std::ops::Range;
+
+use super::links::TiesMut;
 use super::matching::Matching;
 use super::meeting::Meetings;
 use super::{Graph, MaybeOp, Queues};
-use crate::{OpId, OpKind, OpRef, StreamId, WorkerId};
+use crate::{OpId, OpKind, OpRef, Program, StreamId, WorkerId};
 
 /// Ops are numbered worker by worker, so what earlier workers left here is told apart by its number,
 /// and nothing needs clearing.
@@ -66,95 +69,59 @@ impl Graph<'_> {
         self.suspects.sort_unstable();
     }
 
-    #[inline(never)]
     fn link_worker(&mut self, worker: WorkerId, state: &mut State) {
-        let first = OpId(self.program.range_of(worker).start).into();
+        let mut ids = self.program.range_of(worker);
+        let first = OpId(ids.start).into();
         let has_more_rules = self.assumptions.cold || self.assumptions.queues != Queues::Independent;
         state.host = Host { first, horizon: if has_more_rules { MaybeOp::LAST } else { first }, ..Host::default() };
-        let mut ops = self.program.ops_of(worker);
-        while let Some(call) = ops.next() {
-            match call.kind() {
-                OpKind::Compute => _ = self.order_on_stream(call, state),
-                OpKind::Record => {
-                    call.event().inspect(|event| state.events[event.index()] = call.id().into());
-                    self.order_on_stream(call, state);
-                }
-                OpKind::Wait => {
-                    self.bind(call, state);
-                    self.order_on_stream(call, state);
-                }
-                OpKind::Send(_) | OpKind::Recv(_) => {
-                    self.post(call, call.id(), &mut state.matching);
-                    self.order_on_comm(call, state);
-                }
-                OpKind::Group | OpKind::Collective(_) => {
-                    self.post_many(call.id(), worker, state);
-                    ops.by_ref().take(call.members().len()).for_each(drop);
-                }
-                OpKind::SyncStream | OpKind::SyncEvent | OpKind::SyncDevice | OpKind::Host => {
-                    self.order_on_host(call.id(), state);
+        while let Some(id) = link_usual(self.program, ids.clone(), self.ties.borrow_mut(), state) {
+            let call = self.program.op(id);
+            self.link_call(call, worker, state);
+            ids.start = id.0 + 1 + call.members().len() as u32;
+        }
+    }
+
+    fn link_call(&mut self, call: OpRef<'_>, worker: WorkerId, state: &mut State) {
+        let (id, kind) = (call.id(), call.kind());
+        match (kind, call.event().map(|event| &mut state.events[event.index()])) {
+            (OpKind::Record, Some(record)) => *record = id.into(),
+            (_, Some(record)) if *record >= state.host.first => self.ties.set_partner(id, *record),
+            (_, Some(_)) => self.suspects.push(id),
+            (OpKind::Send(_) | OpKind::Recv(_), _) => self.post(call, id, &mut state.matching),
+            (OpKind::Collective(_), _) => {
+                self.ties.make_special(id);
+                self.join(call, worker, &mut state.meetings[call.comm().index()]);
+            }
+            (OpKind::Group, _) => {
+                self.ties.make_special(id);
+                for member in call.members() {
+                    self.ties.set_previous(member.id(), id);
+                    self.ties.make_special(member.id());
+                    self.post(member, id, &mut state.matching);
                 }
             }
+            _ => {}
         }
-    }
-
-    /// Gives a wait or a sync its record.
-    #[inline(always)]
-    fn bind(&mut self, wait: OpRef<'_>, state: &State) {
-        match wait.event().map(|event| state.events[event.index()]) {
-            Some(record) if record >= state.host.first => self.ties.set_partner(wait.id(), record),
-            Some(_) => self.suspects.push(wait.id()),
-            None => {}
+        if kind.is_on_host() {
+            return self.order_on_host(call, state);
         }
-    }
-
-    /// Returns the op before it.
-    #[inline(always)]
-    fn order_on_stream(&mut self, call: OpRef<'_>, state: &mut State) -> MaybeOp {
-        let mut previous = std::mem::replace(&mut state.streams[call.stream().index()], call.id().into());
+        let previous = state.host.own(std::mem::replace(&mut state.streams[call.stream().index()], id.into()));
         if previous < state.host.horizon {
-            previous = state.host.own(previous);
-            self.order_after_host(call.id(), previous, &mut state.host);
+            self.order_after_host(id, previous, &mut state.host);
         }
-        self.ties.set_previous(call.id(), previous);
-        previous
-    }
-
-    /// Orders it on its stream, too.
-    #[inline(always)]
-    fn order_on_comm(&mut self, call: OpRef<'_>, state: &mut State) {
-        let on_stream = self.order_on_stream(call, state);
-        let previous = std::mem::replace(&mut state.comms[call.comm().index()], call.id().into());
-        if previous != on_stream
-            && let Some(previous) = state.host.own(previous).get()
-            && self.program.op(previous).stream() != call.stream()
+        self.ties.set_previous(id, previous);
+        if kind.communicates()
+            && let Some(on_comm) =
+                state.host.own(std::mem::replace(&mut state.comms[call.comm().index()], id.into())).get()
+            && self.program.op(on_comm).stream() != call.stream()
         {
-            self.previous_on_comm.set(call.id(), previous);
-            self.ties.make_special(call.id());
+            self.previous_on_comm.set(id, on_comm);
+            self.ties.make_special(id);
         }
     }
 
-    /// A group or a collective.
-    #[inline(never)]
-    fn post_many(&mut self, id: OpId, worker: WorkerId, state: &mut State) {
-        let call = self.program.op(id);
-        self.ties.make_special(id);
-        if let OpKind::Collective(_) = call.kind() {
-            self.join(call, worker, &mut state.meetings[call.comm().index()]);
-        }
-        for member in call.members() {
-            self.ties.set_previous(member.id(), id);
-            self.ties.make_special(member.id());
-            self.post(member, id, &mut state.matching);
-        }
-        self.order_on_comm(call, state);
-    }
-
-    #[inline(never)]
-    fn order_on_host(&mut self, id: OpId, state: &mut State) {
-        let call = self.program.op(id);
-        self.bind(call, state);
-        let host = &mut state.host;
+    fn order_on_host(&mut self, call: OpRef<'_>, state: &mut State) {
+        let (id, host) = (call.id(), &mut state.host);
         match call.kind() {
             OpKind::SyncStream => self.ties.set_partner(id, host.own(state.streams[call.stream().index()])),
             OpKind::SyncDevice => {
@@ -169,7 +136,6 @@ impl Graph<'_> {
     }
 
     /// Holds a stream op until the host has issued it, and behind those in its queue.
-    #[inline(never)]
     fn order_after_host(&mut self, id: OpId, previous: MaybeOp, host: &mut Host) {
         if previous <= host.last_device_sync {
             host.undrained.push(self.program.op(id).stream());
@@ -184,4 +150,39 @@ impl Graph<'_> {
             self.previous_in_queue.set(id, std::mem::replace(&mut host.last_in_queue, id.into()));
         }
     }
+}
+
+/// Links ops as [`Graph::link_call`] would, up to the first that is at all unusual, which it returns
+/// untouched. Nearly all are usual, and this loop is twice as fast for calling nothing.
+#[inline(never)]
+fn link_usual(program: &Program, ids: Range<u32>, mut ties: TiesMut<'_>, state: &mut State) -> Option<OpId> {
+    let Host { first, horizon, .. } = state.host;
+    let (streams, comms, events) = (&mut state.streams[..], &mut state.comms[..], &mut state.events[..]);
+    let mut channels = state.matching.open_channels();
+    for op in program.ops_in(ids) {
+        let (id, on_stream) = (op.id(), &mut streams[op.stream().index()]);
+        let previous = *on_stream;
+        if previous < horizon {
+            return Some(id);
+        }
+        match (op.kind(), op.event()) {
+            (OpKind::Compute, _) => {}
+            (OpKind::Record, Some(event)) => events[event.index()] = id.into(),
+            (OpKind::Wait, Some(event)) if events[event.index()] >= first => {
+                ties.set_partner(id, events[event.index()])
+            }
+            (OpKind::Send(_) | OpKind::Recv(_), _) => {
+                let on_comm = &mut comms[op.comm().index()];
+                let is_in_order = |last: OpId| program.op(last).stream() == op.stream();
+                if !on_comm.get().is_some_and(is_in_order) || channels.post(op, program, ties.borrow_mut()).is_none() {
+                    return Some(id);
+                }
+                *on_comm = id.into();
+            }
+            _ => return Some(id),
+        }
+        *on_stream = id.into();
+        ties.set_previous(id, previous);
+    }
+    None
 }

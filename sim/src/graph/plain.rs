@@ -7,10 +7,6 @@
 use super::{Graph, MaybeOp};
 use crate::{Nanos, OpId, OpKind};
 
-/// The engine hops between workers, a few ops on each, which is more sequences than a processor
-/// prefetches by itself. So it fetches the op this far on, for the worker's next turn.
-pub(crate) const LOOK_AHEAD: usize = 24;
-
 /// An op that waits for no more than two ends.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Plain {
@@ -34,10 +30,17 @@ impl Graph<'_> {
         Some(Plain { op: id, previous, other, duration: op.time() })
     }
 
-    /// Starts loading what [`Self::plain`] will soon read.
+    /// Starts loading what [`Self::plain`] reads of the op at this position, if there is one.
     #[inline]
-    pub(crate) fn prefetch_after(&self, op: OpId) {
-        self.program.prefetch(op.index() + LOOK_AHEAD);
-        self.ties.prefetch(op.index() + LOOK_AHEAD);
+    pub(crate) fn prefetch(&self, op: usize) {
+        self.program.prefetch(op);
+        self.ties.prefetch(op);
+    }
+
+    /// Starts loading the commonest further causes of a special op.
+    #[inline]
+    pub(crate) fn prefetch_special(&self, op: usize) {
+        self.gate.prefetch(op);
+        self.previous_on_comm.prefetch(op);
     }
 }

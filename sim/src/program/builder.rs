@@ -72,19 +72,10 @@ impl ProgramBuilder {
         self.program.slots.reserve(ops.min(limits::OPS));
     }
 
-    /// Likewise for templates.
+    /// Likewise for events.
     #[doc(hidden)]
-    pub fn reserve_templates(&mut self, templates: usize) {
-        self.program.specs.reserve(templates.min(limits::OPS));
-    }
-
-    /// Likewise for ops that each have a name, an event and actions of their own.
-    #[doc(hidden)]
-    pub fn reserve_named(&mut self, ops: usize) {
-        let ops = ops.min(limits::OPS);
-        self.program.texts.reserve(ops);
-        self.program.events.reserve(ops);
-        self.program.extras.reserve(ops);
+    pub fn reserve_events(&mut self, events: usize) {
+        self.program.events.reserve(events.min(limits::OPS));
     }
 
     /// The communicator of this name, which is made at its first mention.

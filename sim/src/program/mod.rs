@@ -143,9 +143,9 @@ impl Program {
     }
 
     #[inline]
-    fn ops_in(&self, ids: Range<u32>) -> impl DoubleEndedIterator<Item = OpRef<'_>> + ExactSizeIterator {
-        let slots = self.slots[ids.start as usize..ids.end as usize].iter().enumerate();
-        slots.map(move |(index, slot)| OpRef::new(self, OpId(ids.start + index as u32), *slot))
+    pub(crate) fn ops_in(&self, ids: Range<u32>) -> impl DoubleEndedIterator<Item = OpRef<'_>> + ExactSizeIterator {
+        let slots = &self.slots[ids.start as usize..ids.end as usize];
+        ids.zip(slots).map(move |(id, slot)| OpRef::new(self, OpId(id), *slot))
     }
 
     /// What a worker's host thread calls: its ops without the members of groups.

@@ -11,7 +11,7 @@ pub struct OpRef<'a> {
     program: &'a Program,
     spec: &'a Spec,
     id: OpId,
-    number: u32,
+    slot: Slot,
 }
 
 /// An op's name or `data`: a text, and perhaps a number that ends it.
@@ -42,7 +42,7 @@ impl PartialEq for Label<'_> {
 impl<'a> OpRef<'a> {
     #[inline]
     pub(super) fn new(program: &'a Program, id: OpId, slot: Slot) -> Self {
-        Self { program, spec: &program.specs[slot.spec as usize], id, number: slot.number }
+        Self { program, spec: &program.specs[slot.spec as usize], id, slot }
     }
 
     /// Its number in the program.
@@ -102,13 +102,13 @@ impl<'a> OpRef<'a> {
     /// The event that it records or waits for.
     #[inline]
     pub fn event(self) -> Option<EventId> {
-        self.kind().has_event().then_some(EventId(self.number))
+        self.kind().has_event().then_some(EventId(self.slot.number))
     }
 
     /// The sends and receives of a group. Other ops have none.
     #[inline]
     pub fn members(self) -> impl DoubleEndedIterator<Item = OpRef<'a>> + ExactSizeIterator {
-        let count = if self.kind() == OpKind::Group { self.number } else { 0 };
+        let count = if self.kind() == OpKind::Group { self.slot.number } else { 0 };
         (self.id.0 + 1..self.id.0 + 1 + count).map(move |id| self.program.op(OpId(id)))
     }
 
@@ -187,13 +187,13 @@ impl<'a> OpRef<'a> {
     /// A quick test that two ops have the same `bytes` and `data`. They may have even if it fails.
     #[inline]
     pub(crate) fn surely_agrees_with(self, other: Self) -> bool {
-        self.bytes() == other.bytes() && self.spec.data == other.spec.data && self.number == other.number
+        self.bytes() == other.bytes() && self.spec.data == other.spec.data && self.slot.number == other.slot.number
     }
 
     /// The same for all ops made from one template.
     #[inline]
     pub(crate) fn spec_index(self) -> usize {
-        self.program.slots[self.id.index()].spec as usize
+        self.slot.spec as usize
     }
 
     #[inline]
@@ -203,8 +203,8 @@ impl<'a> OpRef<'a> {
 
     #[inline]
     fn repetition(self) -> Option<u32> {
-        let is_repetition = self.number != UNNUMBERED && !self.kind().has_event() && self.kind() != OpKind::Group;
-        is_repetition.then_some(self.number)
+        let is_repetition = self.slot.number != UNNUMBERED && !self.kind().has_event() && self.kind() != OpKind::Group;
+        is_repetition.then_some(self.slot.number)
     }
 
     #[inline]

@@ -75,6 +75,8 @@ impl<'a> Reader<'a> {
                 }
             }
         }
+        row.steps.shrink_to_fit();
+        row.cells.shrink_to_fit();
         row
     }
 

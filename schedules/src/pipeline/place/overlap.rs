@@ -45,18 +45,26 @@ pub(super) fn lower(job: Job<'_>) -> Result<Program, ProgramError> {
     })
 }
 
+#[inline(never)]
 fn inboxes(pipeline: &Pipeline) -> Vec<Inbox> {
     let mut inboxes = vec![Inbox::new(); pipeline.rows().len()];
+    // For each receiver, what the sender in hand has for it.
+    let mut outboxes = vec![Vec::new(); pipeline.rows().len()];
+    let mut receivers = Vec::new();
     for (sender, row) in pipeline.workers() {
         for work in row {
-            for action in work.actions() {
-                let Some((message, receiver)) = pipeline.output(sender, action) else { continue };
-                let inbox = &mut inboxes[receiver.index()];
-                match inbox.last_mut() {
-                    Some((last, messages)) if *last == sender => messages.push(message),
-                    _ => inbox.push((sender, vec![message])),
+            work.actions().for_each(|action| {
+                if let Some((message, receiver)) = pipeline.output(sender, action) {
+                    let outbox = &mut outboxes[receiver.index()];
+                    if outbox.is_empty() {
+                        receivers.push(receiver.index());
+                    }
+                    outbox.push(message);
                 }
-            }
+            });
+        }
+        for receiver in receivers.drain(..) {
+            inboxes[receiver].push((sender, std::mem::take(&mut outboxes[receiver])));
         }
     }
     inboxes
