@@ -66,9 +66,9 @@ proptest! {
     }
 
     #[test]
-    fn the_shortcut_for_plain_ops_changes_nothing(draft in any_draft()) {
+    fn the_shortcut_for_plain_ops_changes_nothing(draft in any_draft(), assumptions in assumptions()) {
         let program = draft.program();
-        let graph = Graph::new(&program, Assumptions::default());
+        let graph = Graph::new(&program, assumptions);
         prop_assert_eq!(spans_of(&graph.simulate()), spans_of(&graph.simulate_with(&Overhead::default())));
     }
 

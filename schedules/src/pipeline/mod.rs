@@ -101,12 +101,6 @@ impl Iterator for Actions {
     fn next(&mut self) -> Option<Action> {
         std::mem::replace(&mut self.0, self.1.take())
     }
-
-    #[inline]
-    fn fold<T, F: FnMut(T, Action) -> T>(self, start: T, mut step: F) -> T {
-        let folded = self.0.into_iter().fold(start, &mut step);
-        self.1.into_iter().fold(folded, step)
-    }
 }
 
 impl From<Action> for Work {

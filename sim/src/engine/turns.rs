@@ -1,4 +1,4 @@
-//! Settling ops in issue order, which the caches like. It holds under the default assumptions.
+//! Settling ops in issue order, which the caches like.
 //!
 //! A worker goes as far as it can get, and then gives the turn to the worker that it waits for. An op
 //! for which that is not enough is left to the [`Walk`].
@@ -90,24 +90,24 @@ fn pass_turns(graph: &Graph<'_>, mut ends: Ends<'_>, fronts: &mut [Front], mut w
 #[inline(always)]
 fn advance(graph: &Graph<'_>, ends: &mut Ends<'_>, front: &mut Front) -> Option<Need> {
     let Range { start: mut next, end } = front.ops;
-    let need = loop {
+    let need = 'ops: loop {
+        while next < end
+            && let Some(plain) = graph.plain(OpId(next))
+        {
+            let other = ends.get(plain.other);
+            if other == Stamp::UNSEEN {
+                break 'ops Some(Need { op: plain.other, worker: peer_of(graph, plain.op) });
+            }
+            ends.set(plain.op, other.max(ends.get(plain.previous)).after(plain.duration));
+            next += 1;
+        }
         if next >= end {
             break None;
         }
-        let id = OpId(next);
-        let stamp = match graph.plain(id) {
-            Some(plain) => match (ends.get(plain.other), graph.program().op(id).kind()) {
-                (Stamp::UNSEEN, OpKind::Send(worker) | OpKind::Recv(worker)) => {
-                    break Some(Need { op: plain.other, worker });
-                }
-                (other, _) => other.max(ends.get(plain.previous)).after(plain.duration),
-            },
-            None => match end_of_special(graph, ends.reborrow(), id, &mut front.gathered) {
-                Ok(stamp) => stamp,
-                Err(need) => break Some(need),
-            },
-        };
-        ends.set(id, stamp);
+        match end_of_special(graph, ends.reborrow(), OpId(next), &mut front.gathered) {
+            Ok(stamp) => ends.set(OpId(next), stamp),
+            Err(need) => break Some(need),
+        }
         next += 1;
     };
     front.ops.start = next;
@@ -118,7 +118,15 @@ fn advance(graph: &Graph<'_>, ends: &mut Ends<'_>, front: &mut Front) -> Option<
     need
 }
 
-#[cold]
+#[inline(always)]
+fn peer_of(graph: &Graph<'_>, op: OpId) -> WorkerId {
+    match graph.program().op(op).kind() {
+        OpKind::Send(peer) | OpKind::Recv(peer) => peer,
+        _ => unreachable!("any other plain op waits for earlier ops of its own worker"),
+    }
+}
+
+#[inline(never)]
 fn end_of_special(graph: &Graph<'_>, ends: Ends<'_>, id: OpId, gathered: &mut Gathered) -> Result<Stamp, Need> {
     if ends.get(id) != Stamp::UNSEEN {
         return Ok(ends.get(id));
@@ -130,9 +138,9 @@ fn end_of_special(graph: &Graph<'_>, ends: Ends<'_>, id: OpId, gathered: &mut Ga
     let mut latest = Ok(Stamp::ZERO);
     graph.causes(Moment::end(id), |cause| match cause {
         Cause::After(Moment { op, phase: Phase::Ready }, _) => {
-            graph.causes_of_turn(op, |cause| weigh(cause, &ends, &mut latest));
+            graph.causes_of_turn(op, |cause| weigh(cause, id, &ends, &mut latest));
         }
-        cause => weigh(cause, &ends, &mut latest),
+        cause => weigh(cause, id, &ends, &mut latest),
     });
     let need = |op: OpId| Need { op: op.into(), worker: graph.program().op(op).worker() };
     Ok(latest.map_err(need)?.after(graph.duration_of(op)))
@@ -173,18 +181,21 @@ fn end_of_collective(
             }
         }
         let mut latest = Ok(gathered.latest);
-        graph.causes_of_turn(*member, |cause| weigh(cause, ends, &mut latest));
-        gathered.latest = latest.map_err(|op| Need { op: op.into(), worker: *worker })?;
+        graph.causes_of_turn(*member, |cause| weigh(cause, leader, ends, &mut latest));
+        gathered.latest =
+            latest.map_err(|op| Need { op: op.into(), worker: if op == leader { workers[0] } else { *worker } })?;
         gathered.count += 1;
     }
     Ok(gathered.latest.after(graph.duration_of(op)))
 }
 
-/// Keeps the latest of some ends, or the first op that has none yet.
+/// Keeps the latest of some ends, or the first op that has none yet. Any other moment is for the
+/// walk, which `waiter` gets by needing itself.
 #[inline(always)]
-fn weigh(cause: Cause, ends: &Ends<'_>, latest: &mut Result<Stamp, OpId>) {
+fn weigh(cause: Cause, waiter: OpId, ends: &Ends<'_>, latest: &mut Result<Stamp, OpId>) {
     let Ok(known) = *latest else { return };
     *latest = match cause {
+        Cause::After(cause, _) if cause.phase != Phase::End => Err(waiter),
         Cause::After(cause, _) if ends.get(cause.op) == Stamp::UNSEEN => Err(cause.op),
         Cause::After(cause, _) => Ok(known.max(ends.get(cause.op))),
         Cause::Missing(_) => Ok(Stamp::NEVER),

@@ -3,12 +3,12 @@
 use super::{LOOK_AHEAD, Overhead};
 use crate::graph::Plain;
 use crate::times::{Stamp, Times};
-use crate::{Assumptions, Cause, Graph, Moment, Nanos, OpId, Phase, Queues};
+use crate::{Cause, Graph, Moment, Nanos, OpId, Phase, Queues};
 
 pub(super) struct Walk<'g> {
     graph: &'g Graph<'g>,
     overhead: Option<Overhead>,
-    /// Whether [plain](Plain) ops may be settled in one step.
+    /// Whether each op gets its turn just as some ends come, so that only ends need be settled.
     pub takes_shortcuts: bool,
     /// A moment whose causes are being settled reads as `NEVER` meanwhile. That is the right answer
     /// for whatever finds it so, which lies on a cycle with it.
@@ -28,10 +28,9 @@ enum Visit {
 
 impl<'g> Walk<'g> {
     pub(super) fn new(graph: &'g Graph<'g>, overhead: Option<Overhead>) -> Self {
-        let takes_shortcuts = overhead.is_none() && graph.assumptions() == Assumptions::default();
-        let turns_follow_ends = overhead.is_none() && graph.assumptions().queues != Queues::One;
+        let takes_shortcuts = overhead.is_none() && graph.assumptions().queues != Queues::One;
         let op_count = graph.program().op_count();
-        let times = if turns_follow_ends { Times::without_readies(op_count) } else { Times::new(op_count) };
+        let times = if takes_shortcuts { Times::without_readies(op_count) } else { Times::new(op_count) };
         Self { graph, overhead, takes_shortcuts, times, stack: Vec::new(), plain_stack: Vec::new() }
     }
 

@@ -161,6 +161,7 @@ impl Graph<'_> {
                 None => (*send).into(),
             };
             self.buffered.set(*send, room);
+            self.ties.make_special(*send);
         }
     }
 }

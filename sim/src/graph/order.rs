@@ -142,12 +142,14 @@ impl Graph<'_> {
         }
         if self.connects(id) {
             self.gate.set(id, host.block_at(id));
+            self.ties.make_special(id);
         } else if previous < host.gate {
             self.gate.set(id, host.gate);
             self.ties.make_special(id);
         }
         if self.assumptions.queues != Queues::Independent {
             self.previous_in_queue.set(id, std::mem::replace(&mut host.last_in_queue, id.into()));
+            self.ties.make_special(id);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A shortcut through the rules for the commonest ops.
 //!
-//! Under the default assumptions, nearly every op ends its own time after the later of two other
+//! Nearly every op ends its own time after the later of two other
 //! ends. Whatever has any further cause is marked special as the graph is built, and goes by
 //! [`Graph::causes`]. A test holds the two ways against each other.
 
@@ -19,7 +19,6 @@ pub(crate) struct Plain {
 }
 
 impl Graph<'_> {
-    /// Valid under the default assumptions only.
     #[inline(always)]
     pub(crate) fn plain(&self, id: OpId) -> Option<Plain> {
         let (op, mut other) = (self.program.op(id), self.ties.partner(id));

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use debubble_sim::{Nanos, Program, ProgramError, WorkerId};
 
-use super::emit::{Streams, Transfer};
+use super::emit::{Start, Streams, Transfer};
 use super::job::Job;
 use super::sweep::{self, Agenda, Turn};
 use crate::{Costs, Step, Work};
@@ -46,8 +46,8 @@ pub(super) fn lower(job: Job<'_>) -> Result<Program, ProgramError> {
         for step in &rows[out.id.index()] {
             match (*step, job.pipeline.peer(out.id, *step)) {
                 (Step::Compute(work), _) => out.compute(work)?,
-                (Step::Send(message), Some(peer)) => _ = out.post(Transfer::Send(message, peer), |_, _| {})?,
-                (Step::Recv(message), Some(peer)) => _ = out.post(Transfer::Recv(message, peer), |_, _| {})?,
+                (Step::Send(message), Some(peer)) => _ = out.post(Transfer::Send(message, peer), Start::AtOnce)?,
+                (Step::Recv(message), Some(peer)) => _ = out.post(Transfer::Recv(message, peer), Start::AtOnce)?,
                 _ => {}
             }
         }

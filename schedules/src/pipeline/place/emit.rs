@@ -45,6 +45,15 @@ pub(super) enum Transfer {
     Recv(Message, WorkerId),
 }
 
+/// When a transfer may start.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Start {
+    /// As soon as its stream is free.
+    AtOnce,
+    /// Once all that the compute stream has been given so far has ended.
+    AfterCompute,
+}
+
 /// Writes one worker's ops.
 pub(super) struct Emitter<'a> {
     pub job: Job<'a>,
@@ -145,15 +154,13 @@ impl<'a> Emitter<'a> {
         self.take_implied_steps()
     }
 
-    /// Issues a transfer once `before` has readied its stream, and returns that stream.
+    /// Issues a transfer, and returns its stream.
     #[inline(always)]
-    pub(super) fn post(
-        &mut self,
-        transfer: Transfer,
-        before: impl FnOnce(&mut Self, Lane),
-    ) -> Result<Lane, ProgramError> {
+    pub(super) fn post(&mut self, transfer: Transfer, start: Start) -> Result<Lane, ProgramError> {
         let (template, microbatch, lane) = self.prepare(transfer)?;
-        before(self, lane);
+        if start == Start::AfterCompute {
+            self.follow_compute(lane);
+        }
         self.worker.repeat(template, microbatch);
         self.compute_ops += u32::from(lane == COMPUTE);
         Ok(lane)

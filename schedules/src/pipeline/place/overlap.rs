@@ -5,7 +5,7 @@
 
 use debubble_sim::{EventId, Program, ProgramError, WorkerId};
 
-use super::emit::{COMPUTE, Emitter, Streams, Transfer};
+use super::emit::{COMPUTE, Start, Streams, Transfer};
 use super::job::Job;
 use crate::{Message, Pipeline};
 
@@ -28,7 +28,7 @@ pub(super) fn lower(job: Job<'_>) -> Result<Program, ProgramError> {
                 while arrivals[wanted].is_none()
                     && let Some(next) = unposted[sender].next()
                 {
-                    let lane = out.post(Transfer::Recv(*next, peer), |_, _| {})?;
+                    let lane = out.post(Transfer::Recv(*next, peer), Start::AtOnce)?;
                     arrivals[pipeline.message_index(*next)] = Some(out.record(lane));
                 }
                 if let Some(arrival) = arrivals[wanted].take() {
@@ -38,7 +38,7 @@ pub(super) fn lower(job: Job<'_>) -> Result<Program, ProgramError> {
             out.compute(*work)?;
             for action in work.actions() {
                 let Some((message, peer)) = pipeline.output(worker, action) else { continue };
-                out.post(Transfer::Send(message, peer), Emitter::follow_compute)?;
+                out.post(Transfer::Send(message, peer), Start::AfterCompute)?;
             }
         }
         Ok(())
@@ -53,15 +53,14 @@ fn inboxes(pipeline: &Pipeline) -> Vec<Inbox> {
     let mut receivers = Vec::new();
     for (sender, row) in pipeline.workers() {
         for work in row {
-            work.actions().for_each(|action| {
-                if let Some((message, receiver)) = pipeline.output(sender, action) {
-                    let outbox = &mut outboxes[receiver.index()];
-                    if outbox.is_empty() {
-                        receivers.push(receiver.index());
-                    }
-                    outbox.push(message);
+            for action in work.actions() {
+                let Some((message, receiver)) = pipeline.output(sender, action) else { continue };
+                let outbox = &mut outboxes[receiver.index()];
+                if outbox.is_empty() {
+                    receivers.push(receiver.index());
                 }
-            });
+                outbox.push(message);
+            }
         }
         for receiver in receivers.drain(..) {
             inboxes[receiver].push((sender, std::mem::take(&mut outboxes[receiver])));

@@ -5,7 +5,7 @@
 
 use debubble_sim::{EventId, Program, ProgramError};
 
-use super::emit::{COMPUTE, Emitter, Streams, Transfer};
+use super::emit::{COMPUTE, Emitter, Start, Streams, Transfer};
 use super::job::Job;
 use crate::{Message, Pipeline, Step, Work};
 
@@ -47,7 +47,7 @@ impl InFlight {
 /// Posts a transfer, and marks its end.
 #[inline]
 pub(super) fn post(out: &mut Emitter<'_>, transfer: Transfer) -> Result<EventId, ProgramError> {
-    let lane = out.post(transfer, Emitter::follow_compute)?;
+    let lane = out.post(transfer, Start::AfterCompute)?;
     Ok(out.record(lane))
 }
 
@@ -67,7 +67,7 @@ pub(super) fn lower(job: Job<'_>, rows: &[Vec<Step>]) -> Result<Program, Program
                     arrivals.expect(out, message, mark);
                 }
                 (Step::Send(message), Some(peer), None) => {
-                    out.post(Transfer::Send(message, peer), Emitter::follow_compute)?;
+                    out.post(Transfer::Send(message, peer), Start::AfterCompute)?;
                 }
                 (Step::Send(message), Some(peer), Some(departures)) => {
                     let mark = post(out, Transfer::Send(message, peer))?;
