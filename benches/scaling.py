@@ -6,16 +6,18 @@ Exits with 1 if time or memory grows more than twelvefold, or a generator or pla
 
 import argparse
 import json
+import statistics
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from process import Run, median, print_header, print_row, run, warm_run
+from process import Run, print_header, print_row, run, warm_run
 
 MOST_GROWTH = 12
 MOST_BYTES = 400
+SMALL_RUNS = 4
 
 # The actions of one microbatch on one worker.
 GENERATORS = {
@@ -133,19 +135,41 @@ def reports() -> Iterator[Case]:
         yield Case("report", f"export {PLAIN} --to {form}", 64)
 
 
-def measure(binary: str, case: Case, sizes: list[int], rounds: int) -> list[Run]:
-    """The median run at each size. The sizes take turns."""
+@dataclass(frozen=True)
+class Round:
+    """One large run, between several small ones. The machine's speed changes, and so weighs on both sizes alike."""
+
+    large: Run
+    smalls: list[Run]
+
+    def time_growth(self) -> float:
+        return self.large.seconds / statistics.mean(small.seconds for small in self.smalls)
+
+    def memory_growth(self) -> float:
+        return self.large.peak_bytes / min(small.peak_bytes for small in self.smalls)
+
+
+def measure(binary: str, case: Case, n: int, rounds: int) -> Round:
+    """The round with the median growth of time, from `n` to ten times that."""
     with tempfile.TemporaryDirectory() as root:
-        folders = {n: tempfile.mkdtemp(dir=root) for n in sizes}
-        for n, folder in folders.items():
+        folders = {size: tempfile.mkdtemp(dir=root) for size in (n, 10 * n)}
+        for size, folder in folders.items():
             if isinstance(case.source, str):
-                run([binary, *case.source.format(n=n).split()], folder=folder)
+                run([binary, *case.source.format(n=size).split()], folder=folder)
             elif case.source:
-                case.source(Path(folder, "in"), n)
-        runs: dict[int, list[Run]] = {n: [] for n in sizes}
-        for n in sizes * rounds:
-            runs[n].append(warm_run([binary, *case.line.format(n=n).split()], status=case.status, folder=folders[n]))
-        return [median(runs[n]) for n in sizes]
+                case.source(Path(folder, "in"), size)
+
+        def runs(size: int, count: int) -> list[Run]:
+            command = [binary, *case.line.format(n=size).split()]
+            first = warm_run(command, status=case.status, folder=folders[size])
+            return [first, *(run(command, status=case.status, folder=folders[size]) for _ in range(count - 1))]
+
+        done, before = [], runs(n, SMALL_RUNS)
+        for _ in range(rounds):
+            [large], after = runs(10 * n, 1), runs(n, SMALL_RUNS)
+            done.append(Round(large, before + after))
+            before = after
+        return sorted(done, key=Round.time_growth)[rounds // 2]
 
 
 def title(case: Case) -> str:
@@ -168,9 +192,9 @@ def main() -> int:
         if args.k not in title(case):
             continue
         n = 32 * max(2, round(args.actions / case.actions / 32))
-        small, large = measure(str(args.binary.resolve()), case, [n, 10 * n], args.rounds)
-        actions = 10 * n * case.actions
-        growths = [large.seconds / small.seconds, large.peak_bytes / small.peak_bytes]
+        typical = measure(str(args.binary.resolve()), case, n, args.rounds)
+        large, actions = typical.large, 10 * n * case.actions
+        growths = [typical.time_growth(), typical.memory_growth()]
         is_small = large.peak_bytes <= MOST_BYTES * actions or case.group not in ("generator", "placement")
         is_met = max(growths) <= MOST_GROWTH and is_small
         misses += not is_met

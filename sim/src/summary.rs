@@ -45,13 +45,21 @@ impl Timeline<'_> {
     /// The stretches of time during which any compute op of `worker` ran, in order and apart.
     #[doc(hidden)]
     pub fn busy_intervals(&self, worker: WorkerId) -> Vec<(Nanos, Nanos)> {
-        let mut intervals = Vec::new();
-        for op in self.program().ops_of(worker) {
-            if let OpKind::Compute = op.kind()
-                && let Some(interval) = self.compute_interval(op)
-            {
-                intervals.push(interval);
+        let (mut intervals, mut is_in_order) = (Vec::<(Nanos, Nanos)>::new(), true);
+        for op in self.program().ops_of(worker).filter(|op| matches!(op.kind(), OpKind::Compute)) {
+            let Some((start, end)) = self.compute_interval(op) else { continue };
+            match intervals.last_mut() {
+                Some(last) if start < last.0 => is_in_order = false,
+                Some(last) if start <= last.1 => {
+                    last.1 = last.1.max(end);
+                    continue;
+                }
+                _ => {}
             }
+            intervals.push((start, end));
+        }
+        if is_in_order {
+            return intervals;
         }
         intervals.sort_unstable();
         intervals.dedup_by(|next, merged| {

@@ -31,8 +31,9 @@ pub struct Timeline<'g> {
 }
 
 impl<'g> Timeline<'g> {
-    pub(crate) fn new(graph: &'g Graph<'g>, times: Times, starts: Vec<Nanos>) -> Self {
-        let (step_time, is_complete) = times.last_end();
+    /// A caller that knows when the last of all ops ended says so, which saves a pass.
+    pub(crate) fn new(graph: &'g Graph<'g>, times: Times, starts: Vec<Nanos>, all_ended: Option<Nanos>) -> Self {
+        let (step_time, is_complete) = all_ended.map_or_else(|| times.last_end(), |time| (time, true));
         Self { graph, times, starts, step_time, is_complete }
     }
 
@@ -50,7 +51,7 @@ impl<'g> Timeline<'g> {
             }
             starts[op.id().index()] = span.start;
         }
-        Self::new(graph, times, starts)
+        Self::new(graph, times, starts, None)
     }
 
     /// What each op waited for.

@@ -95,12 +95,8 @@ impl Times {
 
     /// The latest end that came, and whether all did.
     pub(crate) fn last_end(&self) -> (Nanos, bool) {
-        // `UNSEEN` wraps round to above `NEVER`.
-        let latest = self.ends.iter().map(|end| end.wrapping_sub(1)).max().unwrap_or_default();
-        if let Some(time) = Stamp(latest.wrapping_add(1)).time() {
-            return (time, true);
-        }
-        (self.ends.iter().filter_map(|end| Stamp(*end).time()).max().unwrap_or_default(), false)
+        let ends = || self.ends.iter().map(|end| Stamp(*end).time());
+        (ends().flatten().max().unwrap_or_default(), ends().all(|end| end.is_some()))
     }
 }
 

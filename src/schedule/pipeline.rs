@@ -171,13 +171,10 @@ pub fn csv_file(mut file: SourceFile, args: &ScheduleArgs) -> Result<Schedule> {
         (false, Some(_)) => PyTorchCsv::compute_only,
         (false, None) => std::convert::identity,
     };
-    let csv = narrow(csv);
-
-    let pipeline = csv.pipeline();
+    let (pipeline, placed) = narrow(csv).into_parts();
     let resolved = args.costs.resolve(pipeline.stages())?;
-    let mut schedule =
-        assemble(title(&file.path, pipeline), pipeline.clone(), csv.placed().cloned(), resolved, options)?;
-    match csv.placed() {
+    let mut schedule = assemble(title(&file.path, &pipeline), pipeline.clone(), placed, resolved, options)?;
+    match schedule.pipeline.as_ref().filter(|loaded| loaded.is_as_written).and_then(|loaded| loaded.placed.as_ref()) {
         Some(placed) => {
             schedule.findings = placed.findings(&schedule.program);
             if options.shard && schedule.program.worker_count() > pipeline.rows().len() {

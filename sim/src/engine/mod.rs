@@ -31,11 +31,12 @@ impl Graph<'_> {
 
     fn time(&self, overhead: Option<Overhead>) -> Timeline<'_> {
         let mut walk = Walk::new(self, overhead);
-        if walk.takes_shortcuts {
-            turns::take(self, &mut walk);
+        let step_time = if walk.takes_shortcuts {
+            turns::take(self, &mut walk).time()
         } else {
             (0..self.program().op_count() as u32).for_each(|op| walk.settle(OpId(op)));
-        }
-        Timeline::new(self, walk.times, Vec::new())
+            None
+        };
+        Timeline::new(self, walk.times, Vec::new(), step_time)
     }
 }

@@ -21,6 +21,8 @@ const MEMBERS_AHEAD: usize = 4;
 struct Front {
     /// All its ops before these are settled.
     ops: Range<u32>,
+    /// The latest of their ends.
+    latest: Stamp,
     /// Whether it has the turn, or waits to get it back.
     is_engaged: bool,
     /// Who gave it the turn, and for which op.
@@ -49,9 +51,16 @@ impl Gathered {
     }
 }
 
-pub(super) fn take(graph: &Graph<'_>, walk: &mut Walk<'_>) {
+/// Settles every op, and returns the latest end.
+pub(super) fn take(graph: &Graph<'_>, walk: &mut Walk<'_>) -> Stamp {
     let program = graph.program();
-    let front = |ops| Front { ops, is_engaged: false, caller: None, gathered: Gathered::none(MaybeOp::NONE) };
+    let front = |ops| Front {
+        ops,
+        latest: Stamp::ZERO,
+        is_engaged: false,
+        caller: None,
+        gathered: Gathered::none(MaybeOp::NONE),
+    };
     let mut fronts: Vec<Front> = program.workers().map(|worker| front(program.range_of(worker))).collect();
     for first in program.workers() {
         // It stays so: once it is done, nobody needs it.
@@ -59,10 +68,13 @@ pub(super) fn take(graph: &Graph<'_>, walk: &mut Walk<'_>) {
         let mut worker = first;
         loop {
             worker = pass_turns(graph, walk.times.ends(), &mut fronts, worker);
-            let Some(op) = fronts[worker.index()].ops.next() else { break };
-            walk.settle(OpId(op));
+            let front = &mut fronts[worker.index()];
+            let Some(op) = front.ops.next().map(OpId) else { break };
+            walk.settle(op);
+            front.latest = front.latest.max(walk.times.end(op));
         }
     }
+    fronts.iter().map(|front| front.latest).max().unwrap_or(Stamp::ZERO)
 }
 
 /// Returns a worker that is stuck at its next op, or the first one when it is done. This is the
@@ -90,27 +102,31 @@ fn pass_turns(graph: &Graph<'_>, mut ends: Ends<'_>, fronts: &mut [Front], mut w
 #[inline(always)]
 fn advance(graph: &Graph<'_>, ends: &mut Ends<'_>, front: &mut Front) -> Option<Need> {
     let Range { start: mut next, end } = front.ops;
+    let mut latest = front.latest;
     let need = 'ops: loop {
-        while next < end
-            && let Some(plain) = graph.plain(OpId(next))
-        {
+        for plain in graph.plain_run(next..end) {
             let other = ends.get(plain.other);
             if other == Stamp::UNSEEN {
                 break 'ops Some(Need { op: plain.other, worker: peer_of(graph, plain.op) });
             }
-            ends.set(plain.op, other.max(ends.get(plain.previous)).after(plain.duration));
+            let stamp = other.max(ends.get(plain.previous)).after(plain.duration);
+            ends.set(plain.op, stamp);
+            latest = latest.max(stamp);
             next += 1;
         }
         if next >= end {
             break None;
         }
         match end_of_special(graph, ends.reborrow(), OpId(next), &mut front.gathered) {
-            Ok(stamp) => ends.set(OpId(next), stamp),
+            Ok(stamp) => {
+                ends.set(OpId(next), stamp);
+                latest = latest.max(stamp);
+            }
             Err(need) => break Some(need),
         }
         next += 1;
     };
-    front.ops.start = next;
+    (front.ops.start, front.latest) = (next, latest);
     for ahead in [LOOK_AHEAD, LOOK_AHEAD + OPS_PER_LINE] {
         graph.prefetch(next as usize + ahead);
         ends.prefetch(next as usize + ahead);

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
-use std::ops::DerefMut;
+use std::ops::{DerefMut, Range};
 
 use crate::{OpId, limits};
 
@@ -83,6 +83,30 @@ pub(super) type TiesMut<'a> = Ties<&'a mut [[u32; 2]]>;
 const SPECIAL: u32 = 1 << 31;
 const _: () = assert!(limits::OPS < SPECIAL as usize);
 
+/// The links of one op.
+#[derive(Clone, Copy)]
+pub(super) struct Tie<'a>(&'a [u32; 2]);
+
+impl Tie<'_> {
+    /// The op before it on its stream. For a member, its group.
+    #[inline]
+    pub(super) fn previous(self) -> MaybeOp {
+        MaybeOp(self.0[0] & !SPECIAL)
+    }
+
+    /// What a send or a receive meets, a wait's record, a sync's one target, or the first op of a
+    /// collective's meeting.
+    #[inline]
+    pub(super) fn partner(self) -> MaybeOp {
+        MaybeOp(self.0[1])
+    }
+
+    #[inline]
+    pub(super) fn is_plain(self) -> bool {
+        self.0[0] < SPECIAL
+    }
+}
+
 impl Ties {
     pub(super) fn new(op_count: usize) -> Self {
         Self(vec![[0; 2]; op_count])
@@ -95,23 +119,14 @@ impl<T: DerefMut<Target = [[u32; 2]]>> Ties<T> {
         Ties(&mut self.0)
     }
 
-    /// The op before it on its stream. For a member, its group.
     #[inline]
-    pub(super) fn previous(&self, op: OpId) -> MaybeOp {
-        MaybeOp(self.0[op.index()][0] & !SPECIAL)
+    pub(super) fn of(&self, op: OpId) -> Tie<'_> {
+        Tie(&self.0[op.index()])
     }
 
-    /// The same, unless the op is special.
     #[inline]
-    pub(super) fn previous_if_plain(&self, op: OpId) -> Option<MaybeOp> {
-        Some(self.0[op.index()][0]).filter(|previous| *previous < SPECIAL).map(MaybeOp)
-    }
-
-    /// What a send or a receive meets, a wait's record, a sync's one target, or the first op of a
-    /// collective's meeting.
-    #[inline]
-    pub(super) fn partner(&self, op: OpId) -> MaybeOp {
-        MaybeOp(self.0[op.index()][1])
+    pub(super) fn along(&self, ops: Range<u32>) -> impl Iterator<Item = Tie<'_>> {
+        self.0[ops.start as usize..ops.end as usize].iter().map(Tie)
     }
 
     /// An op gets this once.

@@ -89,7 +89,7 @@ fn meet(ends: &mut [End], own: usize, op: OpId, mut ties: TiesMut<'_>) -> Option
     let partner = ends[own ^ 1].unmet.get();
     match (partner, last.get()) {
         (Some(partner), _) => {
-            ends[own ^ 1].unmet = ties.partner(partner);
+            ends[own ^ 1].unmet = ties.of(partner).partner();
             ties.set_partner(partner, op);
             ties.set_partner(op, partner);
         }
@@ -124,7 +124,7 @@ impl Graph<'_> {
         for (index, end) in matching.ends.iter().enumerate() {
             let mut unmet = end.unmet;
             while let Some(op) = unmet.get() {
-                unmet = self.ties.partner(op);
+                unmet = self.ties.of(op).partner();
                 self.ties.set_partner(op, MaybeOp::NONE);
                 self.ties.make_special(op);
                 self.suspects.extend((index % 2 == 0).then_some(op));
@@ -157,7 +157,7 @@ impl Graph<'_> {
                 .count();
             let room = match index.checked_sub(fitting) {
                 _ if fitting == 0 => MaybeOp::NONE,
-                Some(blocking) => self.ties.partner(sends[blocking]),
+                Some(blocking) => self.ties.of(sends[blocking]).partner(),
                 None => (*send).into(),
             };
             self.buffered.set(*send, room);

@@ -162,7 +162,7 @@ impl<'p> Graph<'p> {
     /// sync is bound to, or the first op of a collective's meeting.
     #[inline]
     pub fn partner(&self, op: OpId) -> Option<OpId> {
-        self.ties.partner(op).get()
+        self.ties.of(op).partner().get()
     }
 
     /// All ops that meet in the collective `op`, in worker order.
@@ -180,10 +180,10 @@ impl<'p> Graph<'p> {
     #[inline]
     #[doc(hidden)]
     pub fn group_of(&self, op: OpId) -> Option<OpId> {
-        if self.ties.previous_if_plain(op).is_some() {
+        if self.ties.of(op).is_plain() {
             return None;
         }
-        let previous = self.program.op(self.ties.previous(op).get()?);
+        let previous = self.program.op(self.ties.of(op).previous().get()?);
         (op.index() - previous.id().index() <= previous.members().len()).then_some(previous.id())
     }
 
@@ -260,7 +260,7 @@ impl<'p> Graph<'p> {
         if let Some(previous) = self.previous_on_comm.get(id) {
             after(Moment::end(previous), Reason::Communicator);
         }
-        if let Some(previous) = self.ties.previous(id).get() {
+        if let Some(previous) = self.ties.of(id).previous().get() {
             after(Moment::end(previous), Reason::Stream);
         }
         if self.connects(id) {

@@ -4,8 +4,11 @@
 //! ends. Whatever has any further cause is marked special as the graph is built, and goes by
 //! [`Graph::causes`]. A test holds the two ways against each other.
 
+use std::ops::Range;
+
+use super::links::Tie;
 use super::{Graph, MaybeOp};
-use crate::{Nanos, OpId, OpKind};
+use crate::{Nanos, OpId, OpKind, OpRef};
 
 /// An op that waits for no more than two ends.
 #[derive(Clone, Copy, Debug)]
@@ -21,12 +24,26 @@ pub(crate) struct Plain {
 impl Graph<'_> {
     #[inline(always)]
     pub(crate) fn plain(&self, id: OpId) -> Option<Plain> {
-        let (op, mut other) = (self.program.op(id), self.ties.partner(id));
-        let previous = self.ties.previous_if_plain(id)?;
-        if let OpKind::Send(_) = op.kind() {
-            other = self.ties.previous_if_plain(other.get()?)?;
+        self.plain_with(self.program.op(id), self.ties.of(id))
+    }
+
+    /// These ops, up to the first that is not plain.
+    #[inline(always)]
+    pub(crate) fn plain_run(&self, ids: Range<u32>) -> impl Iterator<Item = Plain> {
+        let ops = self.program.ops_in(ids.clone()).zip(self.ties.along(ids));
+        ops.map_while(|(op, tie)| self.plain_with(op, tie))
+    }
+
+    #[inline(always)]
+    fn plain_with(&self, op: OpRef<'_>, tie: Tie<'_>) -> Option<Plain> {
+        if !tie.is_plain() {
+            return None;
         }
-        Some(Plain { op: id, previous, other, duration: op.time() })
+        let other = match op.kind() {
+            OpKind::Send(_) => Some(self.ties.of(tie.partner().get()?)).filter(|recv| recv.is_plain())?.previous(),
+            _ => tie.partner(),
+        };
+        Some(Plain { op: op.id(), previous: tie.previous(), other, duration: op.time() })
     }
 
     /// Starts loading what [`Self::plain`] reads of the op at this position, if there is one.

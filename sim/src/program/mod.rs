@@ -129,7 +129,7 @@ impl Program {
     /// One op.
     #[inline]
     pub fn op(&self, id: OpId) -> OpRef<'_> {
-        OpRef::new(self, id, self.slots[id.index()])
+        OpRef::new(self, &self.specs, id, self.slots[id.index()])
     }
 
     /// Every op, worker by worker.
@@ -144,8 +144,9 @@ impl Program {
 
     #[inline]
     pub(crate) fn ops_in(&self, ids: Range<u32>) -> impl DoubleEndedIterator<Item = OpRef<'_>> + ExactSizeIterator {
-        let slots = &self.slots[ids.start as usize..ids.end as usize];
-        ids.zip(slots).map(move |(id, slot)| OpRef::new(self, OpId(id), *slot))
+        let (first, specs) = (ids.start as usize, &self.specs[..]);
+        let slots = self.slots[first..ids.end as usize].iter().enumerate();
+        slots.map(move |(index, slot)| OpRef::new(self, specs, OpId((first + index) as u32), *slot))
     }
 
     /// What a worker's host thread calls: its ops without the members of groups.

@@ -40,9 +40,10 @@ impl PartialEq for Label<'_> {
 }
 
 impl<'a> OpRef<'a> {
+    /// `specs` are the program's. A loop that holds them itself need not find them anew for each op.
     #[inline]
-    pub(super) fn new(program: &'a Program, id: OpId, slot: Slot) -> Self {
-        Self { program, spec: &program.specs[slot.spec as usize], id, slot }
+    pub(super) fn new(program: &'a Program, specs: &'a [Spec], id: OpId, slot: Slot) -> Self {
+        Self { program, spec: &specs[slot.spec as usize], id, slot }
     }
 
     /// Its number in the program.

@@ -77,6 +77,12 @@ impl PyTorchCsv {
         self.has_comms.then_some(&self.steps)
     }
 
+    /// Gives up [`Self::pipeline`] and [`Self::placed`].
+    #[doc(hidden)]
+    pub fn into_parts(self) -> (Pipeline, Option<PlacedPipeline>) {
+        (self.pipeline().clone(), self.has_comms.then_some(self.steps))
+    }
+
     /// Keeps only the actions, so that the transfers can be placed anew.
     #[must_use]
     pub fn compute_only(mut self) -> Self {

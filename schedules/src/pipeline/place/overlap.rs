@@ -3,46 +3,77 @@
 //! Receives are posted in the sender's order, on a stream that waits for nothing else. Issuing takes
 //! no time, so one that is issued just before its use is posted as soon as the one before it ends.
 
-use debubble_sim::{EventId, Program, ProgramError, WorkerId};
+use std::slice::Iter;
 
-use super::emit::{COMPUTE, Start, Streams, Transfer};
+use debubble_sim::{Action, EventId, Program, ProgramError, WorkerId};
+use foldhash::HashMap;
+
+use super::emit::{COMPUTE, Emitter, Start, Streams, Transfer};
 use super::job::Job;
-use crate::{Message, Pipeline};
+use crate::{Message, Pipeline, Work};
 
 /// The senders to one worker in rising order, each with its messages in its own order.
 type Inbox = Vec<(WorkerId, Vec<Message>)>;
 
+/// What one worker has yet to receive.
+struct Mail<'a> {
+    /// By sender: the messages whose receive is not posted.
+    unposted: Vec<(WorkerId, Iter<'a, Message>)>,
+    /// The mark behind each receive that was posted on the way to another.
+    early: HashMap<Message, EventId>,
+}
+
 pub(super) fn lower(job: Job<'_>) -> Result<Program, ProgramError> {
-    let pipeline = job.pipeline;
-    let inboxes = inboxes(pipeline);
-    let mut arrivals: Vec<Option<EventId>> = vec![None; pipeline.message_count()];
+    let inboxes = inboxes(job.pipeline);
     job.build(Streams::Own, |out| {
-        let worker = out.id;
-        let inbox = &inboxes[worker.index()];
-        let mut unposted: Vec<_> = inbox.iter().map(|(_, messages)| messages.iter()).collect();
+        let unposted = inboxes[out.id.index()].iter().map(|(sender, messages)| (*sender, messages.iter())).collect();
+        let mut mail = Mail { unposted, early: HashMap::default() };
         for work in out.row() {
-            for action in work.actions() {
-                let Some((message, peer)) = pipeline.input(worker, action) else { continue };
-                let Ok(sender) = inbox.binary_search_by_key(&peer, |(sender, _)| *sender) else { continue };
-                let wanted = pipeline.message_index(message);
-                while arrivals[wanted].is_none()
-                    && let Some(next) = unposted[sender].next()
-                {
-                    let lane = out.post(Transfer::Recv(*next, peer), Start::AtOnce)?;
-                    arrivals[pipeline.message_index(*next)] = Some(out.record(lane));
+            match *work {
+                Work::Single(action) => {
+                    mail.await_input(out, action)?;
+                    out.compute(Work::Single(action))?;
+                    send_output(out, action)?;
                 }
-                if let Some(arrival) = arrivals[wanted].take() {
-                    out.wait(COMPUTE, arrival);
+                pair => {
+                    pair.actions().try_for_each(|action| mail.await_input(out, action))?;
+                    out.compute(pair)?;
+                    pair.actions().try_for_each(|action| send_output(out, action))?;
                 }
-            }
-            out.compute(*work)?;
-            for action in work.actions() {
-                let Some((message, peer)) = pipeline.output(worker, action) else { continue };
-                out.post(Transfer::Send(message, peer), Start::AfterCompute)?;
             }
         }
         Ok(())
     })
+}
+
+impl Mail<'_> {
+    #[inline(always)]
+    fn await_input(&mut self, out: &mut Emitter<'_>, action: Action) -> Result<(), ProgramError> {
+        let Some((wanted, peer)) = out.job.pipeline.input(out.id, action) else { return Ok(()) };
+        if !self.early.is_empty()
+            && let Some(arrival) = self.early.remove(&wanted)
+        {
+            out.wait(COMPUTE, arrival);
+            return Ok(());
+        }
+        let Ok(sender) = self.unposted.binary_search_by_key(&peer, |(sender, _)| *sender) else { return Ok(()) };
+        for &message in &mut self.unposted[sender].1 {
+            let lane = out.post(Transfer::Recv(message, peer), Start::AtOnce)?;
+            let arrival = out.record(lane);
+            if message == wanted {
+                out.wait(COMPUTE, arrival);
+                break;
+            }
+            self.early.insert(message, arrival);
+        }
+        Ok(())
+    }
+}
+
+#[inline(always)]
+fn send_output(out: &mut Emitter<'_>, action: Action) -> Result<(), ProgramError> {
+    let Some((message, peer)) = out.job.pipeline.output(out.id, action) else { return Ok(()) };
+    out.post(Transfer::Send(message, peer), Start::AfterCompute).map(drop)
 }
 
 #[inline(never)]
