@@ -2,14 +2,18 @@
 
 import os
 import shlex
+import statistics
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 TIME_LIMIT_SECONDS = 300
+
+# How many short runs stand on either side of a long one.
+SHORT_RUNS = 4
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,38 @@ def warm_run(command: Sequence[str], *, status: int = 0, read: bool = False, fol
     """The second of two runs. The first may pay for memory that a virtual machine had given to its host."""
     run(command, status=status, folder=folder)
     return run(command, status=status, read=read, folder=folder)
+
+
+def runs_of(
+    command: Sequence[str], count: int, *, status: int = 0, read: bool = False, folder: str | None = None
+) -> list[Run]:
+    """So many warm runs in a row."""
+    first = warm_run(command, status=status, read=read, folder=folder)
+    return [first, *(run(command, status=status, read=read, folder=folder) for _ in range(count - 1))]
+
+
+@dataclass(frozen=True)
+class Round:
+    """One long run between several short ones, so that changes in the machine's speed weigh on both alike."""
+
+    long: Run
+    shorts: list[Run]
+
+    def short_seconds(self) -> float:
+        return statistics.mean(short.seconds for short in self.shorts)
+
+    def ratio(self) -> float:
+        return self.long.seconds / self.short_seconds()
+
+
+def median_round(shorts: Callable[[], list[Run]], long: Callable[[], Run], count: int) -> Round:
+    """Of so many rounds, the one with the median ratio."""
+    rounds, before = [], shorts()
+    for _ in range(count):
+        between, after = long(), shorts()
+        rounds.append(Round(between, before + after))
+        before = after
+    return sorted(rounds, key=Round.ratio)[count // 2]
 
 
 def median(runs: Sequence[Run]) -> Run:

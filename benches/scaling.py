@@ -6,18 +6,16 @@ Exits with 1 if time or memory grows more than twelvefold, or a generator or pla
 
 import argparse
 import json
-import statistics
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from process import Run, print_header, print_row, run, warm_run
+from process import SHORT_RUNS, Round, Run, median_round, print_header, print_row, run, runs_of
 
 MOST_GROWTH = 12
 MOST_BYTES = 400
-SMALL_RUNS = 4
 
 # The actions of one microbatch on one worker.
 GENERATORS = {
@@ -135,20 +133,6 @@ def reports() -> Iterator[Case]:
         yield Case("report", f"export {PLAIN} --to {form}", 64)
 
 
-@dataclass(frozen=True)
-class Round:
-    """One large run, between several small ones. The machine's speed changes, and so weighs on both sizes alike."""
-
-    large: Run
-    smalls: list[Run]
-
-    def time_growth(self) -> float:
-        return self.large.seconds / statistics.mean(small.seconds for small in self.smalls)
-
-    def memory_growth(self) -> float:
-        return self.large.peak_bytes / min(small.peak_bytes for small in self.smalls)
-
-
 def measure(binary: str, case: Case, n: int, rounds: int) -> Round:
     """The round with the median growth of time, from `n` to ten times that."""
     with tempfile.TemporaryDirectory() as root:
@@ -161,15 +145,9 @@ def measure(binary: str, case: Case, n: int, rounds: int) -> Round:
 
         def runs(size: int, count: int) -> list[Run]:
             command = [binary, *case.line.format(n=size).split()]
-            first = warm_run(command, status=case.status, folder=folders[size])
-            return [first, *(run(command, status=case.status, folder=folders[size]) for _ in range(count - 1))]
+            return runs_of(command, count, status=case.status, folder=folders[size])
 
-        done, before = [], runs(n, SMALL_RUNS)
-        for _ in range(rounds):
-            [large], after = runs(10 * n, 1), runs(n, SMALL_RUNS)
-            done.append(Round(large, before + after))
-            before = after
-        return sorted(done, key=Round.time_growth)[rounds // 2]
+        return median_round(lambda: runs(n, SHORT_RUNS), lambda: runs(10 * n, 1)[0], rounds)
 
 
 def title(case: Case) -> str:
@@ -193,8 +171,8 @@ def main() -> int:
             continue
         n = 32 * max(2, round(args.actions / case.actions / 32))
         typical = measure(str(args.binary.resolve()), case, n, args.rounds)
-        large, actions = typical.large, 10 * n * case.actions
-        growths = [typical.time_growth(), typical.memory_growth()]
+        large, actions = typical.long, 10 * n * case.actions
+        growths = [typical.ratio(), large.peak_bytes / min(small.peak_bytes for small in typical.shorts)]
         is_small = large.peak_bytes <= MOST_BYTES * actions or case.group not in ("generator", "placement")
         is_met = max(growths) <= MOST_GROWTH and is_small
         misses += not is_met

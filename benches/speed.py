@@ -5,12 +5,11 @@ import argparse
 import json
 import re
 import shlex
-import statistics
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from process import Run, median, print_header, print_row, run, warm_run
+from process import SHORT_RUNS, Round, Run, median, median_round, print_header, print_row, run, runs_of, warm_run
 
 LONG = "1f1b -p 64 -m 4096 --transfer-time 100us"
 LONG_ACTIONS = 2 * 64 * 4096
@@ -38,13 +37,13 @@ class Target:
         print_row(self.what, f"{self.figure:.4g} {self.unit}", bound, "met" if self.is_met() else "MISSED")
 
 
-def in_turn(commands: dict[str, list[str]], rounds: int) -> dict[str, list[Run]]:
-    """Runs all commands in each round, so that a slow spell of the machine falls on them alike."""
+def in_turn(commands: dict[str, list[str]], rounds: int) -> dict[str, Run]:
+    """Each one's median. All run in each round, so that a slow spell of the machine falls on them alike."""
     runs: dict[str, list[Run]] = {name: [] for name in commands}
     for _ in range(rounds):
         for name, command in commands.items():
             runs[name].append(warm_run(command, read=True))
-    return runs
+    return {name: median(all_runs) for name, all_runs in runs.items()}
 
 
 def own_targets(typical: dict[str, Run]) -> list[Target]:
@@ -57,21 +56,28 @@ def own_targets(typical: dict[str, Run]) -> list[Target]:
     ]
 
 
-def against_simgrid(ours: Run, theirs: Run) -> Target:
-    step_time = json.loads(ours.output)["step_time_ns"]
-    answers = re.findall(r"makespan_ns=(\d+)", theirs.output)
-    if answers != [str(step_time)]:
-        sys.exit(f"the step takes {step_time} ns, and SimGrid printed: {theirs.output}")
-    what = f"`simulate {LONG} --json`: {ours.seconds * 1e3:.1f} ms, SimGrid {theirs.seconds:.2f} s"
-    return Target(what, theirs.seconds / ours.seconds, "times faster", least=15)
+def against_simgrid(ours: list[str], simgrid: str, rounds: int) -> Target:
+    theirs = shlex.split(f"{simgrid} {SIMGRID_ARGUMENTS}")
+    typical = median_round(lambda: runs_of(ours, SHORT_RUNS, read=True), lambda: run(theirs, read=True), rounds)
+    step_time = json.loads(typical.shorts[0].output)["step_time_ns"]
+    if re.findall(r"makespan_ns=(\d+)", typical.long.output) != [str(step_time)]:
+        sys.exit(f"the step takes {step_time} ns, and SimGrid printed: {typical.long.output}")
+    return faster(LONG, "SimGrid", typical, least=15)
 
 
-def against_pytorch(ours: Run, theirs: list[Run]) -> Target:
-    """PyTorch is not charged for starting Python or for its imports."""
-    phases = [json.loads(one.output) for one in theirs]
-    seconds = statistics.median(phase["construct_cpu"] + phase["simulate_cpu"] for phase in phases)
-    what = f"`simulate {INTERLEAVED} --json`: {ours.seconds * 1e3:.1f} ms, PyTorch {seconds:.1f} s"
-    return Target(what, seconds / ours.seconds, "times faster", least=200)
+def against_pytorch(ours: list[str], pytorch: str, rounds: int) -> Target:
+    def theirs() -> Run:
+        """PyTorch is not charged for starting Python or for its imports."""
+        whole = run(shlex.split(f"{pytorch} {PYTORCH_ARGUMENTS}"), read=True)
+        phases = json.loads(whole.output)
+        return replace(whole, seconds=phases["construct_cpu"] + phases["simulate_cpu"])
+
+    return faster(INTERLEAVED, "PyTorch", median_round(lambda: runs_of(ours, SHORT_RUNS), theirs, rounds), least=200)
+
+
+def faster(line: str, peer: str, typical: Round, least: float) -> Target:
+    what = f"`simulate {line} --json`: {typical.short_seconds() * 1e3:.1f} ms, {peer} {typical.long.seconds:.2f} s"
+    return Target(what, typical.ratio(), "times faster", least=least)
 
 
 def main() -> int:
@@ -98,13 +104,11 @@ def main() -> int:
             "graph": f"simulate {shlex.quote(graph.name)} --json",
         }
         commands = {name: [args.binary, *shlex.split(line)] for name, line in lines.items()}
-        peers = [("simgrid", args.simgrid, SIMGRID_ARGUMENTS), ("pytorch", args.pytorch, PYTORCH_ARGUMENTS)]
-        commands |= {name: shlex.split(f"{peer} {arguments}") for name, peer, arguments in peers if peer}
-        runs = in_turn(commands, args.rounds)
+        interleaved = commands.pop("interleaved")
+        typical = in_turn(commands, args.rounds)
 
-    typical = {name: median(all_runs) for name, all_runs in runs.items()}
-    targets = [against_simgrid(typical["long"], typical["simgrid"])] if args.simgrid else []
-    targets += [against_pytorch(typical["interleaved"], runs["pytorch"])] if args.pytorch else []
+    targets = [against_simgrid(commands["long"], args.simgrid, args.rounds)] if args.simgrid else []
+    targets += [against_pytorch(interleaved, args.pytorch, args.rounds)] if args.pytorch else []
     targets += own_targets(typical)
     print_header("Run", "Figure", "Target", "")
     for target in targets:

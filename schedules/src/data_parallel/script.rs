@@ -1,6 +1,7 @@
 //! A list of ops that every worker issues alike.
 
 use debubble_sim::{EventId, Memory, Op, OpKind, Program, ProgramBuilder, ProgramError, Template};
+use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
 /// The most ops, over all workers, in a data-parallel program.
@@ -40,8 +41,8 @@ enum Line {
 /// Ops that repeat are kept once, and become one template.
 #[derive(Default)]
 pub(super) struct Script {
-    repeated: IndexSet<Op>,
-    events: IndexSet<String>,
+    repeated: IndexSet<Op, RandomState>,
+    events: IndexSet<String, RandomState>,
     lines: Vec<Line>,
 }
 

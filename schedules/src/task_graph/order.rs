@@ -63,33 +63,34 @@ impl TaskGraph {
 
     /// Ray's index of each task: breadth-first from the driver's input, along and against the edges.
     fn global_indices(&self) -> Vec<u32> {
-        let gather = self.tasks.len();
-        let mut is_gathered = vec![false; gather];
+        /// The queue jumps all over the graph. Taken a batch at a time, its cache misses overlap.
+        const BATCH: usize = 256;
+        // With several outputs, one more node gathers them.
+        let gather = [TaskId(self.tasks.len() as u32)];
+        let mut is_gathered = vec![false; self.tasks.len()];
         if self.outputs.len() > 1 {
             self.outputs.iter().for_each(|output| is_gathered[output.index()] = true);
         }
-        let mut indices = vec![None; gather + 1];
-        let mut queue = Vec::with_capacity(gather + 1);
-        let mut reach = |queue: &mut Vec<usize>, node: usize| {
-            indices[node].get_or_insert_with(|| {
-                queue.push(node);
-                queue.len() as u32 - 1
-            });
-        };
-        (0..gather).filter(|task| self.tasks[*task].reads_driver).for_each(|task| reach(&mut queue, task));
-        let mut next = 0;
-        while let Some(&node) = queue.get(next) {
-            next += 1;
-            let id = TaskId(node as u32);
-            let (after, gathered, before) = match is_gathered.get(node) {
-                Some(is_gathered) => (&self.readers[id], is_gathered.then_some(gather), &self.inputs[id]),
-                None => (&[][..], None, &self.outputs[..]),
-            };
-            let neighbours =
-                after.iter().map(|id| id.index()).chain(gathered).chain(before.iter().map(|id| id.index()));
-            neighbours.for_each(|neighbour| reach(&mut queue, neighbour));
+        let mut is_reached = vec![false; self.tasks.len() + 1];
+        let mut reach = |id: &TaskId| !std::mem::replace(&mut is_reached[id.index()], true);
+        let mut queue: Vec<TaskId> = self.ids().filter(|id| self.task(*id).reads_driver && reach(id)).collect();
+        let (mut next, mut lists, mut neighbours) = (0, Vec::new(), Vec::new());
+        while next < queue.len() {
+            for &id in queue[next..].iter().take(BATCH) {
+                match is_gathered.get(id.index()) {
+                    Some(is_gathered) => {
+                        lists.extend([&self.readers[id], &gather[..usize::from(*is_gathered)], &self.inputs[id]]);
+                    }
+                    None => lists.push(&self.outputs),
+                }
+                next += 1;
+            }
+            neighbours.extend(lists.drain(..).flatten().copied());
+            queue.extend(neighbours.drain(..).filter(&mut reach));
         }
-        indices[..gather].iter().map(|index| index.expect("every task descends from the input")).collect()
+        let mut indices = vec![0; self.tasks.len() + 1];
+        (0..).zip(queue).for_each(|(index, id)| indices[id.index()] = index);
+        indices
     }
 }
 
@@ -144,6 +145,8 @@ struct Sorter<'g> {
     absent: Vec<usize>,
     /// Every member that became ready, in case its collective never does.
     waiting: Vec<TaskId>,
+    /// The READs of the driver's input alone, with the first to go last. They would only deepen the heap.
+    first_reads: Vec<(Rank, Step)>,
     ready: BinaryHeap<Reverse<(Rank, Step)>>,
     rows: Vec<Vec<Step>>,
 }
@@ -161,6 +164,7 @@ impl<'g> Sorter<'g> {
             arrived: vec![Vec::new(); graph.collectives.len()],
             absent: graph.collectives.iter().map(|(_, members)| members.len()).collect(),
             waiting: Vec::new(),
+            first_reads: Vec::new(),
             ready: BinaryHeap::new(),
         }
     }
@@ -168,10 +172,11 @@ impl<'g> Sorter<'g> {
     /// Orders everything, and says whether every collective found all of its members ready.
     fn run(&mut self) -> bool {
         let graph = self.graph;
-        graph.ids().filter(|id| graph.inputs[*id].is_empty()).for_each(|id| self.offer_read(id));
+        self.first_reads = graph.ids().filter(|id| graph.inputs[*id].is_empty()).map(|id| self.offer(id)).collect();
+        self.first_reads.sort_unstable_by_key(|read| Reverse(*read));
         let mut is_safe = true;
         loop {
-            match self.ready.pop().map(|Reverse((_, step))| step) {
+            match self.next_ready() {
                 Some(Step::Compute(id)) => self.compute(id),
                 Some(Step::Write(id)) => self.write(id),
                 Some(Step::Read { task, .. } | Step::Receive(task)) => self.read(task, None),
@@ -184,6 +189,11 @@ impl<'g> Sorter<'g> {
         }
     }
 
+    fn next_ready(&mut self) -> Option<Step> {
+        let first_read = self.first_reads.pop_if(|read| self.ready.peek().is_none_or(|other| *read < other.0));
+        first_read.or_else(|| Some(self.ready.pop()?.0)).map(|(_, step)| step)
+    }
+
     fn rank(&self, id: TaskId, uses_nccl: bool) -> Rank {
         Rank::new(uses_nccl, self.graph.task(id).position, self.indices[id.index()])
     }
@@ -193,8 +203,9 @@ impl<'g> Sorter<'g> {
         others.iter().map(|other| self.rank(*other, true)).fold(self.rank(id, true), Rank::min)
     }
 
-    fn offer_read(&mut self, task: TaskId) {
-        self.ready.push(Reverse((self.rank(task, self.graph.reads_nccl(task)), Step::Read { task, receives: None })));
+    /// The READ of a task whose inputs are all written.
+    fn offer(&self, task: TaskId) -> (Rank, Step) {
+        (self.rank(task, self.graph.reads_nccl(task)), Step::Read { task, receives: None })
     }
 
     fn read(&mut self, task: TaskId, receives: Option<TaskId>) {
@@ -251,7 +262,7 @@ impl<'g> Sorter<'g> {
                     let receiver = receivers.binary_search(&graph.task(*reader).actor).ok();
                     self.read(*reader, receiver.and_then(|receiver| unposted[receiver].take()));
                 }
-                (0, false) => self.offer_read(*reader),
+                (0, false) => self.ready.push(Reverse(self.offer(*reader))),
                 _ => {}
             }
         }

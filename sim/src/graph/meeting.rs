@@ -3,6 +3,9 @@
 use super::Graph;
 use crate::{Nanos, OpId, OpRef, WorkerId};
 
+/// The members for which a new meeting has room. Not all of a large communicator need ever come.
+const RESERVED: usize = 32;
+
 /// The collectives that meet.
 #[derive(Clone, Debug)]
 pub(super) struct Meeting {
@@ -10,8 +13,6 @@ pub(super) struct Meeting {
     pub ops: Vec<OpId>,
     /// The first member that never comes.
     pub absent: Option<WorkerId>,
-    /// The longest time that any member gives, or else the longest that any has.
-    pub duration: Nanos,
 }
 
 /// The meetings of one communicator, as its members join them one worker after another.
@@ -36,16 +37,18 @@ impl Graph<'_> {
     pub(super) fn join(&mut self, op: OpRef<'_>, worker: WorkerId, meetings: &mut Meetings) {
         let next = meetings.cursor.filter(|(last, _)| *last == worker).map_or(0, |(_, next)| next);
         meetings.cursor = Some((worker, next + 1));
+        let members = self.program.comm_members(op.comm());
         if next == meetings.all.len() {
-            meetings.all.push(Forming::default());
+            meetings.all.push(Forming { ops: Vec::with_capacity(members.len().min(RESERVED)), ..Forming::default() });
         }
         let meeting = &mut meetings.all[next];
-        let expected = self.program.comm_members(op.comm())[meeting.ops.len()];
+        let expected = members[meeting.ops.len()];
         meeting.absent = meeting.absent.or((expected != worker).then_some(expected));
         meeting.ops.push(op.id());
         meeting.longest = meeting.longest.max((op.time_is_given(), op.time()));
         let first = self.program.op(meeting.ops[0]);
-        meeting.may_disagree |= !op.surely_agrees_with(first) || (op.kind(), op.root()) != (first.kind(), first.root());
+        let is_alike = op.spec_index() == first.spec_index() || (op.kind(), op.root()) == (first.kind(), first.root());
+        meeting.may_disagree |= !(is_alike && op.surely_agrees_with(first));
         self.ties.set_partner(op.id(), first.id());
     }
 
@@ -55,7 +58,8 @@ impl Graph<'_> {
             let first = self.program.op(ops[0]);
             let absent = absent.or(self.program.comm_members(first.comm()).get(ops.len()).copied());
             self.suspects.extend(may_disagree.then_some(first.id()));
-            self.meetings.insert(first.id(), Meeting { ops, absent, duration });
+            self.meetings.insert(first.id(), Meeting { ops, absent });
+            self.durations.extend((duration != first.time()).then_some((first.id(), duration)));
         }
     }
 }

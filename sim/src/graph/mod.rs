@@ -119,6 +119,9 @@ pub struct Graph<'p> {
     suspects: Vec<OpId>,
     /// By their first ops.
     meetings: OpMap<Meeting>,
+    /// A meeting takes the longest time that any member gives, or else the longest that any has. It is
+    /// here unless it is that of its first op.
+    durations: OpMap<Nanos>,
     /// What each device-wide sync waits for.
     drained: OpMap<Vec<OpId>>,
     /// For each call that is the first on a cold channel, the first call at each other end, or
@@ -140,6 +143,7 @@ impl<'p> Graph<'p> {
             buffered: links(),
             suspects: Vec::new(),
             meetings: OpMap::default(),
+            durations: OpMap::default(),
             drained: OpMap::default(),
             connects: OpMap::default(),
         };
@@ -215,7 +219,9 @@ impl<'p> Graph<'p> {
     pub(crate) fn duration_of(&self, op: OpRef<'_>) -> Nanos {
         match op.kind() {
             OpKind::Compute | OpKind::Host | OpKind::Send(_) => op.time(),
-            OpKind::Collective(_) if self.partner(op.id()) == Some(op.id()) => self.meetings[&op.id()].duration,
+            OpKind::Collective(_) if self.partner(op.id()) == Some(op.id()) => {
+                self.durations.get(&op.id()).copied().unwrap_or(op.time())
+            }
             _ => Nanos::ZERO,
         }
     }

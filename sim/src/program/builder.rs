@@ -229,12 +229,10 @@ impl WorkerBuilder<'_> {
             root: op.root,
             actions: op.actions,
             carries: op.carries,
-            allocates: op.allocates,
-            frees: op.frees,
             reads: buffers(op.reads),
             writes: buffers(op.writes),
         };
-        program.tracks_memory |= op.allocates + op.frees != Memory::default();
+        let memory = Some((op.allocates, op.frees)).filter(|memory| *memory != Default::default());
         let time = op.time.filter(|_| op.kind.takes_time());
         let spec = Spec {
             kind: op.kind,
@@ -247,6 +245,7 @@ impl WorkerBuilder<'_> {
             name: op.name.map(|name| Key::new(intern(&mut program.texts, name))),
             data: op.data.map(|data| Key::new(intern(&mut program.texts, data))),
             extra: (extra != Extra::default()).then(|| Key::new(intern(&mut program.extras, extra))),
+            memory: memory.map(|memory| Key::new(intern(&mut program.memories, memory))),
         };
         program.specs.push(spec);
         Ok(Template(program.specs.len() as u32 - 1))

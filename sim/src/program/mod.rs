@@ -37,7 +37,8 @@ pub struct Program {
     /// Names and `data`.
     texts: Pool<String>,
     extras: Pool<Extra>,
-    tracks_memory: bool,
+    /// What is taken, and what is given back. Ops that differ in all else often have the same.
+    memories: Pool<(Memory, Memory)>,
 }
 
 /// Values that are kept once, however many ops have them.
@@ -84,6 +85,7 @@ struct Spec {
     name: Option<Key>,
     data: Option<Key>,
     extra: Option<Key>,
+    memory: Option<Key>,
 }
 
 /// The fields that most ops leave empty.
@@ -92,8 +94,6 @@ struct Extra {
     root: Option<WorkerId>,
     actions: Vec<Action>,
     carries: Option<Payload>,
-    allocates: Memory,
-    frees: Memory,
     reads: Vec<BufferId>,
     writes: Vec<BufferId>,
 }
@@ -178,7 +178,7 @@ impl Program {
     /// Whether any op takes or frees memory.
     #[doc(hidden)]
     pub fn tracks_memory(&self) -> bool {
-        self.tracks_memory
+        !self.memories.is_empty()
     }
 
     /// How many communicators there are, `world` included.

@@ -139,12 +139,12 @@ impl<'a> OpRef<'a> {
 
     /// The memory taken at its start.
     pub fn allocates(self) -> Memory {
-        self.extra().map(|extra| extra.allocates).unwrap_or_default()
+        self.memory().map(|(taken, _)| *taken).unwrap_or_default()
     }
 
     /// The memory given back at its end.
     pub fn frees(self) -> Memory {
-        self.extra().map(|extra| extra.frees).unwrap_or_default()
+        self.memory().map(|(_, freed)| *freed).unwrap_or_default()
     }
 
     /// The buffers that it reads.
@@ -181,8 +181,8 @@ impl<'a> OpRef<'a> {
     }
 
     #[inline]
-    pub(crate) fn memory(self) -> Option<(&'a Memory, &'a Memory)> {
-        self.extra().map(|extra| (&extra.allocates, &extra.frees))
+    pub(crate) fn memory(self) -> Option<&'a (Memory, Memory)> {
+        self.spec.memory.map(|key| &self.program.memories[key.index()])
     }
 
     /// A quick test that two ops have the same `bytes` and `data`. They may have even if it fails.
