@@ -188,7 +188,8 @@ fn end_of_collective(
     if gathered.leader != leader.into() {
         *gathered = Gathered::none(leader.into());
     }
-    for (member, worker) in members.iter().zip(workers).skip(gathered.count as usize) {
+    let known = gathered.count as usize;
+    for (member, worker) in members[known..].iter().zip(&workers[known..]) {
         if let Some(later) = members.get(gathered.count as usize + MEMBERS_AHEAD) {
             for near in [later.index().saturating_sub(OPS_PER_LINE), later.index()] {
                 graph.prefetch(near);
