@@ -40,6 +40,7 @@ fn replays_are_drawn_again() {
 #[test]
 fn a_validation_is_scored_again() {
     says("plot tests/stored/cut.validation.v1.json", "4 step times are off by 0.91% on average and 1.12% at worst");
+    says("plot tests/stored/alone.validation.v1.json", "2 step times are off by 0.42% on average");
 }
 
 #[test]
