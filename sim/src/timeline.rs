@@ -37,6 +37,28 @@ impl<'g> Timeline<'g> {
         Self { graph, times, starts, step_time, is_complete }
     }
 
+    /// For a run to the end in which work took longer than stated. It began when the last cause of its end came.
+    pub(crate) fn stretched(graph: &'g Graph<'g>, times: Times) -> Self {
+        let time = |moment: Moment| match times.has_room_for(moment) {
+            true => times.get(moment),
+            false => last_cause_of_turn(graph, &times, moment.op),
+        };
+        let start = |op: OpRef<'_>| {
+            let mut latest = time(Moment::ready(op.id()));
+            if matches!(op.kind(), OpKind::Send(_) | OpKind::Recv(_) | OpKind::Collective(_)) {
+                graph.causes(Moment::end(graph.leader(op.id())), |cause| {
+                    if let Cause::After(earlier, _) = cause {
+                        latest = latest.max(time(earlier));
+                    }
+                });
+            }
+            latest.time().unwrap_or_default()
+        };
+        let mut starts = Vec::with_capacity(graph.program().op_count());
+        starts.extend(graph.program().ops().map(start));
+        Self::new(graph, times, starts, None)
+    }
+
     /// A timeline from one span for each op, in the order of their ids. `None` is an op that never
     /// ended, and so is any op past the last span.
     pub fn from_spans(graph: &'g Graph<'g>, spans: impl IntoIterator<Item = Option<Span>>) -> Self {
@@ -78,18 +100,9 @@ impl<'g> Timeline<'g> {
     fn turn_of(&self, id: OpId) -> Option<Nanos> {
         let op = self.program().op(id);
         match op.kind() {
-            OpKind::Compute => Some(self.times.end(id).time()? - op.time()),
-            _ => self.last_cause_of_turn(id).time(),
+            OpKind::Compute => self.compute_interval(op).map(|(start, _)| start),
+            _ => last_cause_of_turn(self.graph, &self.times, id).time(),
         }
-    }
-
-    fn last_cause_of_turn(&self, op: OpId) -> Stamp {
-        let mut latest = Stamp::ZERO;
-        self.graph.causes_of_turn(op, |cause| match cause {
-            Cause::After(earlier, _) => latest = latest.max(self.times.get(earlier)),
-            Cause::Missing(_) => latest = Stamp::NEVER,
-        });
-        latest
     }
 
     /// The times of an op, if it ended.
@@ -124,4 +137,13 @@ impl<'g> Timeline<'g> {
     pub fn is_complete(&self) -> bool {
         self.is_complete
     }
+}
+
+fn last_cause_of_turn(graph: &Graph<'_>, times: &Times, op: OpId) -> Stamp {
+    let mut latest = Stamp::ZERO;
+    graph.causes_of_turn(op, |cause| match cause {
+        Cause::After(earlier, _) => latest = latest.max(times.get(earlier)),
+        Cause::Missing(_) => latest = Stamp::NEVER,
+    });
+    latest
 }

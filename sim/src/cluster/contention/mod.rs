@@ -103,7 +103,7 @@ impl<'a, 'g> Run<'a, 'g> {
 
     fn finish(mut self) -> Timeline<'g> {
         loop {
-            while let Some(moment) = self.moments.next_due(self.now) {
+            while let Some(moment) = self.moments.next_due() {
                 self.begin(moment);
             }
             if let Some((event, _)) = self.queue.pop_if(|_, time| time.0 <= self.now) {

@@ -1,6 +1,7 @@
 //! Which moments of a graph have come, and which are free to come next.
 
-use crate::{Cause, Graph, Moment, Nanos, OpId, Phase, Span, Timeline};
+use crate::times::Times;
+use crate::{Cause, Graph, Moment, Nanos, OpId, Phase, Queues, Timeline};
 
 const PHASES: [Phase; 3] = [Phase::Ready, Phase::End, Phase::Connected];
 
@@ -10,12 +11,12 @@ pub(super) struct Moments<'g> {
     phases: usize,
     /// For each moment, how many causes have yet to come.
     pending: Vec<u32>,
-    /// What waits for each moment lies in `effects`, from its entry here to the next.
+    /// What waits for each moment lies in `effects`, from its entry here to the next. Every end
+    /// waits for its own op's turn, which is not listed.
     firsts: Vec<u32>,
     effects: Vec<u32>,
     due: Vec<u32>,
-    /// Here `start` is when the last cause of an op's end came.
-    spans: Vec<Span>,
+    times: Times,
 }
 
 impl<'g> Moments<'g> {
@@ -25,6 +26,7 @@ impl<'g> Moments<'g> {
         let phases = if graph.assumptions().cold { 3 } else { 2 };
         let count = ops * phases;
         let (mut pending, mut firsts) = (vec![0; count], vec![0u32; count + 1]);
+        (0..ops as u32).for_each(|op| pending[index_of(Moment::end(OpId(op)), phases)] = 1);
         for_each_edge(graph, phases, |cause, effect| {
             firsts[cause] += 1;
             pending[effect] += 1;
@@ -37,47 +39,38 @@ impl<'g> Moments<'g> {
             effects[firsts[cause] as usize] = effect as u32;
         });
         let due = (0..count as u32).filter(|index| pending[*index as usize] == 0).collect();
-        let spans = vec![Span { ready: Nanos::ZERO, start: Nanos::ZERO, end: Nanos::ZERO }; ops];
-        Self { graph, phases, pending, firsts, effects, due, spans }
+        let times =
+            if graph.assumptions().queues == Queues::One { Times::new(ops) } else { Times::without_readies(ops) };
+        Self { graph, phases, pending, firsts, effects, due, times }
     }
 
-    /// A moment whose causes have all come by `now`.
-    pub(super) fn next_due(&mut self, now: Nanos) -> Option<Moment> {
-        let moment = moment_at(self.due.pop()? as usize, self.phases);
-        if moment.phase == Phase::End {
-            self.spans[moment.op.index()].start = now;
-        }
-        Some(moment)
+    /// A moment whose causes have all come.
+    pub(super) fn next_due(&mut self) -> Option<Moment> {
+        Some(moment_at(self.due.pop()? as usize, self.phases))
     }
 
     pub(super) fn reach(&mut self, moment: Moment, now: Nanos) {
-        match moment.phase {
-            Phase::Ready => self.spans[moment.op.index()].ready = now,
-            Phase::End => self.spans[moment.op.index()].end = now,
-            Phase::Connected => {}
+        let is_kept = match moment.phase {
+            Phase::Connected => self.graph.connects(moment.op),
+            _ => self.times.has_room_for(moment),
+        };
+        if is_kept {
+            self.times.set(moment, now.into());
         }
         let index = index_of(moment, self.phases);
-        for effect in &self.effects[self.firsts[index] as usize..self.firsts[index + 1] as usize] {
-            self.pending[*effect as usize] -= 1;
-            if self.pending[*effect as usize] == 0 {
-                self.due.push(*effect);
+        let own_end = (moment.phase == Phase::Ready).then(|| index_of(Moment::end(moment.op), self.phases) as u32);
+        let listed = &self.effects[self.firsts[index] as usize..self.firsts[index + 1] as usize];
+        for effect in listed.iter().copied().chain(own_end) {
+            self.pending[effect as usize] -= 1;
+            if self.pending[effect as usize] == 0 {
+                self.due.push(effect);
             }
         }
     }
 
     pub(super) fn into_timeline(self) -> Timeline<'g> {
-        use crate::OpKind::{Collective, Recv, Send};
         drop((self.pending, self.firsts, self.effects));
-        let spans = self.graph.program().ops().zip(&self.spans).map(|(op, span)| {
-            let start = match op.kind() {
-                Send(_) | Recv(_) | Collective(_) => {
-                    span.ready.max(self.spans[self.graph.leader(op.id()).index()].start)
-                }
-                _ => span.ready,
-            };
-            Some(Span { start, ..*span })
-        });
-        Timeline::from_spans(self.graph, spans)
+        Timeline::stretched(self.graph, self.times)
     }
 }
 
@@ -91,8 +84,11 @@ fn moment_at(index: usize, phases: usize) -> Moment {
 
 fn for_each_edge(graph: &Graph<'_>, phases: usize, mut visit: impl FnMut(usize, usize)) {
     for effect in 0..graph.program().op_count() * phases {
-        graph.causes(moment_at(effect, phases), |cause| {
-            if let Cause::After(cause, _) = cause {
+        let moment = moment_at(effect, phases);
+        graph.causes(moment, |cause| {
+            if let Cause::After(cause, _) = cause
+                && (cause, moment.phase) != (Moment::ready(moment.op), Phase::End)
+            {
                 visit(index_of(cause, phases), effect);
             }
         });
