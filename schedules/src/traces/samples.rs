@@ -15,14 +15,26 @@ pub(super) struct Samples {
 
 #[derive(Default)]
 struct Stage {
-    microbatches: BTreeMap<u32, Vec<(ActionKind, Range)>>,
+    samples: Vec<Sample>,
     updates: Vec<Nanos>,
+}
+
+struct Sample {
+    microbatch: u32,
+    kind: ActionKind,
+    busy: Nanos,
+    host: Nanos,
 }
 
 impl Samples {
     pub(super) fn add(&mut self, action: Action, range: &Range) {
         let stage = self.stages.entry(action.stage).or_default();
-        stage.microbatches.entry(action.microbatch).or_default().push((action.kind, *range));
+        stage.samples.push(Sample {
+            microbatch: action.microbatch,
+            kind: action.kind,
+            busy: range.busy,
+            host: range.host,
+        });
     }
 
     pub(super) fn add_update(&mut self, stage: u32, time: Nanos) {
@@ -30,10 +42,10 @@ impl Samples {
     }
 
     /// Every stage up to `last`, each of which must have a forward.
-    pub(super) fn into_stages(self, last: Option<u32>) -> Result<Vec<StageMeasurements>, TraceError> {
+    pub(super) fn into_stages(mut self, last: Option<u32>) -> Result<Vec<StageMeasurements>, TraceError> {
         let last = last.max(self.stages.keys().next_back().copied()).unwrap_or(0);
         let measure = |stage| {
-            let measured = self.stages.get(&stage).map(Stage::measure);
+            let measured = self.stages.remove(&stage).map(Stage::measure);
             measured.filter(|measured| measured.costs.forward.is_some()).ok_or(TraceError::MissingStage(stage))
         };
         (0..=last).map(measure).collect()
@@ -41,21 +53,24 @@ impl Samples {
 }
 
 impl Stage {
-    fn measure(&self) -> StageMeasurements {
+    fn measure(mut self) -> StageMeasurements {
+        self.samples.sort_by_key(|sample| sample.microbatch);
+        let microbatches = self.samples.chunk_by(|one, other| one.microbatch == other.microbatch);
         let mut stage = StageMeasurements::default();
-        stage.costs = means(self.microbatches.values().flatten());
+        stage.costs = means(&self.samples);
         stage.costs.update = Timing::of_samples(&self.updates);
-        if self.microbatches.keys().copied().eq(0..self.microbatches.len() as u32) {
-            stage.microbatches = self.microbatches.values().map(|samples| means(samples.iter())).collect();
+        if microbatches.clone().zip(0..).all(|(samples, number)| samples[0].microbatch == number) {
+            stage.microbatches.reserve_exact(microbatches.clone().count());
+            stage.microbatches.extend(microbatches.map(means));
         }
         stage
     }
 }
 
-fn means<'a>(samples: impl Iterator<Item = &'a (ActionKind, Range)> + Clone) -> Measurement {
+fn means(samples: &[Sample]) -> Measurement {
     let timing = |wanted: ActionKind| {
-        let ranges = samples.clone().filter(|(kind, _)| *kind == wanted);
-        let (busy, host): (Vec<Nanos>, Vec<Nanos>) = ranges.map(|(_, range)| (range.busy, range.host)).unzip();
+        let own = samples.iter().filter(|sample| sample.kind == wanted);
+        let (busy, host): (Vec<Nanos>, Vec<Nanos>) = own.map(|sample| (sample.busy, sample.host)).unzip();
         let (mut timing, host) = (Timing::of_samples(&busy)?, Timing::of_samples(&host)?);
         (timing.host, timing.host_spread) = (Some(host.mean), host.spread);
         Some(timing)

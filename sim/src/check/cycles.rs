@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 #[derive(Default)]
 pub(super) struct Digraph {
     /// Where each node's edges end.
-    ends: Vec<usize>,
+    ends: Vec<u32>,
     edges: Vec<Edge>,
 }
 
@@ -23,12 +23,12 @@ const NONE: u32 = u32::MAX;
 impl Digraph {
     pub(super) fn add_node(&mut self, edges: impl IntoIterator<Item = Edge>) {
         self.edges.extend(edges);
-        self.ends.push(self.edges.len());
+        self.ends.push(self.edges.len() as u32);
     }
 
     fn edges_of(&self, node: u32) -> &[Edge] {
         let start = node.checked_sub(1).map_or(0, |previous| self.ends[previous as usize]);
-        &self.edges[start..self.ends[node as usize]]
+        &self.edges[start as usize..self.ends[node as usize] as usize]
     }
 
     /// For each strongly connected component, a shortest cycle through any of the nodes below
@@ -65,7 +65,7 @@ impl Digraph {
         let (mut components, mut lowest) = (vec![NONE; count], vec![NONE; count]);
         let mut open: Vec<u32> = Vec::new();
         // A node, its place in `open`, and how many of its edges are done.
-        let mut path: Vec<(u32, u32, usize)> = Vec::new();
+        let mut path: Vec<(u32, u32, u32)> = Vec::new();
         for root in 0..count as u32 {
             let mut entering = (lowest[root as usize] == NONE).then_some(root);
             loop {
@@ -75,7 +75,7 @@ impl Digraph {
                     open.push(node);
                 }
                 let Some((node, place, done)) = path.last_mut() else { break };
-                match self.edges_of(*node).get(*done).map(|edge| edge.target as usize) {
+                match self.edges_of(*node).get(*done as usize).map(|edge| edge.target as usize) {
                     Some(target) if lowest[target] == NONE => entering = Some(target as u32),
                     Some(target) => {
                         if components[target] == NONE {

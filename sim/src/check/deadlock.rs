@@ -180,6 +180,7 @@ fn cycles(timeline: &Timeline<'_>) -> Vec<Deadlock> {
         });
         stuck.add_node(edges.drain(..));
     }
+    drop(numbers);
     let cycles = stuck.shortest_cycles(front_count).into_iter();
     cycles.map(|cycle| links(timeline, &cycle.iter().map(|node| moments[*node as usize]).collect::<Vec<_>>())).collect()
 }

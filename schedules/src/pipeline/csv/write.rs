@@ -112,7 +112,8 @@ fn with_reductions(row: &[Step]) -> Vec<Step> {
 fn with_send_waits(row: &[Step]) -> Vec<Step> {
     let awaited: HashSet<Step> = row.iter().copied().filter(|step| matches!(step, Step::WaitSend(_))).collect();
     let mut pending = HashSet::new();
-    let mut complete = Vec::with_capacity(row.len());
+    let sends = row.iter().filter(|step| matches!(step, Step::Send(_))).count();
+    let mut complete = Vec::with_capacity(row.len() + sends.saturating_sub(awaited.len()));
     for step in row {
         complete.push(*step);
         if let Step::Send(message) = *step
@@ -136,7 +137,8 @@ fn with_send_waits(row: &[Step]) -> Vec<Step> {
 /// Awaits each reduction before the next begins, or at the end, unless the row does so sooner.
 fn with_reduction_waits(row: &[Step]) -> Vec<Step> {
     let mut pending = None;
-    let mut complete = Vec::with_capacity(row.len());
+    let reductions = row.iter().filter(|step| matches!(step, Step::ReduceGrad(_))).count();
+    let mut complete = Vec::with_capacity(row.len() + reductions);
     for step in row {
         match *step {
             Step::ReduceGrad(stage) => complete.extend(pending.replace(stage).map(Step::WaitReduceGrad)),
