@@ -34,6 +34,7 @@ mod json;
 mod limits;
 mod memory;
 mod payload;
+mod places;
 mod program;
 mod provenance;
 mod suggest;
@@ -50,6 +51,7 @@ pub use graph::{Assumptions, Graph, Queues, Reason};
 pub use ids::{BufferId, CommId, EventId, OpId, StreamId, WorkerId};
 pub use json::JsonError;
 pub use memory::{Memory, MemorySample};
+pub use places::Places;
 pub use program::{
     Collective, Label, Op, OpKind, OpRef, Program, ProgramBuilder, ProgramError, ProgramFile, Template, WorkerBuilder,
 };

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use debubble_schedules::{PyTorchVersion, Transfers};
-use debubble_sim::{Graph, Nanos};
+use debubble_sim::Nanos;
 
 use crate::error::{Error, Result, Status};
 use crate::files;
@@ -61,9 +61,9 @@ pub fn run(args: &Args) -> Result<Status> {
         Format::Program => judged().and_then(|_| files::write_or_print(path, |out| schedule.program.write_json(out))),
         Format::Graph => judged().and_then(|_| task_graph::write_graph(&schedule, &args.schedule, path)),
         Format::Order => judged().and_then(|_| task_graph::write_order(&schedule, &args.schedule, path)),
-        Format::Pytorch => args.write_csv(&schedule, None),
-        Format::Comms2_11 => args.write_csv(&schedule, Some(PyTorchVersion::V2_11)),
-        Format::Comms2_16 => args.write_csv(&schedule, Some(PyTorchVersion::V2_16)),
+        Format::Pytorch => args.write_csv(schedule, None),
+        Format::Comms2_11 => args.write_csv(schedule, Some(PyTorchVersion::V2_11)),
+        Format::Comms2_16 => args.write_csv(schedule, Some(PyTorchVersion::V2_16)),
     }?;
     Ok(Status::Fine)
 }
@@ -71,7 +71,7 @@ pub fn run(args: &Args) -> Result<Status> {
 impl Args {
     /// Refuses what is unsafe, unless told not to. Gives the step time of what is safe.
     fn admit(&self, schedule: &Schedule, what: &str) -> Result<Option<Nanos>> {
-        let graph = Graph::new(&schedule.program, self.judge.assumptions());
+        let graph = self.judge.graph(schedule);
         let timeline = schedule.simulate(&graph);
         let judgement = self.judge.judge(schedule, &timeline)?;
         judgement.print_warnings();
@@ -92,7 +92,7 @@ impl Args {
     }
 
     /// Writes a `compute_comms` file for a release of PyTorch, or else a `compute_only` one.
-    fn write_csv(&self, schedule: &Schedule, comms: Option<PyTorchVersion>) -> Result<()> {
+    fn write_csv(&self, mut schedule: Schedule, comms: Option<PyTorchVersion>) -> Result<()> {
         let Some(loaded) = &schedule.pipeline else {
             let advice = "PyTorch's CSV holds only pipelines, and this is none; try --to program";
             return Err(Error::at(&self.schedule.schedule, advice));
@@ -108,7 +108,8 @@ impl Args {
         };
 
         // What PyTorch will run may differ from what was loaded, so both are judged.
-        let mut step_time = self.admit(schedule, "the schedule")?;
+        let mut step_time = self.admit(&schedule, "the schedule")?;
+        drop(std::mem::take(&mut schedule.program));
         if step_time.is_some() {
             let program = placed.to_program(&loaded.costs, loaded.lowering).map_err(Error::input)?;
             let mut in_pytorch = Schedule::new(schedule.title.clone(), program);

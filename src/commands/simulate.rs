@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use debubble_reports::internal::{StepReport, printable};
 use debubble_reports::{Panel, Picture};
-use debubble_sim::{Graph, Timeline};
+use debubble_sim::Timeline;
 use serde_json::{Map, Value, json};
 
 use crate::draw::{self, DrawArgs};
@@ -44,7 +44,7 @@ pub fn run(args: &Args) -> Result<Status> {
     let schedule = args.schedule.load()?;
     // First, so that the two simulations are never held at once.
     let in_pytorch = if args.json { None } else { pytorch_fact(&schedule, args.judge.assumptions()) };
-    let graph = Graph::new(&schedule.program, args.judge.assumptions());
+    let graph = args.judge.graph(&schedule);
     let timeline = schedule.simulate(&graph);
     let judgement = args.judge.judge(&schedule, &timeline)?;
     let mut results = Results::new(&schedule, &timeline, &judgement)?;

@@ -32,13 +32,19 @@ pub(super) fn flags(assumptions: Assumptions) -> String {
     flags.join(" ")
 }
 
-/// For a safe schedule: the nearby assumptions under which it would hang. Built-ins stay quiet, and
-/// so does a file whose transfers are the ideal ones, which are not the user's own.
+/// Whether there may be [`warnings`]. Built-ins stay quiet, and so does a file whose transfers are the
+/// ideal ones, which are not the user's own.
+pub(super) fn may_warn(schedule: &Schedule) -> bool {
+    let is_ideal = schedule.pipeline.as_ref().is_some_and(|loaded| loaded.lowering.transfers == Transfers::Overlap);
+    let mut strictest = Assumptions::default();
+    (strictest.cold, strictest.queues) = (true, Queues::Serial);
+    let file = schedule.source.as_ref().filter(|_| !is_ideal);
+    file.is_some_and(|file| !file.never_hangs.get_or_init(|| strictest.completes(&schedule.program)))
+}
+
+/// For a safe schedule: the nearby assumptions under which it would hang.
 pub(super) fn warnings(schedule: &Schedule, assumptions: Assumptions) -> Vec<Warning> {
-    if schedule.source.is_none() {
-        return Vec::new();
-    }
-    if schedule.pipeline.as_ref().is_some_and(|loaded| loaded.lowering.transfers == Transfers::Overlap) {
+    if !may_warn(schedule) {
         return Vec::new();
     }
     let program = &schedule.program;

@@ -5,7 +5,7 @@ mod judgement;
 pub mod placements;
 
 use debubble_reports::SourceText;
-use debubble_sim::{Assumptions, Bytes, Queues, Timeline};
+use debubble_sim::{Assumptions, Bytes, Graph, Queues, Timeline};
 
 pub use judgement::Judgement;
 
@@ -45,6 +45,13 @@ impl JudgeArgs {
         assumptions
     }
 
+    /// The graph of a schedule that is to be judged.
+    pub fn graph<'s>(&self, schedule: &'s Schedule) -> Graph<'s> {
+        // This takes a graph of its own, so it goes first. The answer is remembered.
+        grounds::may_warn(schedule);
+        Graph::new(&schedule.program, self.assumptions())
+    }
+
     /// Judges a schedule by its simulated timeline.
     pub fn judge(&self, schedule: &Schedule, timeline: &Timeline<'_>) -> Result<Judgement> {
         if self.memory_limit.is_some() && !schedule.knows_activations {
@@ -56,10 +63,10 @@ impl JudgeArgs {
         if verdict.is_safe() {
             verdict.warnings.extend(grounds::warnings(schedule, self.assumptions()));
         }
+        let grounds = grounds::of_faults(schedule, self.assumptions(), &verdict.findings);
         let file = schedule.source.as_ref().filter(|_| !verdict.is_safe());
         let places = file.map(|file| (file.places)(schedule, &file.text)).unwrap_or_default();
         let source = file.map(|file| SourceText::new(&file.path, &file.text, &places));
-        let grounds = grounds::of_faults(schedule, self.assumptions(), &verdict.findings);
         Ok(Judgement::of_program(verdict, timeline, source.as_ref(), grounds))
     }
 }

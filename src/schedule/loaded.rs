@@ -1,12 +1,12 @@
 //! A schedule as every command sees it, wherever it came from.
 
-use std::ops::Range;
+use std::cell::OnceCell;
 use std::path::Path;
 use std::sync::Arc;
 
 use debubble_schedules::internal::TaskGraph;
 use debubble_sim::internal::{Cluster, Contention, CostNote};
-use debubble_sim::{Finding, Graph, Program, Timeline, Warning};
+use debubble_sim::{Finding, Graph, Places, Program, Timeline, Warning};
 use serde_json::{Map, Value};
 
 use super::data_parallel::Layered;
@@ -54,10 +54,12 @@ pub struct SourceFile {
     pub text: String,
     /// Given the schedule and `text`. Only a schedule that has findings pays for the answer.
     pub places: Locator,
+    /// Whether the program ends under any assumptions, once that has been tried.
+    pub never_hangs: OnceCell<bool>,
 }
 
-/// Finds the bytes of a file's text that each op came from, by its id. Ops past the end came from none.
-pub type Locator = Box<dyn Fn(&Schedule, &str) -> Vec<Option<Range<usize>>>>;
+/// Finds the bytes of a file's text that each op came from.
+pub type Locator = Box<dyn Fn(&Schedule, &str) -> Places>;
 
 impl Schedule {
     pub fn new(title: String, program: Program) -> Self {
@@ -108,6 +110,11 @@ impl Fact {
 
 impl SourceFile {
     pub fn new(path: &Path, text: String) -> Self {
-        Self { path: path.display().to_string(), text, places: Box::new(|_, _| Vec::new()) }
+        Self {
+            path: path.display().to_string(),
+            text,
+            places: Box::new(|_, _| Places::default()),
+            never_hangs: OnceCell::new(),
+        }
     }
 }

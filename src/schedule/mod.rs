@@ -187,7 +187,7 @@ fn transfers_fact(overlap: Overlap) -> Fact {
 
 fn program_file(mut file: SourceFile) -> Result<Schedule> {
     let read = ProgramFile::parse(&file.text).map_err(|error| Error::at(&file.path, error))?;
-    file.places = Box::new(move |_, _| read.places.iter().cloned().map(Some).collect());
+    file.places = Box::new(move |_, _| read.places.clone());
     let mut schedule = Schedule::new(file.path.clone(), read.program);
     schedule.costs.push(CostNote::new("times", Origin::Given, "in the program"));
     schedule.source = Some(file);

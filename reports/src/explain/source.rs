@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
-use debubble_sim::OpId;
+use debubble_sim::{OpId, Places};
 
 use crate::printable;
 
@@ -19,7 +19,7 @@ const MARGIN: usize = 16;
 pub struct SourceText<'a> {
     path: &'a str,
     text: &'a str,
-    places: &'a [Option<Range<usize>>],
+    places: &'a Places,
     lines: OnceCell<Vec<Line>>,
 }
 
@@ -30,13 +30,13 @@ struct Line {
 }
 
 impl<'a> SourceText<'a> {
-    /// `places` holds the bytes of `text` that each op came from, by its id. Ops past its end came from none.
-    pub fn new(path: &'a str, text: &'a str, places: &'a [Option<Range<usize>>]) -> Self {
+    /// `places` holds the bytes of `text` that each op came from.
+    pub fn new(path: &'a str, text: &'a str, places: &'a Places) -> Self {
         Self { path, text, places, lines: OnceCell::new() }
     }
 
     fn place(&self, op: OpId) -> Option<Range<usize>> {
-        self.places.get(op.index())?.clone().filter(|place| self.text.get(place.clone()).is_some())
+        self.places.get(op).filter(|place| self.text.get(place.clone()).is_some())
     }
 
     pub(super) fn text_of(&self, op: OpId) -> Option<&'a str> {

@@ -7,10 +7,9 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
 
 use debubble_sim::{
-    Action, Bytes, Collective, CommId, EventId, Nanos, Op, OpId, OpKind, Program, ProgramBuilder, ProgramError,
+    Action, Bytes, Collective, CommId, EventId, Nanos, Op, OpId, OpKind, Places, Program, ProgramBuilder, ProgramError,
     Template, WorkerBuilder, WorkerId,
 };
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
@@ -29,9 +28,14 @@ impl TaskOrder<'_> {
     }
 
     /// For each op of the program, the bytes of its task in `text`, which the graph was read from.
-    pub fn places(&self, text: &str) -> Result<Vec<Option<Range<usize>>>, ProgramError> {
-        let (tasks, mut places) = (TaskGraph::task_places(text), Vec::new());
-        self.lower(|task, next| places.resize(next.index(), tasks.get(task.index()).cloned()))?;
+    pub fn places(&self, text: &str) -> Result<Places, ProgramError> {
+        let (tasks, mut places, mut first) = (TaskGraph::task_places(text), Places::default(), 0);
+        self.lower(|task, next| {
+            let ops = std::mem::replace(&mut first, next.0)..next.0;
+            if let Some(place) = tasks.get(task.index()) {
+                ops.for_each(|op| places.set(OpId(op), place.clone()));
+            }
+        })?;
         Ok(places)
     }
 

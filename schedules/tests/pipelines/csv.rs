@@ -26,7 +26,7 @@ fn findings(text: &str) -> Vec<String> {
     let places = csv.places(&program);
     let describe = |finding| {
         let Finding::Incomplete { message, ops } = finding else { panic!("{finding:?}") };
-        let cells: Vec<&str> = ops.iter().map(|op| &text[places[op.index()].clone().unwrap()]).collect();
+        let cells: Vec<&str> = ops.iter().map(|op| &text[places.get(*op).unwrap()]).collect();
         format!("{message} [{}]", cells.join(" "))
     };
     findings.into_iter().map(describe).collect()
@@ -175,7 +175,8 @@ proptest! {
         let Ok(csv) = PyTorchCsv::parse(&text) else { return Ok(()) };
         let costs = even_costs(csv.pipeline(), [1, 1, 1]);
         for program in Transfers::ALL.iter().filter_map(|transfers| csv.pipeline().to_program(&costs, *transfers).ok()) {
-            prop_assert_eq!(csv.clone().compute_only().places(&program).len(), program.op_count());
+            let places = csv.clone().compute_only().places(&program);
+            prop_assert!(program.ops().filter_map(|op| places.get(op.id())).all(|place| text.get(place).is_some()));
         }
         prop_assert!(findings(&text).len() <= 10);
     }

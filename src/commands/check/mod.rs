@@ -7,7 +7,6 @@ use std::path::Path;
 
 use debubble_reports::{Panel, Picture};
 use debubble_schedules::Generator;
-use debubble_sim::Graph;
 
 use crate::draw::DrawArgs;
 use crate::error::{Result, Status};
@@ -47,7 +46,7 @@ pub fn run(args: &Args) -> Result<Status> {
     }
     args.draw.validate_for(&args.schedule)?;
     let schedule = args.schedule.load()?;
-    let graph = Graph::new(&schedule.program, args.judge.assumptions());
+    let graph = args.judge.graph(&schedule);
     let timeline = schedule.simulate(&graph);
     let judgement = args.judge.judge(&schedule, &timeline)?;
     let mut panel = Panel::new("", &timeline);

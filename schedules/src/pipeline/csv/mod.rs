@@ -9,7 +9,7 @@ mod write;
 
 use std::ops::Range;
 
-use debubble_sim::{ActionKind, Program};
+use debubble_sim::{ActionKind, Places, Program};
 
 pub use write::PyTorchVersion;
 
@@ -107,10 +107,10 @@ impl PyTorchCsv {
 
     /// The bytes of the text that each op of `program`, its lowering, came from.
     #[doc(hidden)]
-    pub fn places(&self, program: &Program) -> Vec<Option<Range<usize>>> {
-        let mut places = vec![None; program.op_count()];
+    pub fn places(&self, program: &Program) -> Places {
+        let mut places = Places::with_capacity(program.op_count());
         for (op, cell) in self.steps.origins(program) {
-            places[op.index()] = Some(self.cells[cell.worker.index()][cell.index as usize].clone());
+            places.set(op, self.cells[cell.worker.index()][cell.index as usize].clone());
         }
         places
     }

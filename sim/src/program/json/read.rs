@@ -1,7 +1,6 @@
 //! Reading a program from JSON, with errors that point into the text.
 
 use std::fmt;
-use std::ops::Range;
 
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -11,8 +10,8 @@ use super::share::Shared;
 use super::{FORMAT, MemoryJson, OpJson, VERSION};
 use crate::json::{Unique, place};
 use crate::{
-    Collective, JsonError, Op, OpKind, Program, ProgramBuilder, ProgramError, WorkerBuilder, WorkerId, did_you_mean,
-    limits,
+    Collective, JsonError, Op, OpKind, Places, Program, ProgramBuilder, ProgramError, WorkerBuilder, WorkerId,
+    did_you_mean, limits,
 };
 
 /// A program, and where each of its ops stands in the text that it was read from.
@@ -21,8 +20,8 @@ use crate::{
 pub struct ProgramFile {
     /// The program.
     pub program: Program,
-    /// The bytes of each op, by [`OpId`](crate::OpId).
-    pub places: Vec<Range<usize>>,
+    /// The bytes of each op.
+    pub places: Places,
 }
 
 #[derive(Deserialize)]
@@ -80,7 +79,9 @@ impl ProgramFile {
                 .map_err(|error| JsonError::at(text, members.get(), error))?;
         }
         let resident = read_resident(text, &file)?;
-        let mut reader = Reader { text, places: Vec::new(), shared: Shared::default() };
+        let calls = file.workers.iter().map(Vec::len).sum::<usize>().min(limits::OPS);
+        builder.reserve(calls);
+        let mut reader = Reader { text, places: Places::with_capacity(calls), shared: Shared::default() };
         for (index, ops) in file.workers.into_iter().enumerate() {
             let mut worker = builder.next_worker();
             reader.shared = Shared::default();
@@ -110,7 +111,7 @@ fn read_resident(text: &str, file: &FileJson<'_>) -> Result<Vec<MemoryJson>, Jso
 
 struct Reader<'a> {
     text: &'a str,
-    places: Vec<Range<usize>>,
+    places: Places,
     shared: Shared,
 }
 
@@ -139,7 +140,7 @@ impl Reader<'_> {
         check_fields(&json, kind).map_err(here)?;
         let members = json.ops.take();
         let op = to_op(json, kind, group, worker.program_builder()).map_err(here)?;
-        self.places.push(place(text, raw));
+        self.places.set(worker.next_op(), place(text, raw));
         let Some(members) = members else {
             return self.shared.push(worker, op).map_err(|error| here(error.to_string()));
         };
