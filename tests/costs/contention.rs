@@ -163,6 +163,17 @@ fn where_nothing_slows_anything_the_event_queue_equals_the_sweep() {
 }
 
 #[test]
+fn idle_time_on_cold_channels_has_the_same_causes_in_the_event_queue() {
+    for schedule in ["1f1b", "interleaved --transfers megatron-overlap", "gpipe --transfers blocking"] {
+        let line = format!("{schedule} --cold --transfer-time 500us");
+        let (swept, queued) = (simulate(&line), simulate(&format!("{line} --overlap-slowdown 1.00000000000001")));
+        for (field, value) in swept.as_object().unwrap().iter().filter(|(field, _)| *field != "costs") {
+            assert_eq!(&queued[field], value, "{field} of {schedule}");
+        }
+    }
+}
+
+#[test]
 fn contention_is_off_until_asked_for_and_then_says_what_it_cost() {
     // The second microbatch's forward on worker 0 runs under the first one's message, and so on.
     let line = "gpipe -p 2 -m 2 --forward 2 --backward 2 --transfer-time 1";
