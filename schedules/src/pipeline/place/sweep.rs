@@ -4,8 +4,12 @@
 //! joins the peer's, so that every row is a part of one order.
 
 use debubble_sim::WorkerId;
+use prefetch_index::prefetch_index;
 
 use crate::{Pipeline, Step};
+
+/// The sweep hops between more rows than a processor prefetches by itself, so it fetches the step this far on.
+const LOOK_AHEAD: usize = 6;
 
 /// What a worker does when its turn comes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,6 +73,8 @@ impl<A: Agenda> Sweep<'_, A> {
                 return None;
             }
         }
+        prefetch_index(worker.ahead, LOOK_AHEAD);
+        prefetch_index(&worker.placed, worker.placed.len() + 2 * LOOK_AHEAD);
         worker.placed.push(*step);
         Some(*step)
     }
