@@ -45,8 +45,8 @@ impl<'g> Timeline<'g> {
         };
         let start = |op: OpRef<'_>| {
             let mut latest = time(Moment::ready(op.id()));
-            if matches!(op.kind(), OpKind::Send(_) | OpKind::Recv(_) | OpKind::Collective(_)) {
-                graph.causes(Moment::end(graph.leader(op.id())), |cause| {
+            if matches!(op.kind(), OpKind::Send(_) | OpKind::Collective(_)) && graph.leader(op.id()) == op.id() {
+                graph.causes(Moment::end(op.id()), |cause| {
                     if let Cause::After(earlier, _) = cause {
                         latest = latest.max(time(earlier));
                     }
@@ -56,6 +56,9 @@ impl<'g> Timeline<'g> {
         };
         let mut starts = Vec::with_capacity(graph.program().op_count());
         starts.extend(graph.program().ops().map(start));
+        for op in graph.program().ops().map(|op| op.id()) {
+            starts[op.index()] = starts[op.index()].max(starts[graph.leader(op).index()]);
+        }
         Self::new(graph, times, starts, None)
     }
 
