@@ -9,8 +9,8 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[2]
 
 ONE_F_ONE_B = "simulate 1f1b -p 4 -m 8 --transfer-time 200us --activation 1GiB"
-DEADLOCK = "simulate tests/views/crossed.json"
-HOSTILE = "simulate tests/views/hostile.json"
+DEADLOCK = "simulate tests/cli/views/crossed.json"
+HOSTILE = "simulate tests/cli/views/hostile.json"
 CASES = {
     "1f1b": ONE_F_ONE_B,
     "dualpipe-v": "simulate dualpipe-v -p 4 -m 10 --forward 333333ns --forward-backward 900001ns",

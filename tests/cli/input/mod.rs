@@ -1,0 +1,16 @@
+//! Input as people save and type it, input past the limits, and output that cannot be written.
+
+mod forms;
+mod fuzz;
+mod limits;
+mod mistakes;
+#[cfg(target_os = "linux")]
+mod output;
+mod samples;
+
+// The binary's own decoding, so that the fuzzer need not start a process for each case.
+#[allow(dead_code, reason = "only decoding is fuzzed")]
+#[path = "../../../src/files/json.rs"]
+mod json;
+#[path = "../../../src/files/text.rs"]
+mod text;

@@ -1,0 +1,20 @@
+//! The command line, end to end. It is one test binary, because each further one links the whole library again.
+
+mod checking;
+mod common;
+mod compare;
+mod costs;
+mod docs;
+mod import;
+mod input;
+mod nccl;
+mod overlap;
+mod pipelines;
+mod profile;
+mod programs;
+mod replay;
+mod search;
+mod stored;
+mod terapipe;
+mod train;
+mod views;
