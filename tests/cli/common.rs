@@ -23,6 +23,23 @@ impl Run {
     }
 }
 
+/// The project's root.
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+pub fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    std::fs::read_dir(folder).expect("a folder").map(|entry| entry.expect("it is listed").path())
+}
+
+fn copy_folder(from: &Path, to: &Path) {
+    std::fs::create_dir(to).expect("the folder is made");
+    for path in files_in(from) {
+        let copy = to.join(path.file_name().expect("an entry has a name"));
+        if path.is_dir() { copy_folder(&path, &copy) } else { _ = std::fs::copy(path, copy).expect("it is copied") }
+    }
+}
+
 /// The binary under test. `DEBUBBLE` names it where the tests run away from their build.
 pub fn binary() -> PathBuf {
     std::env::var_os("DEBUBBLE").map_or_else(|| env!("CARGO_BIN_EXE_debubble").into(), PathBuf::from)
@@ -30,7 +47,7 @@ pub fn binary() -> PathBuf {
 
 /// Runs the binary in the project's root. Arguments are split at spaces.
 pub fn debubble(line: &str) -> Run {
-    run_in(Path::new(env!("CARGO_MANIFEST_DIR")), line)
+    run_in(root(), line)
 }
 
 fn run_in(folder: &Path, line: &str) -> Run {
@@ -57,6 +74,12 @@ impl Folder {
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
         std::fs::write(self.path(name), content).expect("the file is written");
+        self
+    }
+
+    /// Copies a folder of the project into it.
+    pub fn copy(&self, from: &str, name: &str) -> &Self {
+        copy_folder(&root().join(from), &self.path(name));
         self
     }
 

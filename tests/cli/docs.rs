@@ -4,15 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::common::{Folder, debubble};
-
-fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-}
-
-fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path())
-}
+use crate::common::{Folder, debubble, files_in, root};
 
 fn pages() -> Vec<PathBuf> {
     let docs = files_in(&root().join("docs")).filter(|path| path.extension().is_some_and(|ending| ending == "md"));
@@ -75,19 +67,11 @@ fn commands(text: &str) -> Vec<Vec<String>> {
     text.lines().filter_map(arguments).collect()
 }
 
-fn copy_folder(from: &Path, to: &Path) {
-    fs::create_dir(to).unwrap();
-    for path in files_in(from) {
-        let copy = to.join(path.file_name().unwrap());
-        if path.is_dir() { copy_folder(&path, &copy) } else { _ = fs::copy(path, copy).unwrap() }
-    }
-}
-
 /// Runs a text's commands in turn, with no GPU, and gives the complaints. A command may find a schedule
 /// unsafe, need a GPU, or name a file of the reader's own.
 fn failures(text: &str) -> Vec<String> {
     let folder = Folder::new();
-    copy_folder(&root().join("examples"), &folder.path("examples"));
+    folder.copy("examples", "examples");
     let complaint = |arguments: Vec<String>| {
         let mut command = Command::new(crate::common::binary());
         let output = command.args(&arguments).current_dir(folder.path("")).env("CUDA_VISIBLE_DEVICES", "").output();

@@ -12,6 +12,7 @@ mod overlap;
 mod pipelines;
 mod profile;
 mod programs;
+mod released;
 mod replay;
 mod search;
 mod stored;

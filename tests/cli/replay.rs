@@ -6,8 +6,11 @@ use crate::common::Folder;
 
 #[test]
 fn without_a_gpu_it_exits_3_with_advice() {
-    let output =
-        Command::new(crate::common::binary()).args(["replay", "1f1b"]).env("CUDA_VISIBLE_DEVICES", "").output().unwrap();
+    let output = Command::new(crate::common::binary())
+        .args(["replay", "1f1b"])
+        .env("CUDA_VISIBLE_DEVICES", "")
+        .output()
+        .unwrap();
     assert_eq!(output.status.code(), Some(3));
     assert!(String::from_utf8_lossy(&output.stderr).contains("nvidia-smi"));
 }

@@ -17,6 +17,12 @@ fn a_program_is_read_whole() {
 }
 
 #[test]
+fn a_task_graph_is_read_whole() {
+    let stored: Value = serde_json::from_str(include_str!("../stored/1f1b.graph.v1.json")).unwrap();
+    assert_eq!(debubble("export tests/stored/1f1b.graph.v1.json --to graph").json(), stored);
+}
+
+#[test]
 fn tables_price_a_schedule() {
     let time_of = |costs: &str, op: &str| {
         let program = debubble(&format!("export gpipe -p 2 -m 1 --costs tests/stored/{costs} --to program")).json();

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::common::{Folder, debubble};
 use super::job::{Job, RANKS};
+use crate::common::{Folder, debubble};
 
 const WHOLE: usize = usize::MAX;
 

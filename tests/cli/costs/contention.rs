@@ -5,8 +5,8 @@ use debubble_sim::{
     Assumptions, Bytes, Collective, Graph, Nanos, Op, OpKind, Program, ProgramBuilder, ProgramFile, Queues, WorkerId,
 };
 
-use crate::common::debubble;
 use super::{MS, simulate};
+use crate::common::debubble;
 
 /// After `delay`, a message of `bytes` is relayed along `path`.
 #[derive(Debug)]

@@ -3,8 +3,8 @@
 use debubble_sim::internal::{Cluster, LinkCurve, LinkOp, Traffic};
 use debubble_sim::{Bytes, Collective, Nanos};
 
-use crate::common::Folder;
 use super::{MS, origin, result, simulate, warnings};
+use crate::common::Folder;
 
 const LOG: &str = "--costs examples/links.nccl-tests.txt";
 

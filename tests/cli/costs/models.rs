@@ -2,8 +2,8 @@
 
 use debubble_sim::internal::{Architecture, ModelPart, ModelShape};
 
-use crate::common::Folder;
 use super::{MS, column, origin, result, simulate, warnings};
+use crate::common::Folder;
 
 const SMALL: &str = "--model examples/small-model.config.json";
 

@@ -3,8 +3,8 @@
 use debubble_schedules::internal::{CostModel, CostOptions, Layout, Slice};
 use debubble_sim::{Action, ActionKind, Bytes, Nanos};
 
-use crate::common::debubble;
 use super::{MS, column, origin, simulate};
+use crate::common::debubble;
 
 const TABLE: &str = "--costs examples/gpt3-13b.h200.json";
 

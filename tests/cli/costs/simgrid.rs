@@ -7,8 +7,8 @@ use std::process::Command;
 use debubble_sim::Nanos;
 use debubble_sim::internal::{Bandwidth, Cluster, LinkSpeed};
 
-use crate::common::Folder;
 use super::contention::{Relay, arrivals};
+use crate::common::Folder;
 
 const CASES: u64 = 200;
 const WORKERS: u32 = 8;

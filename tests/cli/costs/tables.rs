@@ -6,8 +6,8 @@ use debubble_sim::internal::{
 };
 use debubble_sim::{Bytes, Nanos};
 
-use crate::common::{Folder, debubble};
 use super::{MS, column, origin, result, simulate, warnings};
+use crate::common::{Folder, debubble};
 
 fn measurement(forward: u64) -> Measurement {
     let mut costs = Measurement::default();

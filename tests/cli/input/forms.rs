@@ -1,7 +1,7 @@
 //! Other forms of a file or an option give the clean one's result.
 
-use crate::common::debubble;
 use super::samples::{self, CONFIG, CSV, LOG, PROGRAM, TERAPIPE_TABLE, TRACE, gzip};
+use crate::common::debubble;
 
 #[test]
 fn every_reader_takes_any_encoding_and_line_end() {

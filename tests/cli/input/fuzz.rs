@@ -8,9 +8,9 @@ use debubble_sim::internal::Bandwidth;
 use debubble_sim::{Bytes, Nanos, WorkerId};
 use fastrand::Rng;
 
-use crate::common::{Folder, Run};
 use super::samples::{self, Sample};
 use super::text::decode;
+use crate::common::{Folder, Run};
 
 /// Starting a process is slow, so it is done at most once in so many rounds.
 const ROUNDS_FOR_A_COMMAND: u64 = 50;

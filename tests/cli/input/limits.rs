@@ -2,8 +2,8 @@
 
 use std::fs::File;
 
-use crate::common::{Folder, debubble};
 use super::samples::{CONFIG, CSV, DUMP, JSON, LAYERS, PROGRAM, TRACE, gzip};
+use crate::common::{Folder, debubble};
 
 #[test]
 fn huge_numbers_are_refused_by_every_command() {

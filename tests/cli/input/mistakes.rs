@@ -1,9 +1,9 @@
 //! What cannot be read gets a message that names the cause, and is never misread in silence.
 
-use crate::common::{Folder, debubble};
 use super::samples::{
     self, CONFIG, CSV, DUMP, GRAPH, LAYERS, LOG, PROGRAM, TABLE, TERAPIPE_LINKS, TERAPIPE_TABLE, TRACE, gzip,
 };
+use crate::common::{Folder, debubble};
 
 #[test]
 fn a_misspelt_name_or_field_gets_a_suggestion() {

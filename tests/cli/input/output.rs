@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::io::pipe;
 use std::process::{Command, Output, Stdio};
 
-use crate::common::{Folder, binary};
 use super::samples::{CSV, TRACE};
+use crate::common::{Folder, binary};
 
 /// Each command that needs no GPU, with its exit status.
 const PRINTING: [(&str, i32); 13] = [

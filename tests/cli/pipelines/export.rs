@@ -1,7 +1,7 @@
 //! `export`.
 
-use crate::common::{Folder, debubble};
 use super::{MS, figures};
+use crate::common::{Folder, debubble};
 
 #[test]
 fn orders_and_lowerings_are_pytorchs_cell_for_cell() {

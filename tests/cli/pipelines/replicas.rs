@@ -2,8 +2,8 @@
 //!
 //! With 2 replicas and 1 GB/s, the 4 MB of a stage take 2 ms to gather or to scatter, and 4 ms to all-reduce.
 
-use crate::common::{Folder, debubble};
 use super::{MS, figures, kinds};
+use crate::common::{Folder, debubble};
 
 const MB: u64 = 1_000_000;
 const CLUSTER: &str = "--replicas 2 --bandwidth 1GB/s --weights 4MB --optimizer-state 8MB --transfer-time 0";
