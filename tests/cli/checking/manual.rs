@@ -1,13 +1,12 @@
 //! The manual's examples, which are also the snapshots of the explanations.
 
-use std::path::Path;
-
-use crate::common::{Folder, debubble};
+use crate::common::{Folder, debubble, root};
 
 #[test]
 fn every_example_prints_what_the_manual_shows() {
-    let manual = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/checking.md")).unwrap();
-    let manual = manual.replace("\r\n", "\n");
+    let manual = ["checking", "rules", "assumptions", "repairs", "dumps"]
+        .map(|page| std::fs::read_to_string(root().join(format!("docs/{page}.md"))).unwrap());
+    let manual = manual.concat().replace("\r\n", "\n");
     let blocks = manual.split("```console\n").skip(1).map(|rest| rest.split("```").next().unwrap());
     let examples: Vec<&str> = blocks.flat_map(|block| block.split("$ debubble ").skip(1)).collect();
     assert!(examples.len() > 20);
