@@ -5,13 +5,11 @@
 
 mod costs;
 mod data_parallel;
-mod flight;
 mod pipeline;
 mod repair;
 mod search;
 mod task_graph;
 mod terapipe;
-mod traces;
 mod tuned;
 
 pub use costs::{Costs, StageCosts};
@@ -28,10 +26,8 @@ use internal::*;
 pub mod internal {
     pub use crate::costs::{CostError, CostModel, CostOptions, Layout, ResolvedCosts, Slice, SliceCosts};
     pub use crate::data_parallel::*;
-    pub use crate::flight::*;
     pub use crate::pipeline::{ACTION_LIMIT, Direction, Message, Step, StepError};
     pub use crate::repair::*;
     pub use crate::task_graph::*;
     pub use crate::terapipe::*;
-    pub use crate::traces::*;
 }

@@ -39,7 +39,6 @@ mod program;
 mod provenance;
 mod suggest;
 mod summary;
-mod table;
 mod timeline;
 mod times;
 mod units;
@@ -70,11 +69,11 @@ pub mod internal {
     pub use crate::cluster::*;
     pub use crate::engine::Overhead;
     pub use crate::graph::{Cause, Moment, Phase};
+    pub use crate::json::{Unique, null_as_default};
     pub use crate::payload::Payload;
     pub use crate::program::Transfer;
     pub use crate::provenance::{CostNote, Origin};
-    pub use crate::suggest::{closest, did_you_mean};
-    pub use crate::table::*;
+    pub use crate::suggest::{closest, did_you_mean, misspelt_field};
     pub use crate::units::Quantity;
 
     pub mod limits {

@@ -16,7 +16,7 @@ pub fn closest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
 
 /// For a file whose unknown fields are passed over: a complaint if `wanted` is absent, and a field that is
 /// there differs from it by one letter.
-pub(crate) fn misspelt_field<'a>(wanted: &str, mut fields: impl Iterator<Item = &'a String> + Clone) -> Option<String> {
+pub fn misspelt_field<'a>(wanted: &str, mut fields: impl Iterator<Item = &'a String> + Clone) -> Option<String> {
     if fields.clone().any(|field| field == wanted) {
         return None;
     }

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use debubble_schedules::internal::{ProfiledRun, Trace};
-use debubble_sim::internal::Timing;
+use debubble_model::MeasuredTime;
+use debubble_traces::{ProfiledRun, Trace};
 
 use crate::error::{Error, Result, Status};
 use crate::files;
@@ -83,8 +83,9 @@ fn write_summary(run: &ProfiledRun, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "stages {}, workers {}, steps {}; mean times on {gpu}\n", stages.len(), run.rows.len(), run.steps)?;
     writeln!(out, "stage{:>11}{:>11}{:>11}{:>11}{:>11}", "F", "B", "I", "W", "update")?;
     for (stage, costs) in stages.iter().map(|stage| stage.costs).enumerate() {
-        let cell =
-            |timing: Option<Timing>| format!("{:>11}", timing.map_or("-".into(), |timing| timing.mean.to_string()));
+        let cell = |timing: Option<MeasuredTime>| {
+            format!("{:>11}", timing.map_or("-".into(), |timing| timing.mean.to_string()))
+        };
         let times = [costs.forward, costs.backward, costs.backward_input, costs.backward_weight, costs.update];
         writeln!(out, "{stage:>5}{}", times.map(cell).concat())?;
     }

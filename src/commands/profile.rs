@@ -7,8 +7,8 @@ use std::sync::Mutex;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use debubble_gpu::{ProfileEffort, ProfileGrid, ProfileScan, Profiler};
+use debubble_model::{Estimator, MeasuredTime, ModelPart, ModelShape, PointKey, PointOutcome, Table};
 use debubble_sim::Nanos;
-use debubble_sim::internal::{Estimator, ModelPart, ModelShape, PointKey, PointOutcome, Table, Timing};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::profile_links::{self, LinkArgs};
@@ -212,7 +212,7 @@ fn write_summary(table: &Table, keys: &[PointKey], out: &mut dyn Write) -> io::R
             continue;
         };
         let times = [costs.forward, costs.backward, costs.backward_input, costs.backward_weight, costs.update];
-        let cells = times.map(|timing| timing.map(|timing: Timing| timing.mean.to_string()));
+        let cells = times.map(|timing| timing.map(|timing: MeasuredTime| timing.mean.to_string()));
         for cell in cells.into_iter().chain([costs.activation.map(|bytes| bytes.to_string())]) {
             write!(out, "{:>11}", cell.as_deref().unwrap_or("-"))?;
         }

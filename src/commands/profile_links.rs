@@ -4,7 +4,8 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use debubble_gpu::{Ranks, Sharing, Venue};
-use debubble_sim::internal::{LinkCurve, LinkOp, Table};
+use debubble_model::Table;
+use debubble_sim::internal::{LinkCurve, LinkOp};
 use debubble_sim::{Bytes, Collective, WorkerId};
 
 use super::replay::transport::{describe, open_ranks};

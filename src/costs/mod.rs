@@ -8,8 +8,8 @@ mod sources;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use debubble_model::Table;
 use debubble_schedules::internal::{CostModel, CostOptions, Layout, ResolvedCosts, Slice, SliceCosts};
-use debubble_sim::internal::Table;
 use debubble_sim::{Bytes, Nanos, Warning};
 
 pub use links::LINK_OPTIONS;

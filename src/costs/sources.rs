@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use debubble_model::{ModelPart, ModelShape, NcclLog, Table};
 use debubble_sim::Warning;
-use debubble_sim::internal::{ModelPart, ModelShape, NcclLog, Table};
 
 use crate::error::{Error, Result};
 use crate::files;

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 
 use debubble_reports::internal::printable;
 use debubble_reports::{Explanation, SourceText, explain};
-use debubble_schedules::internal::Diagnosis;
 use debubble_sim::internal::{Moment, name_workers};
 use debubble_sim::{Finding, OpId, Timeline, Verdict, WorkerId};
+use debubble_traces::Diagnosis;
 use serde_json::{Map, Value, json};
 
 use super::grounds::{Grounds, flags};

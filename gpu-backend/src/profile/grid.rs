@@ -1,6 +1,6 @@
 //! The points that a scan measures.
 
-use debubble_sim::internal::{ModelPart, ModelShape, PointKey};
+use debubble_model::{ModelPart, ModelShape, PointKey};
 
 use super::ProfileError;
 

@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use cudarc::driver::CudaEvent;
 use cudarc::driver::sys::CUevent_flags;
+use debubble_model::{Measurement, ModelShape, PointKey, TableSource};
 use debubble_sim::Nanos;
-use debubble_sim::internal::{Measurement, ModelShape, PointKey, TableSource};
 
 use super::lane::Result;
 use super::model::compile_ahead;
@@ -137,7 +137,7 @@ impl<const N: usize> Round<N> {
 
 #[cfg(test)]
 mod tests {
-    use debubble_sim::internal::ModelPart;
+    use debubble_model::ModelPart;
 
     use super::*;
 

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use debubble_model::MeasuredTime;
 use debubble_sim::Nanos;
-use debubble_sim::internal::Timing;
 
 /// More repeats than this tell nothing new.
 const MOST_ROUNDS: usize = 10_000;
@@ -63,10 +63,10 @@ impl<const N: usize> Rounds<N> {
     }
 
     /// The time of some neighbouring passes together.
-    pub fn timing(&self, passes: Range<usize>) -> Option<Timing> {
+    pub fn timing(&self, passes: Range<usize>) -> Option<MeasuredTime> {
         let of = |side: fn(&Lap) -> Nanos| {
             let sums = self.counted.iter().map(|round| round[passes.clone()].iter().map(side).sum());
-            Timing::of_samples(&sums.collect::<Vec<Nanos>>())
+            MeasuredTime::of_samples(&sums.collect::<Vec<Nanos>>())
         };
         let (mut timing, host) = (of(|lap| lap.device)?, of(|lap| lap.host)?);
         (timing.host, timing.host_spread) = (Some(host.mean), host.spread);

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt::Display;
 
-use debubble_sim::internal::{Measurement, ModelPart, ModelShape, PointKey, PointOutcome, Table, TableSource};
+use debubble_model::{Measurement, ModelPart, ModelShape, PointKey, PointOutcome, Table, TableSource};
 
 use crate::cuda::GpuError;
 
@@ -98,8 +98,8 @@ impl ProfileScan {
 
 #[cfg(test)]
 mod tests {
+    use debubble_model::MeasuredTime;
     use debubble_sim::Nanos;
-    use debubble_sim::internal::Timing;
 
     use super::*;
     use crate::ProfileGrid;
@@ -111,7 +111,7 @@ mod tests {
     /// A card that has room for 4,096 tokens.
     fn fake(key: PointKey) -> Result<Measurement, GpuError> {
         let mut measurement = Measurement::default();
-        measurement.forward = Some(Timing::new(Nanos(u64::from(key.tokens))));
+        measurement.forward = Some(MeasuredTime::new(Nanos(u64::from(key.tokens))));
         if key.batch * key.tokens > 4096 { Err(GpuError::OutOfMemory) } else { Ok(measurement) }
     }
 

@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 
+use debubble_model::{Estimator, PointKey, Table};
 use debubble_sim::Bytes;
-use debubble_sim::internal::{Estimator, LinkCurve, PointKey, SizeUnit, Table};
+use debubble_sim::internal::{LinkCurve, SizeUnit};
 
 /// Writes where a table was measured, the keys that it covers, and how well its context model fits.
 pub fn write_table_contents(table: &Table, out: &mut dyn Write) -> io::Result<()> {

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use debubble_sim::internal::{Estimator, LinkCurve, Measurement, ModelPart, PointKey, SizeUnit, Table, Timing};
+use debubble_model::{Estimator, MeasuredTime, Measurement, ModelPart, PointKey, Table};
+use debubble_sim::internal::{LinkCurve, SizeUnit};
 use debubble_sim::{Bytes, Nanos};
 
 use super::chart::{self, Axis, Chart, Marks, Series};
@@ -26,7 +27,7 @@ const PASSES: [Quantity; 4] = [
 const KEPT: [Quantity; 2] =
     [("after F", |costs| mebibytes(costs.activation)), ("after I", |costs| mebibytes(costs.kept_for_weight))];
 
-fn mean(timing: Option<Timing>) -> Option<f64> {
+fn mean(timing: Option<MeasuredTime>) -> Option<f64> {
     timing.map(|timing| timing.mean.0 as f64)
 }
 

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use debubble_sim::internal::{Cluster, CostNote, Estimator, ModelPart, ModelShape, StageMeasurements, Table, limits};
+use debubble_model::{Estimator, ModelPart, ModelShape, StageMeasurements, Table};
+use debubble_sim::internal::{Cluster, CostNote, limits};
 use debubble_sim::{Bytes, Nanos, Warning};
 
 use super::layout::{LIMIT, Layout};

@@ -1,6 +1,7 @@
 //! Saying where each cost came from, and what to doubt.
 
-use debubble_sim::internal::{CostNote, LinkOp, ModelPart, Origin, SizeUnit, Traffic};
+use debubble_model::ModelPart;
+use debubble_sim::internal::{CostNote, LinkOp, Origin, SizeUnit, Traffic};
 use debubble_sim::{Bytes, Collective, Nanos, Warning, WorkerId};
 
 use super::rules::{Basis, Cost, Sheet};

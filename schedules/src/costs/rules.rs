@@ -1,6 +1,6 @@
 //! The default rules: from what was given and what was measured to every cost of one stage.
 
-use debubble_sim::internal::{Measurement, Timing};
+use debubble_model::{MeasuredTime, Measurement};
 use debubble_sim::{Bytes, Memory, Nanos};
 
 use super::StageCosts;
@@ -57,7 +57,7 @@ impl Cost {
     }
 
     pub(super) fn measured(self, costs: &Measurement) -> Option<u64> {
-        let mean = |timing: Option<Timing>| timing.map(|timing| timing.mean.0);
+        let mean = |timing: Option<MeasuredTime>| timing.map(|timing| timing.mean.0);
         match self {
             Self::Forward => mean(costs.forward),
             Self::Backward => mean(costs.backward),

@@ -4,7 +4,8 @@
 //! the embedding on the first stage and the head on the last. Times from a table of stages already
 //! hold all of those.
 
-use debubble_sim::internal::{Estimator, LinkOp, Measurement, ModelPart, ModelShape, Traffic, limits};
+use debubble_model::{Estimator, Measurement, ModelPart, ModelShape};
+use debubble_sim::internal::{LinkOp, Traffic, limits};
 use debubble_sim::{Collective, Nanos};
 
 use super::model::{CostError, StageTable};

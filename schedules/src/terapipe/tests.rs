@@ -1,4 +1,4 @@
-use debubble_sim::internal::{Measurement, ModelPart, PointKey, PointOutcome, Table, Timing};
+use debubble_model::{MeasuredTime, Measurement, ModelPart, PointKey, PointOutcome, Table};
 use debubble_sim::{Assumptions, Graph};
 
 use super::*;
@@ -14,7 +14,7 @@ fn model(layers: u32, batch: u32, transfer: Nanos) -> CostModel {
     {
         let forward = Nanos::from_micros(u64::from(batch * (1000 + tokens * (100 + context))));
         let mut costs = Measurement::default();
-        [costs.forward, costs.backward, costs.update] = [1, 2, 0].map(|times| Some(Timing::new(forward * times)));
+        [costs.forward, costs.backward, costs.update] = [1, 2, 0].map(|times| Some(MeasuredTime::new(forward * times)));
         let key = PointKey::new(ModelPart::Layer, batch, tokens).with_context(context);
         table.points.insert(key, PointOutcome::Measured(costs));
     }

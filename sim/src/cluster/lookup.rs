@@ -48,7 +48,7 @@ impl Cluster {
                 let advice = format!(
                     "no link is known for {0}, so it takes no time; give --bandwidth, or --costs with a log of {1}",
                     traffic.operation,
-                    super::nccl_tests::test_of(traffic.operation),
+                    traffic.operation.nccl_test(),
                 );
                 (note(Origin::Assumed, "0".into()), self.has_links().then(|| Warning::new("missing_link", advice)))
             }

@@ -4,15 +4,15 @@
 //! nodes in that order. There is one kind of link inside a node and one between nodes.
 
 mod contention;
+mod curve;
 mod lookup;
-mod nccl_tests;
 mod ring;
 
 pub use contention::Contention;
-pub use nccl_tests::{LogError, NcclLog};
-pub use ring::{Bandwidth, BandwidthError, LinkSpeed};
+pub use curve::{LinkCurve, LinkOp, SizeUnit, before_first, on_line};
+pub use ring::{Bandwidth, BandwidthError, LinkSpeed, volume};
 
-use crate::{Bytes, LinkCurve, LinkOp, WorkerId};
+use crate::{Bytes, WorkerId};
 
 /// The GPUs of a job and the links between them. The default is one node with free links.
 #[derive(Clone, Debug, PartialEq)]

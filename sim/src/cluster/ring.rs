@@ -111,7 +111,7 @@ fn steps(operation: LinkOp, gpus: u32) -> u64 {
 }
 
 /// What each link carries, in buffers. It is nccl-tests' ratio of bus to algorithm bandwidth.
-pub(super) fn volume(operation: LinkOp, gpus: u32) -> f64 {
+pub fn volume(operation: LinkOp, gpus: u32) -> f64 {
     match operation {
         LinkOp::Send => 1.0,
         LinkOp::Collective(collective) if collective.has_root() => f64::from(u8::from(gpus > 1)),

@@ -5,11 +5,11 @@ mod unique;
 
 use std::ops::Range;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use describe::describe;
-pub(crate) use unique::Unique;
+pub use unique::Unique;
 
 /// A fault in a JSON file.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -87,4 +87,9 @@ impl JsonError {
 pub(crate) fn place(text: &str, part: &str) -> Range<usize> {
     let start = part.as_ptr() as usize - text.as_ptr() as usize;
     start..start + part.len()
+}
+
+/// For `#[serde(default, deserialize_with = "null_as_default")]`: reads `null` as if the field were absent.
+pub fn null_as_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(field: D) -> Result<T, D::Error> {
+    Option::deserialize(field).map(Option::unwrap_or_default)
 }

@@ -7,8 +7,9 @@ use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+/// The fields of an object, each still unparsed.
 #[derive(Default)]
-pub(crate) struct Unique<'a>(pub IndexMap<String, &'a RawValue>);
+pub struct Unique<'a>(pub IndexMap<String, &'a RawValue>);
 
 impl<'de: 'a, 'a> Deserialize<'de> for Unique<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

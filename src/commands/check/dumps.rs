@@ -3,8 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use debubble_schedules::internal::{Diagnosis, Dump};
 use debubble_sim::{Assumptions, Warning};
+use debubble_traces::{Diagnosis, Dump};
 use rayon::prelude::*;
 
 use super::Args;

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use debubble_model::{ModelPart, ModelShape, PointKey, Table};
 use debubble_reports::internal::{TableCharts, write_table_contents};
-use debubble_sim::internal::{ModelPart, ModelShape, PointKey, Table};
 
 use super::Args;
 use crate::costs::{load_table, shipped_table};

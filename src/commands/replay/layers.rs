@@ -1,8 +1,8 @@
 //! `--compute layers`: the costs are measured on the spot, and the prediction is made from them alone.
 
 use debubble_gpu::{Calibration, Compute, LayerProbe, LayerSetup, Runner, SmClock};
+use debubble_model::{ModelShape, Table};
 use debubble_schedules::internal::Layout;
-use debubble_sim::internal::{ModelShape, Table};
 use debubble_sim::{Assumptions, Bytes, Graph, Nanos};
 
 use crate::costs::{CostArgs, load_model};

@@ -2,7 +2,7 @@
 
 use clap::Parser;
 use debubble_gpu::{LayerProbe, Runner, SmClock};
-use debubble_sim::internal::{Measurement, Table};
+use debubble_model::{Measurement, Table};
 use debubble_sim::{Assumptions, Bytes, Graph, Nanos};
 use serde::{Deserialize, Serialize};
 
@@ -166,8 +166,9 @@ fn as_json(table: &Table) -> serde_json::Value {
 
 #[cfg(test)]
 mod tests {
+    use debubble_model::{MeasuredTime, PointOutcome};
     use debubble_sim::OpKind;
-    use debubble_sim::internal::{LinkCurve, LinkOp, PointOutcome, Timing};
+    use debubble_sim::internal::{LinkCurve, LinkOp};
 
     use super::*;
 
@@ -179,7 +180,7 @@ mod tests {
                 let job = job(name, workers, &stages.layout(workers, chunks)).unwrap();
                 let (mut table, mut layer) = (Table::default(), Measurement::default());
                 [layer.forward, layer.backward_input, layer.backward_weight, layer.backward, layer.update] =
-                    [100, 110, 90, 200, 7].map(|time| Some(Timing::new(Nanos(time))));
+                    [100, 110, 90, 200, 7].map(|time| Some(MeasuredTime::new(Nanos(time))));
                 table.points.insert(job.setup.key, PointOutcome::Measured(layer));
                 table.links.push(LinkCurve::new(LinkOp::Send, vec![(job.message.0, Nanos(33))]));
 

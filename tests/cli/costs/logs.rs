@@ -1,7 +1,8 @@
 //! Logs of nccl-tests. The times here are made up.
 
+use debubble_model::NcclLog;
 use debubble_sim::Nanos;
-use debubble_sim::internal::{LinkCurve, NcclLog};
+use debubble_sim::internal::LinkCurve;
 
 const LOG: &str = include_str!("../../../examples/links.nccl-tests.txt");
 

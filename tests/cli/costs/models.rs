@@ -1,6 +1,6 @@
 //! Presets, `config.json`, and what a model adds to the stages.
 
-use debubble_sim::internal::{Architecture, ModelPart, ModelShape};
+use debubble_model::{LayerFamily, ModelPart, ModelShape};
 
 use super::{MS, column, origin, result, simulate, warnings};
 use crate::common::Folder;
@@ -29,13 +29,13 @@ fn configs_of_both_families_are_read() {
     let gpt2 =
         r#"{"n_embd": 768, "n_head": 12, "n_layer": 12, "n_inner": null, "n_positions": 1024, "vocab_size": 50257}"#;
     let shape = ModelShape::from_config("gpt2", gpt2).unwrap();
-    assert_eq!((shape.architecture, shape.ffn, shape.kv_heads, shape.sequence), (Architecture::Gpt, 3072, 12, 1024));
+    assert_eq!((shape.architecture, shape.ffn, shape.kv_heads, shape.sequence), (LayerFamily::Gpt, 3072, 12, 1024));
     // The published count has 1,024 learnt positions besides.
     assert_eq!(parameters(&shape) + 1024 * 768, 124_439_808);
 
     let nested = format!(r#"{{"text_config": {}}}"#, include_str!("../../../examples/small-model.config.json"));
     let shape = ModelShape::from_config("small", &nested).unwrap();
-    assert_eq!((shape.architecture, shape.kv_heads, shape.head_dim), (Architecture::Llama, 4, 64));
+    assert_eq!((shape.architecture, shape.kv_heads, shape.head_dim), (LayerFamily::Llama, 4, 64));
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! Reading, writing, interpolating and drawing tables.
 
-use debubble_sim::internal::{
-    Estimator, LinkCurve, LinkOp, Measurement, ModelPart, ModelShape, PointKey, PointOutcome, StageMeasurements, Table,
-    Timing,
+use debubble_model::{
+    Estimator, MeasuredTime, Measurement, ModelPart, ModelShape, PointKey, PointOutcome, StageMeasurements, Table,
 };
+use debubble_sim::internal::{LinkCurve, LinkOp};
 use debubble_sim::{Bytes, Nanos};
 
 use super::{MS, column, origin, result, simulate, warnings};
@@ -12,7 +12,7 @@ use crate::common::{Folder, debubble};
 fn measurement(forward: u64) -> Measurement {
     let mut costs = Measurement::default();
     [costs.forward, costs.backward, costs.update] =
-        [forward, 2 * forward, 7].map(|time| Some(Timing::new(Nanos(time))));
+        [forward, 2 * forward, 7].map(|time| Some(MeasuredTime::new(Nanos(time))));
     costs
 }
 
@@ -116,7 +116,7 @@ fn extrapolation_continues_attention_and_names_the_key() {
     table.points.insert(PointKey::new(ModelPart::Layer, 3, 800), PointOutcome::OutOfMemory);
     let estimator = Estimator::new(&table, ModelPart::Layer, 1).unwrap();
     assert_eq!(forward(&estimator, 6, 1600, 0), time(6, 1600, 0));
-    assert_eq!(estimator.at(6, 1600, 0).update, Some(Timing::new(Nanos(7))));
+    assert_eq!(estimator.at(6, 1600, 0).update, Some(MeasuredTime::new(Nanos(7))));
     let doubt = |batch, tokens, context| estimator.extrapolation(batch, tokens, context).unwrap().message;
     assert!(doubt(1, 50, 0).contains("batch 1, tokens 50, context 0, tensor-parallel 1"));
     assert!(doubt(4, 100, 0).contains("batch sizes go from 1 to 3"));
@@ -154,7 +154,7 @@ fn the_held_out_error_comes_from_unseen_points() {
 fn stages_keep_their_microbatches_and_can_be_cut_anew() {
     let mut table = Table::default();
     table.stages = vec![stage(4, &[2, 6]), stage(8, &[])];
-    table.stages[0].transfer = Some(Timing::new(Nanos(MS)));
+    table.stages[0].transfer = Some(MeasuredTime::new(Nanos(MS)));
     let folder = Folder::new();
     folder.write("t.json", json(&table));
     let run = |line: &str| result(folder.run(&format!("simulate {line} --costs t.json --json")));

@@ -3,9 +3,10 @@
 
 use std::panic::{self, RefUnwindSafe};
 
-use debubble_schedules::internal::{Diagnosis, Dump, Layout};
+use debubble_schedules::internal::Layout;
 use debubble_sim::internal::Bandwidth;
 use debubble_sim::{Bytes, Nanos, WorkerId};
+use debubble_traces::{Diagnosis, Dump};
 use fastrand::Rng;
 
 use super::samples::{self, Sample};

@@ -2,10 +2,11 @@
 
 use std::io::Write;
 
+use debubble_model::{ModelShape, NcclLog, Table};
 use debubble_schedules::PyTorchCsv;
-use debubble_schedules::internal::{Dump, Layer, ProfiledRun, TaskGraph, Trace};
-use debubble_sim::internal::{ModelShape, NcclLog, Table};
+use debubble_schedules::internal::{Layer, TaskGraph};
 use debubble_sim::{ProgramFile, WorkerId};
+use debubble_traces::{Dump, ProfiledRun, Trace};
 
 use crate::common::{Folder, Run};
 

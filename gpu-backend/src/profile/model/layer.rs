@@ -5,8 +5,8 @@
 //!        └──────────────────────────────────────────┘  └──────────────────────────────────┘
 //! ```
 
+use debubble_model::LayerFamily;
 use debubble_sim::Bytes;
-use debubble_sim::internal::Architecture;
 
 use super::pieces::{Linear, Norm, Parameter};
 use super::{Part, Shard};
@@ -43,7 +43,7 @@ impl Layer {
         let Shard { hidden, ffn, rows, own_rows, attention, .. } = *shard;
         let AttentionShape { batch, context, heads, kv_heads, head_size, .. } = attention;
         let (activation, turned_columns) = match shard.architecture {
-            Architecture::Gpt => (Activation::Gelu, 0),
+            LayerFamily::Gpt => (Activation::Gelu, 0),
             _ => (Activation::Swiglu, (heads + kv_heads) * head_size),
         };
         let wide = ffn * activation.inputs();

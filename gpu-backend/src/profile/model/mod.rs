@@ -13,8 +13,8 @@ mod pieces;
 #[cfg(test)]
 mod tests;
 
+use debubble_model::{LayerFamily, ModelPart, ModelShape, PointKey};
 use debubble_sim::Bytes;
-use debubble_sim::internal::{Architecture, ModelPart, ModelShape, PointKey};
 
 use super::grid::check_point;
 use super::lane::{AttentionShape, Lane, Result};
@@ -68,7 +68,7 @@ pub(super) fn compile_ahead(lane: &Lane, model: &ModelShape, upcoming: &[PointKe
 /// One GPU's sizes.
 #[derive(Clone, Copy, Debug)]
 struct Shard {
-    architecture: Architecture,
+    architecture: LayerFamily,
     attention: AttentionShape,
     gpus: usize,
     hidden: usize,
@@ -100,6 +100,6 @@ impl Shard {
     }
 
     fn has_biases(&self) -> bool {
-        self.architecture == Architecture::Gpt
+        self.architecture == LayerFamily::Gpt
     }
 }

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
 use cudarc::driver::CudaStream;
-use debubble_sim::internal::{ModelPart, ModelShape, PointKey};
+use debubble_model::{ModelPart, ModelShape, PointKey};
 use debubble_sim::{Action, ActionKind, Nanos, OpId, OpKind, OpRef, Program, StreamId, WorkerId};
 use serde::{Deserialize, Serialize};
 

@@ -3,7 +3,8 @@
 //! The probes are fixed programs. Partitions share a power budget and a cache, so each busy one
 //! slows the others by about as much. A layer is therefore timed with all workers busy, and with one.
 
-use debubble_sim::internal::{LinkCurve, LinkOp, Measurement, PointOutcome, Table, Timing};
+use debubble_model::{MeasuredTime, Measurement, PointOutcome, Table};
+use debubble_sim::internal::{LinkCurve, LinkOp};
 use debubble_sim::{
     Action, ActionKind, Bytes, Nanos, Op, OpKind, Program, ProgramBuilder, ProgramError, Span, WorkerBuilder, WorkerId,
 };
@@ -61,7 +62,7 @@ impl LayerProbe {
         let timing = |kind| {
             let ops = program.ops().filter(|op| op.actions().any(|action| action.kind == kind));
             let spans = ops.flat_map(|op| runs.iter().map(move |spans| spans[op.id().index()]));
-            Timing::of_samples(&spans.map(|span| (span.end - span.start) / u64::from(LAYERS)).collect::<Vec<_>>())
+            MeasuredTime::of_samples(&spans.map(|span| (span.end - span.start) / u64::from(LAYERS)).collect::<Vec<_>>())
         };
         let mut layer = Measurement::default();
         [layer.forward, layer.backward_input, layer.backward_weight, layer.backward] = PASSES.map(timing);
@@ -80,7 +81,7 @@ impl LayerProbe {
             let pairs = runs.iter().map(|spans| (spans[send.id().index()], spans[recv.id().index()]));
             times.extend(pairs.map(|(send, recv)| recv.end - send.ready.max(recv.ready)));
         }
-        let time = Timing::of_samples(&times).map_or(Nanos::ZERO, |timing| timing.mean);
+        let time = MeasuredTime::of_samples(&times).map_or(Nanos::ZERO, |timing| timing.mean);
         self.sends.push((size.0, time));
         self.table.links = vec![LinkCurve::new(LinkOp::Send, self.sends.clone())];
         Ok(time)
@@ -125,7 +126,7 @@ impl LayerProbe {
 
 /// The times that lie `share` of the way from one layer's to another's.
 fn between(mut from: Measurement, mut to: Measurement, share: f64) -> Measurement {
-    fn timings(layer: &mut Measurement) -> impl Iterator<Item = &mut Timing> {
+    fn timings(layer: &mut Measurement) -> impl Iterator<Item = &mut MeasuredTime> {
         let Measurement { forward, backward, backward_input, backward_weight, update, .. } = layer;
         [forward, backward, backward_input, backward_weight, update].into_iter().flatten()
     }
@@ -172,7 +173,7 @@ fn build(workers: usize, ops_of: impl Fn(&mut WorkerBuilder<'_>) -> Result<Vec<O
 
 #[cfg(test)]
 mod tests {
-    use debubble_sim::internal::{ModelPart, PointKey};
+    use debubble_model::{ModelPart, PointKey};
 
     use super::*;
 
@@ -180,7 +181,7 @@ mod tests {
     fn a_layers_time_falls_with_the_idle_workers_down_to_that_of_one_alone() {
         let layer = |time| {
             let mut layer = Measurement::default();
-            layer.forward = Some(Timing::new(Nanos(time)));
+            layer.forward = Some(MeasuredTime::new(Nanos(time)));
             layer
         };
         let mut table = Table::default();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use debubble_sim::internal::Architecture;
+use debubble_model::LayerFamily;
 
 use super::super::Shard;
 use crate::profile::lane::AttentionShape;
@@ -32,7 +32,7 @@ fn linear(values: &Values, name: &str, row: &[f64]) -> Row {
 fn norm_and_gather(shard: &Shard, values: &Values, name: &str, own: &[f64]) -> Vec<Row> {
     let width = shard.hidden as f64;
     let normalise = |row: &[f64]| {
-        let mean = if shard.architecture == Architecture::Gpt { row.iter().sum::<f64>() / width } else { 0.0 };
+        let mean = if shard.architecture == LayerFamily::Gpt { row.iter().sum::<f64>() / width } else { 0.0 };
         let deviation = (row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / width + 1e-5).sqrt();
         biased(values, name, row.iter().zip(&values[name]).map(|(x, gain)| (x - mean) / deviation * gain).collect())
     };
@@ -65,8 +65,8 @@ fn attend(shape: AttentionShape, qkv: &[Row], query: usize) -> Row {
     output
 }
 
-fn activate(architecture: Architecture, wide: &[f64]) -> Row {
-    if architecture == Architecture::Gpt {
+fn activate(architecture: LayerFamily, wide: &[f64]) -> Row {
+    if architecture == LayerFamily::Gpt {
         let slope = (2.0 / std::f64::consts::PI).sqrt();
         return wide.iter().map(|x| 0.5 * x * (1.0 + (slope * (x + 0.044715 * x.powi(3))).tanh())).collect();
     }
@@ -80,7 +80,7 @@ pub fn layer(shard: &Shard, values: &Values) -> Vec<f64> {
     let first = qkv.len();
     for normed in norm_and_gather(shard, values, "first_norm", &values["input"]) {
         let mut row = linear(values, "qkv", &normed);
-        if shard.architecture == Architecture::Llama {
+        if shard.architecture == LayerFamily::Llama {
             let heads = row.chunks_mut(shape.head_size).take(shape.heads + shape.kv_heads);
             heads.for_each(|head| rotate(head, qkv.len() / shape.batch));
         }

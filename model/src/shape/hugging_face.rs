@@ -1,10 +1,10 @@
 //! A model's sizes from a Hugging Face `config.json`. Fields that we do not know are passed over.
 
+use debubble_sim::JsonError;
+use debubble_sim::internal::{closest, misspelt_field};
 use serde_json::{Map, Value};
 
-use super::{Architecture, ModelError, ModelShape};
-use crate::suggest::misspelt_field;
-use crate::{JsonError, closest};
+use super::{LayerFamily, ModelError, ModelShape};
 
 /// Models accept far longer sequences than most of their training uses.
 const LONGEST_DEFAULT_SEQUENCE: u32 = 8192;
@@ -33,7 +33,7 @@ impl ModelShape {
             head_dim: config.number(&["head_dim", "kv_channels"])?.unwrap_or(hidden / heads),
             vocabulary: config.needed(&["vocab_size"])?,
             sequence: longest.unwrap_or(2048).min(LONGEST_DEFAULT_SEQUENCE),
-            tied_embeddings: config.flag("tie_word_embeddings")?.unwrap_or(architecture == Architecture::Gpt),
+            tied_embeddings: config.flag("tie_word_embeddings")?.unwrap_or(architecture == LayerFamily::Gpt),
         };
         shape.check().map(|()| shape)
     }
@@ -83,10 +83,10 @@ impl Config<'_> {
         Ok(self.number(&names)?.unwrap_or(heads))
     }
 
-    fn architecture(&self) -> Architecture {
+    fn architecture(&self) -> LayerFamily {
         let activation = self.0.get("hidden_act").and_then(Value::as_str).map(str::to_lowercase);
         let is_gated = self.0.contains_key("rms_norm_eps") || matches!(activation.as_deref(), Some("silu" | "swiglu"));
-        if is_gated { Architecture::Llama } else { Architecture::Gpt }
+        if is_gated { LayerFamily::Llama } else { LayerFamily::Gpt }
     }
 
     fn refuse_other_kinds(&self) -> Result<(), ModelError> {

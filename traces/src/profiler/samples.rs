@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use debubble_sim::internal::{Measurement, StageMeasurements, Timing};
+use debubble_model::{MeasuredTime, Measurement, StageMeasurements};
 use debubble_sim::{Action, ActionKind, Nanos};
 
 use super::TraceError;
@@ -58,7 +58,7 @@ impl Stage {
         let microbatches = self.samples.chunk_by(|one, other| one.microbatch == other.microbatch);
         let mut stage = StageMeasurements::default();
         stage.costs = means(&self.samples);
-        stage.costs.update = Timing::of_samples(&self.updates);
+        stage.costs.update = MeasuredTime::of_samples(&self.updates);
         if microbatches.clone().zip(0..).all(|(samples, number)| samples[0].microbatch == number) {
             stage.microbatches.reserve_exact(microbatches.clone().count());
             stage.microbatches.extend(microbatches.map(means));
@@ -71,7 +71,7 @@ fn means(samples: &[Sample]) -> Measurement {
     let timing = |wanted: ActionKind| {
         let own = samples.iter().filter(|sample| sample.kind == wanted);
         let (busy, host): (Vec<Nanos>, Vec<Nanos>) = own.map(|sample| (sample.busy, sample.host)).unzip();
-        let (mut timing, host) = (Timing::of_samples(&busy)?, Timing::of_samples(&host)?);
+        let (mut timing, host) = (MeasuredTime::of_samples(&busy)?, MeasuredTime::of_samples(&host)?);
         (timing.host, timing.host_spread) = (Some(host.mean), host.spread);
         Some(timing)
     };

@@ -1,27 +1,24 @@
 //! Latency tables: what was measured, and where.
 //!
 //! A [`Table`] holds measurements and nothing derived from them. An [`Estimator`] answers for the
-//! keys in between, and a [`Cluster`](crate::Cluster) does the same for the link curves.
+//! keys in between, and a [`Cluster`](debubble_sim::internal::Cluster) does the same for the link curves.
 
-mod curve;
 mod estimator;
 mod fit;
-mod hugging_face;
 mod json;
-mod model;
 mod terapipe;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
+use debubble_sim::internal::LinkCurve;
+use debubble_sim::{Bytes, JsonError, Nanos};
 use serde::{Deserialize, Serialize};
 
-pub use curve::{LinkCurve, LinkOp, SizeUnit};
 pub use estimator::Estimator;
 pub use fit::ContextFit;
-pub use model::{Architecture, ModelError, ModelShape};
 
-use crate::{Bytes, JsonError, Nanos};
+use crate::{ModelPart, ModelShape};
 
 /// Measured costs. Any section may be empty.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -53,20 +50,6 @@ pub struct TableSource {
     /// Anything else worth keeping: library versions, the count of repeats.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub details: BTreeMap<String, String>,
-}
-
-/// A piece of a model that is measured on its own.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum ModelPart {
-    /// One transformer layer.
-    #[default]
-    Layer,
-    /// The token embedding.
-    Embedding,
-    /// The last norm, the output projection and the loss.
-    Head,
 }
 
 /// What one point of a table was measured at.
@@ -107,19 +90,19 @@ pub enum PointOutcome {
 pub struct Measurement {
     /// F.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub forward: Option<Timing>,
+    pub forward: Option<MeasuredTime>,
     /// B, the whole backward.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub backward: Option<Timing>,
+    pub backward: Option<MeasuredTime>,
     /// I.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub backward_input: Option<Timing>,
+    pub backward_input: Option<MeasuredTime>,
     /// W.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub backward_weight: Option<Timing>,
+    pub backward_weight: Option<MeasuredTime>,
     /// The optimizer.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub update: Option<Timing>,
+    pub update: Option<MeasuredTime>,
     /// The memory that F keeps for the backward.
     #[serde(rename = "activation_bytes", skip_serializing_if = "Option::is_none")]
     pub activation: Option<Bytes>,
@@ -132,7 +115,7 @@ pub struct Measurement {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
-pub struct Timing {
+pub struct MeasuredTime {
     /// Until the device had finished.
     #[serde(rename = "mean_ns")]
     pub mean: Nanos,
@@ -159,7 +142,7 @@ pub struct StageMeasurements {
     pub microbatches: Vec<Measurement>,
     /// One message between this stage and the next, either way.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub transfer: Option<Timing>,
+    pub transfer: Option<MeasuredTime>,
     /// The size of that message.
     #[serde(rename = "message_bytes", skip_serializing_if = "Option::is_none")]
     pub message: Option<Bytes>,
@@ -181,17 +164,6 @@ impl Table {
             PointOutcome::Measured(measurement) => Some((*key, measurement)),
             PointOutcome::OutOfMemory => None,
         })
-    }
-}
-
-impl ModelPart {
-    /// Its name in JSON and in messages.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Layer => "layer",
-            Self::Embedding => "embedding",
-            Self::Head => "head",
-        }
     }
 }
 
@@ -224,12 +196,12 @@ impl fmt::Display for PointKey {
 
 impl Measurement {
     /// F, B, I, W and the update.
-    pub(crate) fn timings(&self) -> [Option<Timing>; 5] {
+    pub(crate) fn timings(&self) -> [Option<MeasuredTime>; 5] {
         [self.forward, self.backward, self.backward_input, self.backward_weight, self.update]
     }
 }
 
-impl Timing {
+impl MeasuredTime {
     /// A time with nothing else known about it.
     pub fn new(mean: Nanos) -> Self {
         Self { mean, ..Self::default() }

@@ -3,10 +3,11 @@
 //! Without a context, a cost is linear between the nearest token counts, and then between the
 //! nearest batch sizes. A context adds what the [fit](super::fit) says.
 
-use super::curve::{before_first, on_line};
+use debubble_sim::internal::{before_first, on_line};
+use debubble_sim::{Bytes, Nanos, Warning};
+
 use super::fit::{Coefficients, ContextFit, Sample};
-use super::{Measurement, ModelPart, PointKey, PointOutcome, Table, Timing};
-use crate::{Bytes, Nanos, Warning};
+use super::{MeasuredTime, Measurement, ModelPart, PointKey, PointOutcome, Table};
 
 /// F, B, I and W, which come first in [`values`].
 const PASSES: usize = 4;
@@ -81,7 +82,7 @@ impl Estimator {
             Some(((self.surfaces[quantity].at(batch, tokens)? + extra) * share).round() as u64)
         };
         let [forward, backward, backward_input, backward_weight, update] =
-            std::array::from_fn(|quantity| value(quantity).map(|time| Timing::new(Nanos(time))));
+            std::array::from_fn(|quantity| value(quantity).map(|time| MeasuredTime::new(Nanos(time))));
         let [activation, kept_for_weight] = [UPDATE + 1, UPDATE + 2].map(|quantity| value(quantity).map(Bytes));
         Measurement { forward, backward, backward_input, backward_weight, update, activation, kept_for_weight }
     }

@@ -5,12 +5,12 @@
 
 use std::borrow::Cow;
 
+use debubble_schedules::internal::Step;
 use debubble_sim::internal::limits;
 use debubble_sim::{Action, ActionKind, JsonError, Nanos};
 use serde::Deserialize;
 
 use super::TraceError;
-use crate::Step;
 
 /// One rank's PyTorch profiler trace, reduced to its pipeline actions.
 #[derive(Clone, Debug)]

@@ -1,10 +1,11 @@
 //! Reasons to doubt a table that was made from traces.
 
+use debubble_schedules::Work;
+use debubble_schedules::internal::Step;
 use debubble_sim::{Nanos, Warning};
 
 use super::Trace;
 use super::read::Range;
-use crate::{Step, Work};
 
 pub(super) fn about(traces: &[Trace]) -> Vec<Warning> {
     [no_kernels, gaps, pairs, unknown_annotation, ranks].iter().filter_map(|doubt| doubt(traces)).collect()

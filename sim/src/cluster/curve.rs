@@ -31,7 +31,6 @@ pub enum SizeUnit {
 /// The measured times of one operation over one group of GPUs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct LinkCurve {
     /// What was timed.
     pub operation: LinkOp,
@@ -55,6 +54,19 @@ impl LinkOp {
         match self {
             Self::Send => "send",
             Self::Collective(collective) => collective.name(),
+        }
+    }
+
+    /// The program of nccl-tests that times it.
+    pub fn nccl_test(self) -> &'static str {
+        match self {
+            Self::Send => "sendrecv_perf",
+            Self::Collective(Collective::AllReduce) => "all_reduce_perf",
+            Self::Collective(Collective::AllGather) => "all_gather_perf",
+            Self::Collective(Collective::ReduceScatter) => "reduce_scatter_perf",
+            Self::Collective(Collective::AllToAll) => "alltoall_perf",
+            Self::Collective(Collective::Broadcast) => "broadcast_perf",
+            Self::Collective(Collective::Reduce) => "reduce_perf",
         }
     }
 }
@@ -110,12 +122,12 @@ impl LinkCurve {
 }
 
 /// The value at `x` of the line through two points.
-pub(super) fn on_line((x0, y0): (f64, f64), (x1, y1): (f64, f64), x: f64) -> f64 {
+pub fn on_line((x0, y0): (f64, f64), (x1, y1): (f64, f64), x: f64) -> f64 {
     if x == x1 { y1 } else { y0 + (y1 - y0) * (x - x0) / (x1 - x0) }
 }
 
 /// Continues a cost down to `x`. Less work never costs more, and never less than its share.
-pub(super) fn before_first(first: (f64, f64), second: (f64, f64), x: f64) -> f64 {
+pub fn before_first(first: (f64, f64), second: (f64, f64), x: f64) -> f64 {
     if x >= first.0 {
         return first.1;
     }

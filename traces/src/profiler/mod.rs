@@ -7,14 +7,15 @@ mod samples;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use debubble_sim::internal::Table;
+use debubble_model::Table;
+use debubble_schedules::Work;
+use debubble_schedules::internal::Step;
 use debubble_sim::{Action, JsonError, Nanos, Warning};
 use foldhash::HashSet;
 use indexmap::IndexMap;
 
 pub use read::Trace;
 
-use crate::{Step, Work};
 use read::{Label, Range};
 use samples::Samples;
 

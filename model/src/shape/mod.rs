@@ -1,9 +1,10 @@
 //! The sizes of a dense, decoder-only transformer.
 
-use serde::{Deserialize, Serialize};
+mod hugging_face;
 
-use super::ModelPart;
-use crate::{Bytes, did_you_mean};
+use debubble_sim::Bytes;
+use debubble_sim::internal::did_you_mean;
+use serde::{Deserialize, Serialize};
 
 /// Weights and activations are bf16.
 const ELEMENT_BYTES: u64 = 2;
@@ -11,11 +12,36 @@ const ELEMENT_BYTES: u64 = 2;
 /// The largest value of any size. It keeps every product below in range.
 const LARGEST: u32 = 1 << 20;
 
+/// A piece of a model that is measured on its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ModelPart {
+    /// One transformer layer.
+    #[default]
+    Layer,
+    /// The token embedding.
+    Embedding,
+    /// The last norm, the output projection and the loss.
+    Head,
+}
+
+impl ModelPart {
+    /// Its name in JSON and in messages.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Layer => "layer",
+            Self::Embedding => "embedding",
+            Self::Head => "head",
+        }
+    }
+}
+
 /// The family that a model's layers belong to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Architecture {
+pub enum LayerFamily {
     /// LayerNorm, biases, and two feed-forward matrices with GELU between them.
     Gpt,
     /// RMSNorm, rotary positions, no biases, and three feed-forward matrices with SwiGLU.
@@ -30,7 +56,7 @@ pub struct ModelShape {
     /// A preset's name, or what its file was called.
     pub name: String,
     /// The family of its layers.
-    pub architecture: Architecture,
+    pub architecture: LayerFamily,
     /// Transformer layers.
     pub layers: u32,
     /// The width of the residual stream.
@@ -54,20 +80,20 @@ pub struct ModelShape {
 /// A model that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct ModelError(pub(super) String);
+pub struct ModelError(String);
 
 /// Name, family, layers, hidden, feed-forward, heads, key-value heads.
 ///
 /// The GPT-3 sizes are those that TeraPipe and Megatron-LM train, in which the heads divide the width.
-const PRESETS: [(&str, Architecture, [u32; 5]); 8] = [
-    ("gpt3-1b", Architecture::Gpt, [24, 2048, 8192, 16, 16]),
-    ("gpt3-2.7b", Architecture::Gpt, [32, 2560, 10240, 32, 32]),
-    ("gpt3-6.7b", Architecture::Gpt, [32, 4096, 16384, 32, 32]),
-    ("gpt3-13b", Architecture::Gpt, [40, 5120, 20480, 40, 40]),
-    ("gpt3-175b", Architecture::Gpt, [96, 12288, 49152, 96, 96]),
-    ("llama3-8b", Architecture::Llama, [32, 4096, 14336, 32, 8]),
-    ("llama3-70b", Architecture::Llama, [80, 8192, 28672, 64, 8]),
-    ("llama3-405b", Architecture::Llama, [126, 16384, 53248, 128, 8]),
+const PRESETS: [(&str, LayerFamily, [u32; 5]); 8] = [
+    ("gpt3-1b", LayerFamily::Gpt, [24, 2048, 8192, 16, 16]),
+    ("gpt3-2.7b", LayerFamily::Gpt, [32, 2560, 10240, 32, 32]),
+    ("gpt3-6.7b", LayerFamily::Gpt, [32, 4096, 16384, 32, 32]),
+    ("gpt3-13b", LayerFamily::Gpt, [40, 5120, 20480, 40, 40]),
+    ("gpt3-175b", LayerFamily::Gpt, [96, 12288, 49152, 96, 96]),
+    ("llama3-8b", LayerFamily::Llama, [32, 4096, 14336, 32, 8]),
+    ("llama3-70b", LayerFamily::Llama, [80, 8192, 28672, 64, 8]),
+    ("llama3-405b", LayerFamily::Llama, [126, 16384, 53248, 128, 8]),
 ];
 
 impl ModelShape {
@@ -90,8 +116,8 @@ impl ModelShape {
         };
         // GPT-3's 50,257 rows are padded to a multiple of 128, as in Megatron-LM.
         let (vocabulary, sequence, tied_embeddings) = match architecture {
-            Architecture::Gpt => (50_304, 2048, true),
-            Architecture::Llama => (128_256, 8192, false),
+            LayerFamily::Gpt => (50_304, 2048, true),
+            LayerFamily::Llama => (128_256, 8192, false),
         };
         let (name, head_dim) = (name.into(), hidden / heads);
         Ok(Self {
@@ -144,7 +170,7 @@ impl ModelShape {
     /// The parameters of one part. A tied head counts the embedding's weights again.
     pub fn parameters(&self, part: ModelPart) -> u64 {
         let [hidden, ffn, queries, keys] = self.widths();
-        let is_gpt = self.architecture == Architecture::Gpt;
+        let is_gpt = self.architecture == LayerFamily::Gpt;
         let norm = if is_gpt { 2 * hidden } else { hidden };
         let attention = 2 * hidden * (queries + keys);
         match part {
@@ -166,7 +192,7 @@ impl ModelShape {
     /// parallelism and no recomputation.
     pub fn activation_bytes(&self, part: ModelPart, tokens: u64, gpus: u32) -> Bytes {
         let [hidden, ffn, queries, keys] = self.widths();
-        let inner_tensors = if self.architecture == Architecture::Gpt { 2 } else { 4 };
+        let inner_tensors = if self.architecture == LayerFamily::Gpt { 2 } else { 4 };
         // The input and output of each norm, and the input of everything else.
         let elements = match part {
             ModelPart::Layer => 4 * hidden + 2 * (queries + keys) + inner_tensors * ffn,

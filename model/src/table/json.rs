@@ -3,16 +3,14 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use debubble_sim::JsonError;
+use debubble_sim::internal::{LinkCurve, LinkOp, SizeUnit, Unique, limits, misspelt_field};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{
-    LinkCurve, LinkOp, Measurement, ModelShape, PointKey, PointOutcome, SizeUnit, StageMeasurements, Table,
-    TableSource, Timing, terapipe,
+    MeasuredTime, Measurement, ModelShape, PointKey, PointOutcome, StageMeasurements, Table, TableSource, terapipe,
 };
-use crate::json::Unique;
-use crate::suggest::misspelt_field;
-use crate::{JsonError, limits};
 
 const FORMAT: &str = "debubble-table";
 const VERSION: u32 = 1;
@@ -115,7 +113,7 @@ fn check_stage(stage: &StageMeasurements) -> Result<(), String> {
 }
 
 fn check_measurement(costs: &Measurement) -> Result<(), String> {
-    let fits = |timing: &Timing| timing.mean <= limits::TOTAL_TIME;
+    let fits = |timing: &MeasuredTime| timing.mean <= limits::TOTAL_TIME;
     require(costs.timings().iter().flatten().all(fits), "a time is over the limit of 100 years")?;
     let largest = costs.activation.max(costs.kept_for_weight).unwrap_or_default();
     require(largest.0 <= limits::BYTES, "a size is over the limit of 1 PiB")

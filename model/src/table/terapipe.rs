@@ -2,14 +2,13 @@
 
 use std::io::{self, Write};
 
+use debubble_sim::internal::{LinkCurve, LinkOp, SizeUnit, Unique, limits, misspelt_field};
+use debubble_sim::{JsonError, Nanos};
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::value::RawValue;
 
-use super::{LinkCurve, LinkOp, Measurement, ModelPart, PointKey, PointOutcome, SizeUnit, Table, Timing};
-use crate::json::Unique;
-use crate::suggest::misspelt_field;
-use crate::{JsonError, Nanos, limits};
+use super::{MeasuredTime, Measurement, ModelPart, PointKey, PointOutcome, Table};
 
 #[derive(Clone, Copy)]
 struct Seconds(Nanos);
@@ -51,7 +50,7 @@ impl Entry {
     fn measurement(&self) -> Measurement {
         let timing = |mean: Seconds, others: [Option<Seconds>; 3]| {
             let [spread, host, host_spread] = others.map(|seconds| seconds.map(|seconds| seconds.0));
-            Timing { mean: mean.0, spread, host, host_spread }
+            MeasuredTime { mean: mean.0, spread, host, host_spread }
         };
         Measurement {
             forward: Some(timing(self.forward_mean, [self.forward_std, self.py_forward_mean, self.py_forward_std])),
@@ -67,7 +66,7 @@ impl Entry {
     /// TeraPipe's scripts index every field, so what was not measured is written as 0.
     fn of(costs: &Measurement) -> Self {
         let [forward, _, input, weight, update] = costs.timings().map(Option::unwrap_or_default);
-        let backward = costs.backward.unwrap_or(Timing::new(input.mean + weight.mean));
+        let backward = costs.backward.unwrap_or(MeasuredTime::new(input.mean + weight.mean));
         let or_zero = |time: Option<Nanos>| Some(Seconds(time.unwrap_or_default()));
         Self {
             py_forward_mean: or_zero(forward.host),
@@ -100,8 +99,10 @@ pub(super) fn read_layers(text: &str, entries: &IndexMap<String, &RawValue>) -> 
         let key = parse_key(name).ok_or_else(|| {
             JsonError::at(text, raw.get(), format!("`{name}` is not a key of the form <batch>_<tokens>_<context>"))
         })?;
-        let entry: Entry = JsonError::parse(text, raw.get())
-            .map_err(|error| JsonError { message: format!("`{name}`: {}", error.message), ..error })?;
+        let entry: Entry = JsonError::parse(text, raw.get()).map_err(|mut error| {
+            error.message.insert_str(0, &format!("`{name}`: "));
+            error
+        })?;
         let Unique(fields) = JsonError::parse(text, raw.get())?;
         if let Some(slip) = misspelt_field("update_mean", fields.keys()) {
             return Err(JsonError::at(text, raw.get(), format!("`{name}`: {slip}")));

@@ -5,24 +5,16 @@
 
 use std::collections::BTreeMap;
 
-use super::ring::volume;
-use crate::{Collective, LinkCurve, LinkOp, Nanos, Table, Warning, limits};
+use debubble_sim::internal::{LinkCurve, LinkOp, limits, volume};
+use debubble_sim::{Collective, Nanos, Warning};
 
-const TESTS: [(&str, LinkOp); 7] = [
-    ("sendrecv_perf", LinkOp::Send),
-    ("all_reduce_perf", LinkOp::Collective(Collective::AllReduce)),
-    ("all_gather_perf", LinkOp::Collective(Collective::AllGather)),
-    ("reduce_scatter_perf", LinkOp::Collective(Collective::ReduceScatter)),
-    ("alltoall_perf", LinkOp::Collective(Collective::AllToAll)),
-    ("broadcast_perf", LinkOp::Collective(Collective::Broadcast)),
-    ("reduce_perf", LinkOp::Collective(Collective::Reduce)),
-];
+use crate::Table;
 
 /// Tests of operations that no program has.
 const OTHER_TESTS: [&str; 4] = ["gather_perf", "scatter_perf", "hypercube_perf", "alltoallv_perf"];
 
-pub(super) fn test_of(operation: LinkOp) -> &'static str {
-    TESTS.iter().find(|(_, timed)| *timed == operation).map_or("nccl-tests", |(name, _)| name)
+fn operations() -> impl Iterator<Item = LinkOp> {
+    Collective::ALL.iter().copied().map(LinkOp::Collective).chain([LinkOp::Send])
 }
 
 /// What a log of nccl-tests holds.
@@ -99,7 +91,7 @@ impl NcclLog {
                 continue;
             };
             if run.name.is_none() {
-                warn("unnamed_test", format!("the test is not named, and by its columns is {}", test_of(operation)));
+                warn("unnamed_test", format!("the test is not named, and by its columns is {}", operation.nccl_test()));
             }
             let group = samples.entry((operation, gpus, gpus.map(|_| run.nodes()))).or_default();
             group.extend(run.rows.iter().map(|row| (row.size, row.time)));
@@ -185,7 +177,7 @@ fn has_times(words: &[&str]) -> bool {
 fn test_name(word: &str) -> Option<&'static str> {
     let program = word.rsplit('/').next()?;
     let program = program.strip_suffix("_mpi").unwrap_or(program);
-    TESTS.iter().map(|(name, _)| *name).chain(OTHER_TESTS).find(|name| *name == program)
+    operations().map(LinkOp::nccl_test).chain(OTHER_TESTS).find(|name| *name == program)
 }
 
 /// Reads `Rank 3 [Group 0] Pid 1000 on HOST device 3`. Only the first group is taken.
@@ -247,7 +239,7 @@ impl Run<'_> {
 
     fn operation(&self, row: &Row) -> Option<LinkOp> {
         if let Some(name) = self.name {
-            return TESTS.iter().find(|(known, _)| *known == name).map(|(_, operation)| *operation);
+            return operations().find(|operation| operation.nccl_test() == name);
         }
         let all_reduce = LinkOp::Collective(Collective::AllReduce);
         let is_below_all_reduce = row.volume < 0.9 * volume(all_reduce, self.hosts.len().max(2) as u32);

@@ -1,0 +1,10 @@
+//! What real jobs leave behind: Flight Recorder dumps and profiler traces.
+//!
+//! It knows nothing of search, pictures or CUDA. It serves the other crates of debubble, and may change in any release.
+#![doc(hidden)]
+
+mod flight;
+mod profiler;
+
+pub use flight::{Diagnosis, Dump, DumpError, DumpFault, DumpRecord};
+pub use profiler::{ProfiledRun, Trace, TraceError};
