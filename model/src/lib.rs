@@ -4,6 +4,8 @@
 //! any release.
 #![doc(hidden)]
 
+pub mod architecture;
+pub mod job;
 mod nccl_tests;
 mod shape;
 mod table;
