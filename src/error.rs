@@ -60,15 +60,15 @@ fn fit_to_print(line: &str) -> String {
 
 impl From<GpuError> for Error {
     fn from(error: GpuError) -> Self {
-        Self::new(Status::NoGpu, error)
+        Self::new(if matches!(error, GpuError::Cancelled(_)) { Status::Interrupted } else { Status::NoGpu }, error)
     }
 }
 
 impl From<ReplayError> for Error {
     fn from(error: ReplayError) -> Self {
         let status = match error {
-            ReplayError::TooLarge { .. } | ReplayError::Unsuitable(_) => Status::BadInput,
-            ReplayError::Interrupted(_) => Status::Interrupted,
+            _ if error.is_bad_input() => Status::BadInput,
+            ReplayError::Gpu(GpuError::Cancelled(_)) => Status::Interrupted,
             _ => Status::NoGpu,
         };
         Self::new(status, error)

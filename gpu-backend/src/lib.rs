@@ -4,15 +4,29 @@
 //! times: otherwise agreement would prove nothing. CUDA is loaded at run time, so the crate builds
 //! without it.
 //!
-//! It serves the `debubble` binary, and all of it may change in any release.
+//! The caller's process never loads CUDA, changes its environment, handles a signal or exits. All
+//! GPU work runs in child processes: the caller names their program in a [`ChildCommand`], and that
+//! program calls [`serve_as_child`]. The children need Linux. Elsewhere, starting one is an error.
+//!
+//! The crate serves debubble's own crates, and all of it may change in any release.
 
 #![allow(unsafe_code)]
 #![doc(hidden)]
 
+mod child;
 mod cuda;
+mod os;
 mod profile;
+mod profile_process;
 mod replay;
+mod serve;
 
-pub use cuda::*;
-pub use profile::*;
-pub use replay::*;
+pub use child::{Caller, ChildCommand};
+pub use cuda::GpuError;
+pub use profile::{ProfileEffort, ProfileError, ProfileGrid, ProfileScan};
+pub use profile_process::ProfilerProcess;
+pub use replay::{
+    Accuracy, Backend, Calibration, Compute, CopyBackend, LayerProbe, LayerSetup, Link, NcclBackend, NcclOptions,
+    Observation, Optimizer, RankLayout, Readings, Rendezvous, ReplayError, Sharing, SmClock, TrainSetup, Trained,
+};
+pub use serve::serve_as_child;

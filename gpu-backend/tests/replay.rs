@@ -5,7 +5,7 @@ mod support;
 
 use std::sync::Mutex;
 
-use debubble_gpu::{Compute, Observation, Rig, Runner};
+use debubble_gpu::{Backend, Caller, ChildCommand, Compute, CopyBackend, Observation};
 use debubble_sim::{Assumptions, Nanos, OpId, Program};
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -18,11 +18,21 @@ static GPU: Mutex<()> = Mutex::new(());
 /// The two ends of a transfer stamp it apart, and the host's clock is matched to the GPU's only so well.
 const SLACK: Nanos = Nanos::from_micros(20);
 
-/// Replays a program, and holds what was seen against the rules: nothing early, and nothing stuck
+/// The `debubble` binary that `DEBUBBLE` names, or else the one that `cargo test` builds at the workspace's root.
+fn child_command() -> ChildCommand {
+    let built = || std::env::current_exe().unwrap().parent().unwrap().with_file_name("debubble");
+    ChildCommand {
+        program: std::env::var_os("DEBUBBLE").map_or_else(built, Into::into),
+        args: vec!["gpu-child".into()],
+    }
+}
+
+/// Replays a program, and checks what was seen against the rules: nothing early, and nothing stuck
 /// that could have run.
 fn replay(program: &Program) -> Observation {
     let _alone = GPU.lock();
-    let seen = Rig::open().unwrap().run(program, &Compute::Timed, 1).unwrap().remove(0);
+    let caller = Caller { command: &child_command(), is_cancelled: &|| false };
+    let seen = CopyBackend::open(caller).unwrap().run(program, &Compute::Timed, 1).unwrap().remove(0);
     Oracle::new(program, Assumptions::default(), &seen.spans).verify(Standard::NeverEarly(SLACK)).unwrap();
     seen
 }

@@ -4,6 +4,7 @@ mod check;
 mod compare;
 mod completions;
 mod export;
+mod gpu;
 mod import;
 mod plot;
 mod profile;
@@ -29,9 +30,9 @@ pub enum Command {
     Replay(replay::Args),
     Validate(validate::Args),
     Completions(completions::Args),
-    /// A process of NCCL ranks, which the other commands start
-    #[command(name = debubble_gpu::RANK_COMMAND, hide = true)]
-    Rank,
+    /// The child process in which the other commands use the GPU
+    #[command(hide = true)]
+    GpuChild,
 }
 
 impl Command {
@@ -48,7 +49,7 @@ impl Command {
             Self::Plot(args) => plot::run(&args),
             Self::Replay(args) => replay::run(&args),
             Self::Validate(args) => validate::run(&args),
-            Self::Rank => debubble_gpu::serve_as_rank(),
+            Self::GpuChild => debubble_gpu::serve_as_child(),
         }
     }
 }

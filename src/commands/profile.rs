@@ -3,10 +3,9 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use debubble_gpu::{ProfileEffort, ProfileGrid, ProfileScan, Profiler};
+use debubble_gpu::{ProfileEffort, ProfileGrid, ProfileScan, ProfilerProcess};
 use debubble_model::{Estimator, MeasuredTime, ModelPart, ModelShape, PointKey, PointOutcome, Table};
 use debubble_sim::Nanos;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -17,9 +16,6 @@ use crate::error::{Error, Result, Status};
 use crate::files;
 
 const PARTS: [ModelPart; 3] = [ModelPart::Layer, ModelPart::Embedding, ModelPart::Head];
-
-/// Held while the table is being replaced, so that Ctrl-C leaves no draft behind.
-static SAVING: Mutex<()> = Mutex::new(());
 
 /// Measure a latency table on the GPU
 ///
@@ -155,27 +151,26 @@ fn cannot_continue(path: &Path, cause: impl Display) -> Error {
 
 /// Measures what is pending, and saves the table after each point.
 fn measure(args: &Args, model: &ModelShape, scan: &mut ProfileScan) -> Result<()> {
-    let profiler = Profiler::open()?;
+    let mut profiler = ProfilerProcess::open(super::gpu::caller())?;
     scan.set_source(profiler.source()).map_err(|error| cannot_continue(&args.output, error))?;
-    let save = |scan: &ProfileScan| {
-        let _saving = SAVING.lock();
-        files::write_file(&args.output, |out| scan.table().write_json(out))
-    };
+    let save = |scan: &ProfileScan| files::write_file(&args.output, |out| scan.table().write_json(out));
     save(scan)?;
 
     let pending: Vec<PointKey> = scan.pending().collect();
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}").expect("a valid template");
     let bar = ProgressBar::new(pending.len() as u64).with_style(style);
-    stop_cleanly_on_interrupt(bar.clone());
     for (index, key) in pending.iter().enumerate() {
         bar.set_message(key.to_string());
         // A log gets a line for each point in place of the bar.
         if bar.is_hidden() {
             files::print_note(format_args!("[{}/{}] {key}", index + 1, pending.len()));
         }
-        profiler.prepare(model, &pending[index..]);
+        profiler.prepare(model, &pending[index..])?;
         let outcome = scan.measure_next(|key| profiler.measure(model, key, args.effort())).map_err(|error| {
-            Error::new(Status::NoGpu, format_args!("the {key}: {error}\nThe points before it are saved."))
+            Error::new(
+                Error::from(error.clone()).status(),
+                format_args!("the {key}: {error}\nThe points before it are saved."),
+            )
         })?;
         save(scan)?;
         if outcome == Some(PointOutcome::OutOfMemory) {
@@ -185,16 +180,6 @@ fn measure(args: &Args, model: &ModelShape, scan: &mut ProfileScan) -> Result<()
     }
     bar.finish_and_clear();
     Ok(())
-}
-
-fn stop_cleanly_on_interrupt(bar: ProgressBar) {
-    // Without the handler Ctrl-C still leaves the table whole.
-    _ = ctrlc::set_handler(move || {
-        let _saving = SAVING.lock();
-        bar.finish_and_clear();
-        files::print_note("interrupted: the finished points are saved, and the same command resumes");
-        std::process::exit(Status::Interrupted as i32);
-    });
 }
 
 fn write_summary(table: &Table, keys: &[PointKey], out: &mut dyn Write) -> io::Result<()> {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use debubble_gpu::{Ranks, Sharing, Venue};
+use debubble_gpu::{NcclBackend, Rendezvous, Sharing};
 use debubble_model::Table;
 use debubble_sim::internal::{LinkCurve, LinkOp};
 use debubble_sim::{Bytes, Collective, WorkerId};
@@ -48,7 +48,9 @@ pub struct LinkArgs {
 }
 
 pub fn run(args: &LinkArgs, output: &Path, json: bool) -> Result<Status> {
-    let Some(venue) = Venue::of_launcher()? else { return Ok(Status::Fine) };
+    let Some(venue) = Rendezvous::join(crate::commands::gpu::caller(), &crate::commands::gpu::warn)? else {
+        return Ok(Status::Fine);
+    };
     if args.largest.is_some_and(|largest| largest.0 < SMALLEST) {
         return Err(Error::input(format_args!("--largest must be at least {}", Bytes(SMALLEST))));
     }
@@ -66,7 +68,8 @@ pub fn run(args: &LinkArgs, output: &Path, json: bool) -> Result<Status> {
     let mut curves = Vec::new();
     for (operation, workers) in subjects(&ranks) {
         files::print_note(format_args!("{operation} over {} ranks", workers.len()));
-        let curve = ranks.measure_link(operation, &workers, &sizes)?;
+        let curve =
+            ranks.measure_link(&debubble_gpu::Link { operation, communicator: workers.clone(), workers }, &sizes)?;
         record(&mut table, &curve, &ranks);
         files::write_file(output, |out| table.write_json(out))?;
         curves.push(curve);
@@ -91,7 +94,7 @@ fn sizes(largest: Bytes) -> Vec<Bytes> {
 }
 
 /// A send within a machine and one between two, and each collective over the first machine and over all.
-fn subjects(ranks: &Ranks) -> Vec<(LinkOp, Vec<WorkerId>)> {
+fn subjects(ranks: &NcclBackend) -> Vec<(LinkOp, Vec<WorkerId>)> {
     let all: Vec<WorkerId> = (0..ranks.layout().workers as u32).map(WorkerId).collect();
     let (near, far): (Vec<WorkerId>, Vec<WorkerId>) = all.iter().partition(|worker| ranks.machine_of(**worker) == 0);
     let peers = near.get(1).into_iter().chain(far.first());
@@ -103,7 +106,7 @@ fn subjects(ranks: &Ranks) -> Vec<(LinkOp, Vec<WorkerId>)> {
 }
 
 /// Puts the curve in place of one for the same operation and group.
-fn record(table: &mut Table, curve: &LinkCurve, ranks: &Ranks) {
+fn record(table: &mut Table, curve: &LinkCurve, ranks: &NcclBackend) {
     table.links.retain(|old| (old.operation, old.gpus, old.nodes) != (curve.operation, curve.gpus, curve.nodes));
     table.links.push(curve.clone());
     let (source, layout) = (&mut table.source, ranks.layout());
@@ -113,7 +116,7 @@ fn record(table: &mut Table, curve: &LinkCurve, ranks: &Ranks) {
     source.details.extend(layout.nccl_version.clone().map(|version| ("nccl".into(), version)));
 }
 
-fn write_summary(ranks: &Ranks, curves: &[LinkCurve], out: &mut dyn Write) -> io::Result<()> {
+fn write_summary(ranks: &NcclBackend, curves: &[LinkCurve], out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "{}, {}\n", ranks.layout().gpu_name, describe(ranks.layout()))?;
     writeln!(out, "operation       GPUs  nodes   smallest       time    largest       time      speed")?;
     for curve in curves {

@@ -63,7 +63,7 @@ fn a_hang_ends_in_a_report() {
 #[ignore = "needs an NVIDIA GPU"]
 fn ctrl_c_ends_in_a_report() {
     let (status, said) = cut_short("-INT", false);
-    assert!(status == Some(130) && said.contains("worker 1 stood at 1"), "{said}");
+    assert!(status == Some(130) && said.contains("worker 1 was at 1"), "{said}");
 }
 
 #[test]

@@ -8,7 +8,10 @@ use cudarc::nvrtc::Ptx;
 use super::error::describe;
 use super::{GpuError, nvrtc};
 
-/// One of the cards that `CUDA_VISIBLE_DEVICES` leaves, in its primary context.
+/// The most hardware queues that a process can have.
+pub(crate) const QUEUES: usize = 32;
+
+/// One visible GPU, in its primary context.
 pub(crate) struct Gpu {
     /// Event tracking is off, so cudarc adds no waits of its own: ordering streams is up to the caller.
     pub context: Arc<CudaContext>,
@@ -19,7 +22,7 @@ pub(crate) struct Gpu {
 }
 
 impl Gpu {
-    /// Opens the first card.
+    /// Opens the first GPU.
     pub fn open() -> Result<Self, GpuError> {
         Self::open_device(0)
     }
@@ -33,7 +36,7 @@ impl Gpu {
         Ok(Self { name: context.name()?, context, cuda_version })
     }
 
-    /// The UUID and the name of each card, of which there is at least one. It takes no memory on any.
+    /// The UUID and the name of each GPU, of which there is at least one. It takes no memory on any.
     pub fn visible() -> Result<Vec<(String, String)>, GpuError> {
         Self::driver_version()?;
         let describe = |ordinal| {
@@ -64,16 +67,16 @@ impl Gpu {
         Ok((major, minor))
     }
 
-    /// Compiles CUDA C for this card and loads it. The source can include no header.
+    /// Compiles CUDA C for this GPU and loads it. The source can include no header.
     pub fn compile(&self, source: &str) -> Result<Arc<CudaModule>, GpuError> {
         Ok(self.context.load_module(Ptx::from_binary(self.machine_code(source)?))?)
     }
 
-    /// Compiles CUDA C for this card, to be loaded into any of its contexts.
+    /// Compiles CUDA C for this GPU, to be loaded into any of its contexts.
     ///
-    /// It is machine code rather than PTX, which a driver older than the compiler would refuse.
+    /// It is machine code rather than PTX, which a driver would refuse from a newer compiler.
     pub fn machine_code(&self, source: &str) -> Result<Vec<u8>, GpuError> {
-        nvrtc::compile(source, self.context.compute_capability()?, self.cuda_version.0)
+        nvrtc::compile(source, self.context.compute_capability()?, self.cuda_version)
     }
 }
 

@@ -2,11 +2,15 @@
 
 use cudarc::driver::DriverError;
 use cudarc::driver::sys::CUresult;
+use serde::{Deserialize, Serialize};
 
 /// Why the GPU could not be used, with advice where there is any to give.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum GpuError {
+    /// This is macOS, Windows or another system on which GPU work is not supported.
+    #[error("this command needs Linux and an NVIDIA GPU. On Windows, run it in WSL 2")]
+    NotLinux,
     /// The NVIDIA driver's library is not installed.
     #[error(
         "no NVIDIA driver was found (libcuda.so.1), and this command needs a GPU. Run it where `nvidia-smi` works; \
@@ -34,7 +38,7 @@ pub enum GpuError {
     )]
     NoLibrary {
         /// The library's name, such as `cuBLAS`.
-        library: &'static str,
+        library: String,
         /// What was tried, and what went wrong.
         cause: String,
     },
@@ -45,15 +49,25 @@ pub enum GpuError {
     #[error("{library} failed: {cause}")]
     Failed {
         /// The library's name, such as `CUDA`.
-        library: &'static str,
+        library: String,
         /// What it said.
         cause: String,
     },
+    /// A child process could not be started, or died.
+    #[error("{0}")]
+    Child(String),
+    /// The caller cancelled. Any lines in it say what each worker or process was doing.
+    #[error("{}", format!("interrupted\n{}", .0).trim_end())]
+    Cancelled(String),
 }
 
 impl GpuError {
     pub(crate) fn failed(library: &'static str, cause: impl std::fmt::Display) -> Self {
-        Self::Failed { library, cause: cause.to_string() }
+        Self::Failed { library: library.into(), cause: cause.to_string() }
+    }
+
+    pub(crate) fn no_library(library: &'static str, cause: impl std::fmt::Display) -> Self {
+        Self::NoLibrary { library: library.into(), cause: cause.to_string() }
     }
 }
 
@@ -67,7 +81,7 @@ impl From<DriverError> for GpuError {
     }
 }
 
-/// The driver's own words for an error.
+/// The driver's own message for an error.
 pub(super) fn describe(error: DriverError) -> String {
     match (error.error_string(), error.error_name()) {
         (Ok(text), Ok(name)) => format!("{}, {}", text.to_string_lossy(), name.to_string_lossy()),

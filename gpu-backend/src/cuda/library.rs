@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::GpuError;
+use super::error::GpuError;
 
 /// The major versions of CUDA whose libraries work, newest first.
 const CUDA_MAJORS: [u32; 2] = [13, 12];
@@ -19,30 +19,35 @@ pub(crate) struct Library {
 
 impl Library {
     /// Loads a library whose file name ends in CUDA's major version, such as `libcublas.so.13`.
-    /// A version that is newer than the driver's would load, and then fail.
     pub fn of_toolkit(name: &'static str, stem: &str, driver_major: u32) -> Result<Self, GpuError> {
-        let majors = CUDA_MAJORS.iter().filter(|&&major| major <= driver_major);
-        Self::find(name, &majors.map(|major| format!("lib{stem}.so.{major}")).collect::<Vec<_>>())
+        Self::find(name, &toolkit_files(stem, driver_major))
     }
 
     /// Loads the first of `files` that is found, such as `libnccl.so.2`.
     pub fn find(name: &'static str, files: &[impl AsRef<str>]) -> Result<Self, GpuError> {
+        Self::find_usable(name, files, Ok)
+    }
+
+    /// Goes through every copy of `files` that is found, and takes the first that `accept` takes. If
+    /// there is none, the error is that of the first copy.
+    pub fn find_usable<T>(
+        name: &'static str,
+        files: &[impl AsRef<str>],
+        mut accept: impl FnMut(Self) -> Result<T, GpuError>,
+    ) -> Result<T, GpuError> {
         let files: Vec<&str> = files.iter().map(AsRef::as_ref).collect();
-        let mut broken = None;
+        let mut first_error = None;
         for path in candidates(&files, |name| env::var_os(name)) {
-            match Self::open(name, &path) {
-                Ok(library) => return Ok(library),
-                Err(error) if path.is_absolute() => _ = broken.get_or_insert(error),
-                Err(_) => {}
+            match Self::open(name, &path).map(&mut accept) {
+                Ok(Ok(accepted)) => return Ok(accepted),
+                // The system's loader does not have it.
+                Err(_) if !path.is_absolute() => {}
+                Ok(Err(error)) | Err(error) => _ = first_error.get_or_insert(error),
             }
         }
-        Err(broken.unwrap_or_else(|| GpuError::NoLibrary {
-            library: name,
-            cause: format!(
-                "there is no {} on the loader's path, in a CUDA toolkit or among Python's packages",
-                files.join(" or ")
-            ),
-        }))
+        let places = "on the loader's path, in a CUDA toolkit or among Python's packages";
+        Err(first_error
+            .unwrap_or_else(|| GpuError::no_library(name, format!("there is no {} {places}", files.join(" or ")))))
     }
 
     /// Loads one file.
@@ -50,7 +55,7 @@ impl Library {
         // SAFETY: NVIDIA's libraries have no initialisers that place demands on the caller.
         match unsafe { libloading::Library::new(path) } {
             Ok(handle) => Ok(Self { name, handle: Box::leak(Box::new(handle)), path: path.to_owned() }),
-            Err(error) => Err(GpuError::NoLibrary { library: name, cause: loader_message(&error) }),
+            Err(error) => Err(GpuError::no_library(name, loader_message(&error))),
         }
     }
 
@@ -59,15 +64,22 @@ impl Library {
     /// # Safety
     /// `F` must be a function pointer with the function's true signature.
     pub unsafe fn function<F: Copy>(&self, symbol: &str) -> Result<F, GpuError> {
-        // SAFETY: the caller vouches for the type, and the library stays loaded.
-        unsafe { self.handle.get::<F>(symbol) }.map(|function| *function).map_err(|_| GpuError::NoLibrary {
-            library: self.name,
-            cause: format!("{} has no {symbol}, so it is probably too old", self.path.display()),
+        // SAFETY: the caller guarantees the type, and the library stays loaded.
+        unsafe { self.handle.get::<F>(symbol) }.map(|function| *function).map_err(|_| {
+            GpuError::no_library(
+                self.name,
+                format!("{} has no {symbol}, so it is probably too old", self.path.display()),
+            )
         })
     }
 }
 
-/// libloading keeps the loader's own words in the error's source.
+/// The file names of a toolkit's library, newest first. A major version past the driver's would load, and then fail.
+pub(super) fn toolkit_files(stem: &str, driver_major: u32) -> Vec<String> {
+    CUDA_MAJORS.iter().filter(|&&major| major <= driver_major).map(|major| format!("lib{stem}.so.{major}")).collect()
+}
+
+/// libloading keeps the loader's own message in the error's source.
 fn loader_message(error: &libloading::Error) -> String {
     std::error::Error::source(error).map_or_else(|| error.to_string(), ToString::to_string)
 }
@@ -138,6 +150,7 @@ mod tests {
     use super::*;
 
     #[test]
+    #[cfg(target_os = "linux")]
     fn the_users_folder_comes_first_and_wheels_of_both_layouts_last() {
         let root = env::temp_dir().join(format!("debubble-libraries-{}", std::process::id()));
         let present = [

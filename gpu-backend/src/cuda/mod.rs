@@ -9,7 +9,7 @@ mod error;
 mod library;
 mod nvrtc;
 
-pub(crate) use device::Gpu;
+pub(crate) use device::{Gpu, QUEUES};
 pub use error::GpuError;
 pub(crate) use library::{Library, bindings};
 #[cfg(test)]

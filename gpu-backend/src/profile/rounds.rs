@@ -9,7 +9,7 @@ use debubble_sim::Nanos;
 const MOST_ROUNDS: usize = 10_000;
 
 /// How long each point is measured.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct ProfileEffort {
     /// How long it runs before anything counts, so that the card settles at the clock that the load allows.

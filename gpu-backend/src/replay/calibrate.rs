@@ -4,38 +4,53 @@
 //! They share only its number of workers, because kernels that start together delay each other, and
 //! the size of its largest message.
 
-use debubble_sim::internal::Overhead;
+use debubble_sim::internal::{Overhead, Transfer};
 use debubble_sim::{Bytes, Nanos, Op, OpKind, Program, ProgramBuilder, ProgramError, Span, WorkerBuilder, WorkerId};
+use serde::{Deserialize, Serialize};
 
-use super::backlog::Issue;
-use super::device::Device;
-use super::plan::Plan;
-use super::rig::Settings;
-use super::work::Timed;
-use super::{Calibration, Observation, ReplayError, host};
-use crate::GpuError;
+use super::error::ReplayError;
+use super::observe::Observation;
+use crate::cuda::GpuError;
 
 /// The ring has three streams on each worker, and must fit the GPU's queues.
-const MOST_WORKERS: usize = 10;
+const MAX_WORKERS: usize = 10;
 
 const ROUNDS: usize = 60;
 
 /// Long enough for the host to keep up.
-const HOLD: Nanos = Nanos::from_micros(200);
+const COMPUTE_TIME: Nanos = Nanos::from_micros(200);
 
 /// Long enough to cover a transfer's own bookkeeping.
-const HOP: Nanos = Nanos::from_micros(20);
+const TRANSFER_TIME: Nanos = Nanos::from_micros(20);
 
-pub(super) fn measure(
-    device: &mut Device,
-    settings: Settings,
-    workers: usize,
-    largest_part: Bytes,
-) -> Result<Calibration, ReplayError> {
-    let mut run = |program: &Program| host::run(device, &Plan::new(program, &Timed)?, &Timed, settings);
-    let workers = workers.clamp(2, MOST_WORKERS);
-    let overhead = overhead(&mut run, workers)?;
-    let mut probe = Probe { run: &mut run, workers };
+/// What this GPU adds to the times that a program states, as measured on other programs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Calibration {
+    /// The delays between ops.
+    pub overhead: Overhead,
+    /// What a transfer takes that moves nothing and states no time.
+    pub empty_transfer: Nanos,
+    /// How fast one worker copies. `None` if the program moves nothing.
+    pub copy_bytes_per_second: Option<f64>,
+    /// Whether each op is kept on the host until it can run, as when there are more streams than queues.
+    pub holds_ops_back: bool,
+}
+
+impl Calibration {
+    /// The least that a transfer can take, because its bytes really move.
+    pub fn copy_time(&self, transfer: Transfer<'_>) -> Nanos {
+        let copiers = if transfer.collective.is_some() { transfer.workers.len() } else { 1 };
+        let seconds = self.copy_bytes_per_second.map_or(0.0, |rate| transfer.bytes.0 as f64 / copiers as f64 / rate);
+        self.empty_transfer + Nanos::from_seconds(seconds)
+    }
+}
+
+/// The delays between ops, and the speed of copies of up to `largest_part` bytes.
+pub(super) fn with_copies(run: Run<'_>, workers: usize, largest_part: Bytes) -> Result<Calibration, ReplayError> {
+    let workers = workers.clamp(2, MAX_WORKERS);
+    let overhead = overhead(run, workers)?;
+    let mut probe = Probe { run, workers };
     let empty_transfer = probe.ring(1, Nanos::ZERO)?.transfer() - overhead.handshake;
     let copy_bytes_per_second = match largest_part {
         Bytes(0) => None,
@@ -46,12 +61,7 @@ pub(super) fn measure(
             Some(size.0 as f64 / time.max(Nanos(1)).as_seconds())
         }
     };
-    Ok(Calibration {
-        overhead,
-        empty_transfer,
-        copy_bytes_per_second,
-        holds_ops_back: settings.issue == Issue::WhenRunnable,
-    })
+    Ok(Calibration { overhead, empty_transfer, copy_bytes_per_second, holds_ops_back: false })
 }
 
 /// Runs a program once.
@@ -61,22 +71,22 @@ type Run<'a> = &'a mut dyn FnMut(&Program) -> Result<Observation, ReplayError>;
 pub(super) fn overhead(run: Run<'_>, workers: usize) -> Result<Overhead, ReplayError> {
     let mut probe = Probe { run, workers };
     let mut overhead = Overhead::default();
-    overhead.launch = probe.repeat(&[Op::compute(HOLD)])?.gap();
-    overhead.sync = probe.repeat(&[Op::compute(HOLD), Op::new(OpKind::SyncDevice)])?.gap() - overhead.launch;
+    overhead.launch = probe.repeat(&[Op::compute(COMPUTE_TIME)])?.gap();
+    overhead.sync = probe.repeat(&[Op::compute(COMPUTE_TIME), Op::new(OpKind::SyncDevice)])?.gap() - overhead.launch;
     if workers < 2 {
         return Ok(overhead);
     }
 
     // With inputs that are there early, a compute op follows the one before it, a record and a wait.
-    overhead.marker = (probe.ring(3, HOP)?.gap() - overhead.launch) / 2;
+    overhead.marker = (probe.ring(3, TRANSFER_TIME)?.gap() - overhead.launch) / 2;
     let after_markers = overhead.launch + overhead.marker * 2;
 
     // With inputs that come last, each round goes from compute to send, to receive, to compute.
-    let ring = probe.ring(1, HOP)?;
+    let ring = probe.ring(1, TRANSFER_TIME)?;
     let (to_send, to_compute) = (ring.compute_to_send(), ring.receive_to_compute());
     overhead.event = to_compute - after_markers;
     overhead.post = to_send + to_compute - after_markers - (overhead.marker + overhead.event) * 2;
-    overhead.handshake = ring.transfer() - HOP;
+    overhead.handshake = ring.transfer() - TRANSFER_TIME;
     Ok(overhead)
 }
 
@@ -102,7 +112,7 @@ impl Probe<'_> {
                 let comm = worker.comm(&previous.to_string(), [previous, own])?;
                 ops.extend([Op::recv(previous, 0).comm(comm).on("in"), Op::record("got").on("in"), Op::wait("got")]);
             }
-            ops.push(Op::compute(HOLD));
+            ops.push(Op::compute(COMPUTE_TIME));
             if round + lead < ROUNDS {
                 let comm = worker.comm(&own.to_string(), [own, next])?;
                 ops.extend([
@@ -197,7 +207,7 @@ impl Samples {
 }
 
 /// Delays add up along a path, so their mean is what counts. The slowest twentieth is left out,
-/// because one thread losing its core would swamp the rest.
+/// because one thread losing its core would outweigh the rest.
 fn typical(times: impl Iterator<Item = Nanos>) -> Nanos {
     let mut times: Vec<Nanos> = times.collect();
     times.sort_unstable();

@@ -1,7 +1,7 @@
-// The kernels of a replay. Each holds its stream by the GPU's own clock, and stamps its times into
+// The kernels of a replay. Each keeps its stream busy by the GPU's own clock, and stamps its times into
 // host memory, where the host can watch them while the GPU runs.
 //
-// The structs mirror those in `board.rs`, `wiring.rs` and `nccl/payload.rs`.
+// The structs mirror those in `stamp_buffer.rs`, `mailboxes.rs` and `nccl/payload.rs`.
 
 typedef unsigned long long u64;
 
@@ -11,23 +11,23 @@ typedef unsigned long long u64;
 // Host memory is slow to read, so a kernel looks for an abort only this often.
 #define ABORT_POLL_NS 1000000
 
-struct Control { u64 open, abort, zero; };
+struct Control { u64 start, abort, zero; };
 struct Stamp { u64 ready, start, end, fault; };
 
-// `fault` is 0, CORRUPT, or MET_OTHER plus the op whose message disagreed.
+// `fault` is 0, CORRUPT, or MISMATCH plus the op whose message disagreed.
 #define CORRUPT 1
-#define MET_OTHER 2
+#define MISMATCH 2
 
-enum Duty { NOTHING, TAKE, GATHER, SUM_SHARD, SUM_ALL, SUM_FOR_EVERYONE };
-struct Freight { u64 duty, source, floats; volatile float *input, *output; };
+enum TensorOp { NOTHING, TAKE, GATHER, SUM_SHARD, SUM_ALL, SUM_FOR_EVERYONE };
+struct TensorData { u64 operation, source, floats; volatile float *input, *output; };
 
-struct Message { u64 op, kind, bytes, tag, time, from, to; Freight freight; };
-struct Lane { u64 mailbox, rank, parties, buffer, first_message, messages, blocks; };
+struct Message { u64 op, kind, bytes, tag, time, from, to; TensorData tensor; };
+struct Batch { u64 mailbox, rank, members, buffer, first_message, messages, blocks; };
 
-// A mailbox is one cell followed by one for each party. The counters only ever rise.
+// A mailbox is one cell followed by one for each member. The counters only ever rise.
 union Cell {
     struct { u64 arrived, finished; } shared;
-    struct { u64 rounds, copied, message; } party;
+    struct { u64 rounds, copied, message; } member;
     u64 cache_sector[4];
 };
 
@@ -55,25 +55,25 @@ __device__ bool reach(volatile Control* control, volatile u64* counter, u64 targ
     return reached;
 }
 
-__device__ bool hold_until(volatile Control* control, u64 deadline) {
+__device__ bool wait_until(volatile Control* control, u64 deadline) {
     // The last stretch is free of polls, which would blur the end.
     return spin(control, [=] { return now() + 10000 >= deadline; }) && spin(control, [=] { return now() >= deadline; });
 }
 
 // Holds every stream back until the hosts have issued what they can, and sets time zero.
-extern "C" __global__ void gate(volatile Control* control) {
-    while (!control->open && !control->abort) {}
+extern "C" __global__ void wait_for_start(volatile Control* control) {
+    while (!control->start && !control->abort) {}
     control->zero = now();
 }
 
-extern "C" __global__ void hold(volatile Control* control, volatile Stamp* stamps, u64 op, u64 time) {
+extern "C" __global__ void busy_wait(volatile Control* control, volatile Stamp* stamps, u64 op, u64 time) {
     u64 start = now();
     stamps[op].ready = start;
     stamps[op].start = start;
-    if (hold_until(control, start + time)) stamps[op].end = now();
+    if (wait_until(control, start + time)) stamps[op].end = now();
 }
 
-// Around the kernels of an op that has its own. They take the arguments of `hold`.
+// Around the kernels of an op that has its own. They take the arguments of `busy_wait`.
 extern "C" __global__ void begin(volatile Control* control, volatile Stamp* stamps, u64 op, u64 time) {
     u64 start = now();
     stamps[op].ready = start;
@@ -81,20 +81,20 @@ extern "C" __global__ void begin(volatile Control* control, volatile Stamp* stam
 }
 
 extern "C" __global__ void end(volatile Control* control, volatile Stamp* stamps, u64 op, u64 time) {
-    if (time == 0 || hold_until(control, stamps[op].start + time)) stamps[op].end = now();
+    if (time == 0 || wait_until(control, stamps[op].start + time)) stamps[op].end = now();
 }
 
-struct Poke { u64 word, value; };
+struct TagWord { u64 word, value; };
 
 // Before a call to NCCL: stamps its ops as ready, and tags their payloads.
-extern "C" __global__ void post(volatile Stamp* stamps, u64 first_op, u64 end_op, const Poke* writes, u64 first, u64 end,
+extern "C" __global__ void post(volatile Stamp* stamps, u64 first_op, u64 end_op, const TagWord* writes, u64 first, u64 end,
                                 unsigned* arena, unsigned* tags) {
     for (u64 i = first + threadIdx.x; i < end; i += blockDim.x) arena[writes[i].word] = (unsigned)writes[i].value;
     for (u64 op = first_op + threadIdx.x; op < end_op; op += blockDim.x) stamps[op].ready = now();
 }
 
 // After it: keeps the tags that arrived, and stamps the ops' end.
-extern "C" __global__ void collect(volatile Stamp* stamps, u64 first_op, u64 end_op, const Poke* reads, u64 first, u64 end,
+extern "C" __global__ void collect(volatile Stamp* stamps, u64 first_op, u64 end_op, const TagWord* reads, u64 first, u64 end,
                                    unsigned* arena, unsigned* tags) {
     for (u64 i = first + threadIdx.x; i < end; i += blockDim.x) tags[i] = arena[reads[i].word];
     for (u64 op = first_op + threadIdx.x; op < end_op; op += blockDim.x) stamps[op].end = now();
@@ -136,56 +136,56 @@ __device__ bool disagree(const Message& mine, const Message& other) {
     return mine.kind != other.kind || mine.bytes != other.bytes || (mine.tag && other.tag && mine.tag != other.tag);
 }
 
-// One party's share of moving real data, between everyone's arrival and everyone's finish. Sums are taken in
-// the order of the ranks. Parties that differ in kind or length move nothing.
-__device__ void carry(const Lane& lane, const Message* messages, volatile Cell* parties) {
-    auto of = [&](u64 rank) -> const Message& { return messages[parties[rank].party.message]; };
-    const Freight own = of(lane.rank).freight;
-    for (u64 rank = 0; rank < lane.parties; rank++) {
-        if (of(rank).kind != of(lane.rank).kind || of(rank).freight.floats != own.floats) return;
+// One member's share of moving real data, between everyone's arrival and everyone's finish. Sums are taken in
+// the order of the ranks. Members that differ in kind or length move nothing.
+__device__ void move_tensor(const Batch& batch, const Message* messages, volatile Cell* members) {
+    auto of = [&](u64 rank) -> const Message& { return messages[members[rank].member.message]; };
+    const TensorData own = of(batch.rank).tensor;
+    for (u64 rank = 0; rank < batch.members; rank++) {
+        if (of(rank).kind != of(batch.rank).kind || of(rank).tensor.floats != own.floats) return;
     }
     auto sum = [&](u64 i) {
         float total = 0.0f;
-        for (u64 rank = 0; rank < lane.parties; rank++) total += of(rank).freight.input[i];
+        for (u64 rank = 0; rank < batch.members; rank++) total += of(rank).tensor.input[i];
         return total;
     };
-    const u64 shard = own.floats / lane.parties;
+    const u64 shard = own.floats / batch.members;
     for (u64 i = threadIdx.x; i < own.floats; i += THREADS) {
-        if (own.duty == TAKE) own.output[i] = of(own.source).freight.input[i];
-        if (own.duty == GATHER) own.output[i] = of(i / shard).freight.input[i % shard];
-        if (own.duty == SUM_SHARD && i < shard) own.output[i] = sum(lane.rank * shard + i);
-        if (own.duty == SUM_ALL) own.output[i] = sum(i);
+        if (own.operation == TAKE) own.output[i] = of(own.source).tensor.input[i];
+        if (own.operation == GATHER) own.output[i] = of(i / shard).tensor.input[i % shard];
+        if (own.operation == SUM_SHARD && i < shard) own.output[i] = sum(batch.rank * shard + i);
+        if (own.operation == SUM_ALL) own.output[i] = sum(i);
         // One thread alone reads and writes an element everywhere, so an all-reduce can be in place.
-        if (own.duty == SUM_FOR_EVERYONE && i % lane.parties == lane.rank) {
+        if (own.operation == SUM_FOR_EVERYONE && i % batch.members == batch.rank) {
             const float total = sum(i);
-            for (u64 rank = 0; rank < lane.parties; rank++) of(rank).freight.output[i] = total;
+            for (u64 rank = 0; rank < batch.members; rank++) of(rank).tensor.output[i] = total;
         }
     }
     __threadfence();
 }
 
-// One send, receive, group or collective. A row of blocks serves one lane: the call's messages for
-// one mailbox, in order. A party takes whatever the others have put in the mailbox when its turn
-// comes, so nothing but the order of arrival pairs ops up. A send and a receive are a meeting of two.
+// One send, receive, group or collective. A row of blocks serves one batch: the call's messages for
+// one mailbox, in order. A member takes whatever the others have put in the mailbox when its turn
+// comes, so nothing but the order of arrival pairs ops up. A send and its receive are two members.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-meet(volatile Control* control, volatile Stamp* stamps, const Lane* lanes, const Message* messages,
-     Cell* cells, const uint4* source, uint4* buffers, u64 first_lane) {
+transfer(volatile Control* control, volatile Stamp* stamps, const Batch* batches, const Message* messages,
+     Cell* cells, const uint4* source, uint4* buffers, u64 first_batch) {
     const u64 ready = now();
-    const Lane lane = lanes[first_lane + blockIdx.y];
-    if (blockIdx.x >= lane.blocks) return;
-    Cell* mailbox = cells + lane.mailbox;
-    volatile Cell* parties = mailbox + 1;
-    Cell* own = mailbox + 1 + lane.rank;
-    uint4* buffer = buffers + lane.buffer;
-    const bool leads_block = threadIdx.x == 0, leads_lane = leads_block && blockIdx.x == 0;
+    const Batch batch = batches[first_batch + blockIdx.y];
+    if (blockIdx.x >= batch.blocks) return;
+    Cell* mailbox = cells + batch.mailbox;
+    volatile Cell* members = mailbox + 1;
+    Cell* own = mailbox + 1 + batch.rank;
+    uint4* buffer = buffers + batch.buffer;
+    const bool leads_block = threadIdx.x == 0, leads_batch = leads_block && blockIdx.x == 0;
 
     // No block can miss this value: it changes only after all of them have copied.
-    const u64 first_round = parties[lane.rank].party.rounds;
-    for (u64 k = 0; k < lane.messages; k++) {
-        const Message message = messages[lane.first_message + k];
-        const u64 everyone = (first_round + k + 1) * lane.parties;
-        if (leads_lane) {
-            parties[lane.rank].party.message = lane.first_message + k;
+    const u64 first_round = members[batch.rank].member.rounds;
+    for (u64 k = 0; k < batch.messages; k++) {
+        const Message message = messages[batch.first_message + k];
+        const u64 everyone = (first_round + k + 1) * batch.members;
+        if (leads_batch) {
+            members[batch.rank].member.message = batch.first_message + k;
             __threadfence();
             atomicAdd(&mailbox->shared.arrived, 1);
         }
@@ -193,37 +193,37 @@ meet(volatile Control* control, volatile Stamp* stamps, const Lane* lanes, const
         if (blockIdx.x == 0 && threadIdx.x == 32) stamps[message.op].ready = ready;
         if (__syncthreads_or(leads_block && !reach(control, &mailbox->shared.arrived, everyone))) return;
         const u64 start = now();
-        const u64 previous_party = parties[lane.rank ? lane.rank - 1 : lane.parties - 1].party.message;
+        const u64 previous_member = members[batch.rank ? batch.rank - 1 : batch.members - 1].member.message;
 
-        if (blockIdx.x == 0 && message.freight.duty != NOTHING) carry(lane, messages, parties);
-        copy_part(message, lane.blocks, source, buffer);
+        if (blockIdx.x == 0 && message.tensor.operation != NOTHING) move_tensor(batch, messages, members);
+        copy_part(message, batch.blocks, source, buffer);
         __syncthreads();
         if (leads_block) {
             __threadfence();
-            atomicAdd(&own->party.copied, 1);
+            atomicAdd(&own->member.copied, 1);
         }
         if (blockIdx.x != 0) continue;
 
         u64 fault = 0;
         bool going = true;
-        if (leads_lane) {
+        if (leads_batch) {
             u64 time = 0;
-            for (u64 rank = 0; rank < lane.parties; rank++) {
-                const Message& other = messages[parties[rank].party.message];
+            for (u64 rank = 0; rank < batch.members; rank++) {
+                const Message& other = messages[members[rank].member.message];
                 time = max(time, other.time);
-                if (!fault && disagree(message, other)) fault = MET_OTHER + other.op;
+                if (!fault && disagree(message, other)) fault = MISMATCH + other.op;
             }
-            going = reach(control, &own->party.copied, lane.blocks);
-            parties[lane.rank].party.copied = 0;
-            parties[lane.rank].party.rounds = first_round + k + 1;
+            going = reach(control, &own->member.copied, batch.blocks);
+            members[batch.rank].member.copied = 0;
+            members[batch.rank].member.rounds = first_round + k + 1;
             __threadfence();
-            going = going && hold_until(control, start + time);
+            going = going && wait_until(control, start + time);
             atomicAdd(&mailbox->shared.finished, 1);
             going = going && reach(control, &mailbox->shared.finished, everyone);
         }
         if (__syncthreads_or(!going)) return;
-        const bool corrupt = __syncthreads_or(!sample_is_intact(messages[previous_party], source, buffer));
-        if (leads_lane) {
+        const bool corrupt = __syncthreads_or(!sample_is_intact(messages[previous_member], source, buffer));
+        if (leads_batch) {
             if (fault || corrupt) stamps[message.op].fault = fault ? fault : CORRUPT;
             stamps[message.op].start = start;
             stamps[message.op].end = now();

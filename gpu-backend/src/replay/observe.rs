@@ -1,17 +1,43 @@
-//! From the stamps of a run to what it did.
+//! From the timestamps of a run to what it did.
 
 use debubble_sim::{Nanos, OpId, Span};
+use serde::{Deserialize, Serialize};
 
-use super::board::{Fault, Stamp};
-use super::plan::{Call, Item, Mark, Plan, WorkerPlan};
-use super::{Observation, Readings, ReplayError};
+use super::error::ReplayError;
+use super::plan::{Call, Plan, StreamItem, StreamPosition, WorkerPlan};
+use super::readings::Readings;
+use super::stamp_buffer::{Fault, Stamp};
+
+/// What one run of a program did.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Observation {
+    /// The times of each op, by its id. An op that never ended has none.
+    pub spans: Vec<Option<Span>>,
+    /// If the run stalled: the op at the head of each stream and host that had not finished.
+    pub stuck: Vec<OpId>,
+    /// Each receive or collective that got another message than it asked for, with the op that sent it.
+    /// For bytes that no op sent, the second op is the receiver again.
+    pub wrong_messages: Vec<(OpId, OpId)>,
+    /// What a run that did not stall reports besides its times.
+    pub readings: Readings,
+    /// The error of NCCL or CUDA, if one stopped the run.
+    pub failure: Option<String>,
+}
+
+impl Observation {
+    /// When the last op ended.
+    pub fn step_time(&self) -> Nanos {
+        self.spans.iter().flatten().map(|span| span.end).max().unwrap_or_default()
+    }
+}
 
 /// What one host thread saw.
 #[derive(Debug, Default)]
 pub(super) struct HostLog {
     /// When each of its blocking ops ended, by the host's clock, from time zero.
     pub step_ends: Vec<Nanos>,
-    /// Where it stood when it was stopped.
+    /// The ops that it was stuck at when it was stopped.
     pub stuck: Vec<OpId>,
 }
 
@@ -30,7 +56,7 @@ pub(super) fn observe(plan: &Plan, stamps: &[Stamp], zero: u64, logs: &[HostLog]
     for (op, stamp) in (0..).map(OpId).zip(stamps) {
         match stamp.fault {
             Some(Fault::Corrupt) => return Err(ReplayError::Corrupt(op)),
-            Some(Fault::Met(other)) if !plan.wiring.is_send(op) => wrong_messages.push((op, other)),
+            Some(Fault::Mismatch(other)) if !plan.mailboxes.is_send(op) => wrong_messages.push((op, other)),
             _ => {}
         }
     }
@@ -47,17 +73,17 @@ fn fill_in(worker: &WorkerPlan, log: &HostLog, spans: &mut [Option<Span>]) {
         began = *end;
     }
 
-    let mut items: Vec<(Mark, &Item)> = Vec::new();
+    let mut items: Vec<(StreamPosition, &StreamItem)> = Vec::new();
     for (stream, on_stream) in worker.streams.iter().enumerate() {
-        items.extend(on_stream.iter().enumerate().map(|(position, item)| (Mark { stream, position }, item)));
+        items.extend(on_stream.iter().enumerate().map(|(position, item)| (StreamPosition { stream, position }, item)));
     }
     items.sort_by_key(|(_, item)| item.op);
     let mut ends: Vec<Vec<Option<Nanos>>> = vec![Vec::new(); worker.streams.len()];
-    for (mark, item) in items {
+    for (position, item) in items {
         let span = if let Call::Record { .. } | Call::Wait(_) = item.call {
             let zero = Some(Nanos::ZERO);
             let host = item.after_steps.checked_sub(1).map_or(zero, |step| log.step_ends.get(step).copied());
-            let previous = ends[mark.stream].last().copied().unwrap_or(zero);
+            let previous = ends[position.stream].last().copied().unwrap_or(zero);
             let record =
                 if let Call::Wait(Some(record)) = item.call { ends[record.stream][record.position] } else { zero };
             let time = host.zip(previous).zip(record).map(|((host, previous), record)| host.max(previous).max(record));
@@ -65,7 +91,7 @@ fn fill_in(worker: &WorkerPlan, log: &HostLog, spans: &mut [Option<Span>]) {
         } else {
             item.stamped_ops().map(|op| spans[op.index()]).reduce(|one, other| Some(cover(one?, other?))).flatten()
         };
-        ends[mark.stream].push(span.map(|span| span.end));
+        ends[position.stream].push(span.map(|span| span.end));
         if !item.is_internal {
             spans[item.op.index()] = span;
         }
@@ -105,11 +131,12 @@ mod tests {
     }
 
     #[test]
-    fn a_mix_up_is_the_receivers_to_report_and_corruption_is_an_error() {
+    fn the_receiver_reports_a_wrong_message_and_corruption_is_an_error() {
         let plan = plan(r#"[[{"op": "send", "peer": 1}], [{"op": "recv", "peer": 0}]]"#);
         let faulty = |fault| Stamp { fault: Some(fault), ..ran(0, 1) };
         let logs = [HostLog::default(), HostLog::default()];
-        let seen = observe(&plan, &[faulty(Fault::Met(OpId(1))), faulty(Fault::Met(OpId(0)))], 100, &logs).unwrap();
+        let seen =
+            observe(&plan, &[faulty(Fault::Mismatch(OpId(1))), faulty(Fault::Mismatch(OpId(0)))], 100, &logs).unwrap();
         assert_eq!(seen.wrong_messages, [(OpId(1), OpId(0))]);
         assert_eq!(
             observe(&plan, &[ran(0, 1), faulty(Fault::Corrupt)], 100, &logs),

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use debubble_sim::{CommId, EventId, Nanos, OpId, OpKind, OpRef, Program, StreamId, WorkerId};
 
-use super::ReplayError;
-use super::wiring::Wiring;
+use super::error::{ReplayError, check_limit};
+use super::mailboxes::Mailboxes;
 use super::work::Work;
 
 /// A GPU runs 128 kernels at a time. With more streams, those that wait for a peer could keep the
@@ -17,11 +17,11 @@ const STREAM_LIMIT: u64 = 128;
 const OP_LIMIT: u64 = 2_000_000;
 
 /// More blocks than this copy no faster.
-const MOST_COPY_BLOCKS: u64 = 128;
+const MAX_COPY_BLOCKS: u64 = 128;
 
 /// A place on one of a worker's streams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Mark {
+pub(super) struct StreamPosition {
     pub stream: usize,
     pub position: usize,
 }
@@ -30,21 +30,21 @@ pub(super) struct Mark {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Call {
     /// A compute op, with the least that it lasts.
-    Hold(Nanos),
-    Meet {
-        lanes: Range<usize>,
+    Compute(Nanos),
+    Transfer {
+        batches: Range<usize>,
         members: u32,
     },
     Record {
         event: usize,
     },
     /// With no record before it, a wait has nothing to do.
-    Wait(Option<Mark>),
+    Wait(Option<StreamPosition>),
 }
 
 /// One entry on a stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Item {
+pub(super) struct StreamItem {
     /// The op that it is, or that it serves.
     pub op: OpId,
     /// Whether it only keeps a communicator's ops in order across streams, as NCCL's own events do.
@@ -54,30 +54,30 @@ pub(super) struct Item {
     pub call: Call,
 }
 
-impl Item {
+impl StreamItem {
     /// The ops whose stamps say that its kernel is over.
     pub(super) fn stamped_ops(&self) -> impl Iterator<Item = OpId> + Clone + use<> {
         let first = self.op.0;
         match self.call {
-            Call::Hold(_) | Call::Meet { members: 0, .. } => first..first + 1,
-            Call::Meet { members, .. } => first + 1..first + 1 + members,
+            Call::Compute(_) | Call::Transfer { members: 0, .. } => first..first + 1,
+            Call::Transfer { members, .. } => first + 1..first + 1 + members,
             Call::Record { .. } | Call::Wait(_) => first..first,
         }
         .map(OpId)
     }
 }
 
-/// An op that blocks the host: for a time, and until the marks are passed.
+/// An op that blocks the host: for a time, and until its streams have passed these positions.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct HostStep {
     pub op: OpId,
     pub time: Nanos,
-    pub until: Vec<Mark>,
+    pub until: Vec<StreamPosition>,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct WorkerPlan {
-    pub streams: Vec<Vec<Item>>,
+    pub streams: Vec<Vec<StreamItem>>,
     /// Which of the program's streams each is.
     pub stream_ids: Vec<StreamId>,
     /// Those that share a queue, and so get an op only once it can run.
@@ -87,35 +87,35 @@ pub(super) struct WorkerPlan {
 }
 
 impl WorkerPlan {
-    pub(super) fn item(&self, mark: Mark) -> &Item {
-        &self.streams[mark.stream][mark.position]
+    pub(super) fn item(&self, position: StreamPosition) -> &StreamItem {
+        &self.streams[position.stream][position.position]
     }
 }
 
 #[derive(Debug)]
 pub(super) struct Plan {
     pub workers: Vec<WorkerPlan>,
-    pub wiring: Wiring,
+    pub mailboxes: Mailboxes,
     pub op_count: usize,
     pub longest_op: Nanos,
 }
 
 impl Plan {
     pub(super) fn new(program: &Program, work: &dyn Work) -> Result<Self, ReplayError> {
-        within("workers", program.worker_count() as u64, STREAM_LIMIT)?;
-        let plan = Self::of_any_width(program, work)?;
-        within("streams", plan.stream_count() as u64, STREAM_LIMIT)?;
+        check_limit("workers", program.worker_count() as u64, STREAM_LIMIT)?;
+        let plan = Self::without_stream_limit(program, work)?;
+        check_limit("streams", plan.stream_count() as u64, STREAM_LIMIT)?;
         Ok(plan)
     }
 
     /// For workers that need not share a GPU.
-    pub(super) fn of_any_width(program: &Program, work: &dyn Work) -> Result<Self, ReplayError> {
-        within("ops", program.op_count() as u64, OP_LIMIT)?;
-        let mut wiring = Wiring::default();
+    pub(super) fn without_stream_limit(program: &Program, work: &dyn Work) -> Result<Self, ReplayError> {
+        check_limit("ops", program.op_count() as u64, OP_LIMIT)?;
+        let mut mailboxes = Mailboxes::default();
         let workers =
-            program.workers().map(|worker| Planner::default().plan(program, work, worker, &mut wiring)).collect();
+            program.workers().map(|worker| Planner::default().plan(program, work, worker, &mut mailboxes)).collect();
         let longest_op = program.ops().map(|op| op.time()).max().unwrap_or_default();
-        Ok(Self { workers, wiring, op_count: program.op_count(), longest_op })
+        Ok(Self { workers, mailboxes, op_count: program.op_count(), longest_op })
     }
 
     pub(super) fn stream_count(&self) -> usize {
@@ -125,45 +125,41 @@ impl Plan {
     /// How many blocks may copy one message, if the widest kernel of every stream is to fit on the
     /// GPU at once. A block that found no room would stall its peer.
     pub(super) fn copy_blocks(&self, resident_blocks: u64) -> Result<u64, ReplayError> {
-        let (mut lanes, mut copying) = (0, 0);
+        let (mut batches, mut copying) = (0, 0);
         for stream in self.workers.iter().flat_map(|worker| &worker.streams) {
             let calls = stream.iter().filter_map(|item| match &item.call {
-                Call::Meet { lanes, .. } => Some(lanes.clone()),
+                Call::Transfer { batches, .. } => Some(batches.clone()),
                 _ => None,
             });
-            let copiers = |lanes: Range<usize>| lanes.filter(|lane| self.wiring.words_of(*lane) > 0).count();
-            lanes += calls.clone().map(|lanes| lanes.len()).max().unwrap_or(1) as u64;
+            let copiers = |batches: Range<usize>| batches.filter(|batch| self.mailboxes.words_of(*batch) > 0).count();
+            batches += calls.clone().map(|batches| batches.len()).max().unwrap_or(1) as u64;
             copying += calls.map(copiers).max().unwrap_or(0) as u64;
         }
-        within("transfers that can be posted at once", lanes, resident_blocks)?;
-        Ok((1 + (resident_blocks - lanes) / copying.max(1)).min(MOST_COPY_BLOCKS))
+        check_limit("transfers that can be posted at once", batches, resident_blocks)?;
+        Ok((1 + (resident_blocks - batches) / copying.max(1)).min(MAX_COPY_BLOCKS))
     }
-}
-
-fn within(what: &'static str, found: u64, limit: u64) -> Result<(), ReplayError> {
-    if found <= limit { Ok(()) } else { Err(ReplayError::TooLarge { what, found, limit }) }
 }
 
 #[derive(Default)]
 struct Planner {
     plan: WorkerPlan,
     streams: HashMap<StreamId, usize>,
-    records: HashMap<EventId, Mark>,
+    records: HashMap<EventId, StreamPosition>,
     /// The record after each communicator's latest op, where its next op is on another stream.
-    handovers: HashMap<CommId, Mark>,
+    handovers: HashMap<CommId, StreamPosition>,
 }
 
 impl Planner {
-    fn plan(mut self, program: &Program, work: &dyn Work, worker: WorkerId, wiring: &mut Wiring) -> WorkerPlan {
+    fn plan(mut self, program: &Program, work: &dyn Work, worker: WorkerId, mailboxes: &mut Mailboxes) -> WorkerPlan {
         let calls: Vec<OpRef<'_>> = program.calls_of(worker).collect();
         for (op, hands_over) in calls.iter().copied().zip(handovers(&calls)) {
             let record = op.event().and_then(|event| self.records.get(&event).copied());
             match op.kind() {
-                OpKind::Compute => _ = self.push(op, Call::Hold(work.least_time(op))),
+                OpKind::Compute => _ = self.push(op, Call::Compute(work.least_time(op))),
                 OpKind::Wait => _ = self.push(op, Call::Wait(record)),
                 OpKind::Record => {
-                    let mark = self.record(op);
-                    self.records.extend(op.event().map(|event| (event, mark)));
+                    let position = self.record(op);
+                    self.records.extend(op.event().map(|event| (event, position)));
                 }
                 OpKind::Host => self.block(op, Vec::new()),
                 OpKind::SyncEvent => self.block(op, Vec::from_iter(record)),
@@ -177,14 +173,18 @@ impl Planner {
                     if let Some(handover) = self.handovers.remove(&op.comm()) {
                         self.push(op, Call::Wait(Some(handover)));
                     }
-                    let (lanes, members) = (wiring.add(program, work, op), op.members().len() as u32);
+                    let (batches, members) = (mailboxes.add(program, work, op), op.members().len() as u32);
                     self.push(
                         op,
-                        if lanes.is_empty() { Call::Hold(Nanos::ZERO) } else { Call::Meet { lanes, members } },
+                        if batches.is_empty() {
+                            Call::Compute(Nanos::ZERO)
+                        } else {
+                            Call::Transfer { batches, members }
+                        },
                     );
                     if hands_over {
-                        let mark = self.record(op);
-                        self.handovers.insert(op.comm(), mark);
+                        let position = self.record(op);
+                        self.handovers.insert(op.comm(), position);
                     }
                 }
             }
@@ -192,28 +192,33 @@ impl Planner {
         self.plan
     }
 
-    fn push(&mut self, op: OpRef<'_>, call: Call) -> Mark {
+    fn push(&mut self, op: OpRef<'_>, call: Call) -> StreamPosition {
         let stream = *self.streams.entry(op.stream()).or_insert_with(|| {
             self.plan.streams.push(Vec::new());
             self.plan.stream_ids.push(op.stream());
             self.plan.streams.len() - 1
         });
         let is_internal = op.kind().communicates() && matches!(call, Call::Record { .. } | Call::Wait(_));
-        self.plan.streams[stream].push(Item { op: op.id(), is_internal, after_steps: self.plan.steps.len(), call });
+        self.plan.streams[stream].push(StreamItem {
+            op: op.id(),
+            is_internal,
+            after_steps: self.plan.steps.len(),
+            call,
+        });
         self.tail(stream)
     }
 
-    fn record(&mut self, op: OpRef<'_>) -> Mark {
+    fn record(&mut self, op: OpRef<'_>) -> StreamPosition {
         self.plan.event_count += 1;
         self.push(op, Call::Record { event: self.plan.event_count - 1 })
     }
 
-    fn block(&mut self, op: OpRef<'_>, until: Vec<Mark>) {
+    fn block(&mut self, op: OpRef<'_>, until: Vec<StreamPosition>) {
         self.plan.steps.push(HostStep { op: op.id(), time: op.time(), until });
     }
 
-    fn tail(&self, stream: usize) -> Mark {
-        Mark { stream, position: self.plan.streams[stream].len() - 1 }
+    fn tail(&self, stream: usize) -> StreamPosition {
+        StreamPosition { stream, position: self.plan.streams[stream].len() - 1 }
     }
 }
 
@@ -248,10 +253,10 @@ pub(super) mod tests {
             plan(r#"[[{"op": "send", "peer": 1, "stream": "a"}, {"op": "recv", "peer": 1, "stream": "b"}], []]"#);
         let calls =
             |stream: usize| plan.workers[0].streams[stream].iter().map(|item| item.call.clone()).collect::<Vec<_>>();
-        assert_eq!(calls(0), [Call::Meet { lanes: 0..1, members: 0 }, Call::Record { event: 0 }]);
+        assert_eq!(calls(0), [Call::Transfer { batches: 0..1, members: 0 }, Call::Record { event: 0 }]);
         assert_eq!(
             calls(1),
-            [Call::Wait(Some(Mark { stream: 0, position: 1 })), Call::Meet { lanes: 1..2, members: 0 }]
+            [Call::Wait(Some(StreamPosition { stream: 0, position: 1 })), Call::Transfer { batches: 1..2, members: 0 }]
         );
     }
 
@@ -260,7 +265,7 @@ pub(super) mod tests {
         let (record, wait) = (r#"{"op": "record", "event": "e"}"#, r#"{"op": "wait", "event": "e", "stream": "s"}"#);
         let plan = plan(&format!("[[{wait}, {record}, {record}, {wait}, {record}]]"));
         let waits: Vec<_> = plan.workers[0].streams[0].iter().map(|item| item.call.clone()).collect();
-        assert_eq!(waits, [Call::Wait(None), Call::Wait(Some(Mark { stream: 1, position: 1 }))]);
+        assert_eq!(waits, [Call::Wait(None), Call::Wait(Some(StreamPosition { stream: 1, position: 1 }))]);
     }
 
     #[test]
@@ -276,6 +281,6 @@ pub(super) mod tests {
         let ops: Vec<String> =
             (0..129).map(|stream| format!(r#"{{"op": "compute", "stream": "s{stream}"}}"#)).collect();
         let error = Plan::new(&program(&format!("[[{}]]", ops.join(","))), &Timed).unwrap_err();
-        assert_eq!(error, ReplayError::TooLarge { what: "streams", found: 129, limit: 128 });
+        assert_eq!(error, ReplayError::TooLarge { what: "streams".into(), found: 129, limit: 128 });
     }
 }

@@ -8,24 +8,21 @@ use std::time::Duration;
 
 use debubble_sim::{Nanos, OpId};
 
-use super::board::Board;
-use super::plan::{Call, Item, Plan};
-use super::stamps::Stream;
-use crate::GpuError;
-
-/// The most hardware queues that a process can have.
-pub(super) const QUEUES: usize = 32;
+use super::plan::{Call, Plan, StreamItem};
+use super::stamp_buffer::StampBuffer;
+use super::stream::Stream;
+use crate::cuda::GpuError;
 
 /// When there are more streams than queues, so many keep a queue each. The others spill into the rest.
 pub(super) const OWN_QUEUES: usize = 30;
 
-/// Ample for an empty kernel that nothing holds up.
+/// More than enough for an empty kernel that nothing blocks.
 const PROBE_TIME: Duration = Duration::from_millis(50);
 
 /// The streams to spill, by worker and stream, if enough of them record no event. Nothing else on
 /// the GPU waits for those, so all other streams can still be filled ahead.
 pub(super) fn to_spill(plan: &Plan) -> Option<Vec<(usize, usize)>> {
-    let records = |items: &[Item]| items.iter().any(|item| matches!(item.call, Call::Record { .. }));
+    let records = |items: &[StreamItem]| items.iter().any(|item| matches!(item.call, Call::Record { .. }));
     let mut unawaited = Vec::new();
     for (worker, own) in plan.workers.iter().enumerate() {
         let streams = own.streams.iter().enumerate().filter(|(_, items)| !records(items));
@@ -39,23 +36,23 @@ pub(super) fn to_spill(plan: &Plan) -> Option<Vec<(usize, usize)>> {
 /// Those of `candidates` that share no queue with a stream of `busy`. The driver does not say which
 /// queue a stream has, so this blocks the busy ones and sees which candidates still run.
 pub(super) fn apart_from(busy: &[Stream], candidates: &[Stream]) -> Result<Vec<Stream>, GpuError> {
-    let (board, spare) = (Board::new(candidates.len() + 1)?, OpId(candidates.len() as u32));
+    let (stamp_buffer, spare) = (StampBuffer::new(candidates.len() + 1)?, OpId(candidates.len() as u32));
     let all = || busy.iter().chain(candidates);
     let drain = || all().try_for_each(|stream| stream.cuda.synchronize());
     let probe = || {
-        all().try_for_each(|stream| stream.warm_up(&board, spare))?;
+        all().try_for_each(|stream| stream.warm_up(&stamp_buffer, spare))?;
         drain()?;
         for stream in busy {
-            stream.hold(&board, spare, Nanos::from_millis(5000))?;
-            stream.hold(&board, spare, Nanos::ZERO)?;
+            stream.busy_wait(&stamp_buffer, spare, Nanos::from_millis(5000))?;
+            stream.busy_wait(&stamp_buffer, spare, Nanos::ZERO)?;
         }
-        (0..).zip(candidates).try_for_each(|(op, stream)| stream.hold(&board, OpId(op), Nanos::ZERO))?;
+        (0..).zip(candidates).try_for_each(|(op, stream)| stream.busy_wait(&stamp_buffer, OpId(op), Nanos::ZERO))?;
         thread::sleep(PROBE_TIME);
-        let free = (0..).zip(candidates).filter(|(op, _)| board.has_ended(OpId(*op)));
+        let free = (0..).zip(candidates).filter(|(op, _)| stamp_buffer.has_ended(OpId(*op)));
         Ok(free.map(|(_, stream)| stream.clone()).collect())
     };
     let free = probe();
-    board.abort();
+    stamp_buffer.abort();
     drain()?;
     free
 }

@@ -8,7 +8,7 @@ use debubble_sim::Nanos;
 const GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct Watchdog {
-    patience: Duration,
+    timeout: Duration,
     progress: usize,
     since: Instant,
 }
@@ -16,15 +16,15 @@ pub(super) struct Watchdog {
 impl Watchdog {
     /// While a program runs, some op ends at least once in the time of its longest.
     pub(super) fn new(longest_op: Nanos, now: Instant) -> Self {
-        Self { patience: Duration::from_nanos(longest_op.0) + GRACE, progress: 0, since: now }
+        Self { timeout: Duration::from_nanos(longest_op.0) + GRACE, progress: 0, since: now }
     }
 
-    /// Whether `progress`, a count of ended ops, has stood still for too long.
+    /// Whether `progress`, a count of ended ops, has not changed for too long.
     pub(super) fn is_stalled(&mut self, progress: usize, now: Instant) -> bool {
         if progress != self.progress {
             (self.progress, self.since) = (progress, now);
         }
-        now - self.since > self.patience
+        now - self.since > self.timeout
     }
 }
 

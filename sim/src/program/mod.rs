@@ -108,6 +108,8 @@ pub struct Transfer<'a> {
     pub bytes: Bytes,
     /// The sender and the receiver, or the communicator's members.
     pub workers: &'a [WorkerId],
+    /// The communicator's members, sorted.
+    pub communicator: &'a [WorkerId],
 }
 
 impl Program {
@@ -269,7 +271,8 @@ impl Program {
                 OpKind::Collective(collective) => (Some(collective), &self.comms[spec.comm.index()][..]),
                 _ => continue,
             };
-            spec.time = time(spec, Transfer { collective, bytes: spec.bytes, workers });
+            let communicator = &self.comms[spec.comm.index()][..];
+            spec.time = time(spec, Transfer { collective, bytes: spec.bytes, workers, communicator });
         }
         self.check_total_time()
     }

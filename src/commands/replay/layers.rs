@@ -1,6 +1,6 @@
 //! `--compute layers`: the costs are measured on the spot, and the prediction is made from them alone.
 
-use debubble_gpu::{Calibration, Compute, LayerProbe, LayerSetup, Runner, SmClock};
+use debubble_gpu::{Backend, Calibration, Compute, LayerProbe, LayerSetup, SmClock};
 use debubble_model::{ModelShape, Table};
 use debubble_schedules::internal::Layout;
 use debubble_sim::{Assumptions, Bytes, Graph, Nanos};
@@ -55,7 +55,7 @@ impl LayerJob {
     }
 
     /// Profiles the layer and the link, on as many workers as the schedule has.
-    pub fn measure(&self, runner: &mut dyn Runner, workers: usize) -> Result<LayerProbe> {
+    pub fn measure(&self, runner: &mut dyn Backend, workers: usize) -> Result<LayerProbe> {
         let mut probe = LayerProbe::measure(runner, &self.setup, workers)?;
         if workers > 1 {
             probe.measure_link(runner, self.message)?;

@@ -20,7 +20,7 @@ pub fn optimizer_parser() -> impl TypedValueParser<Value = Optimizer> {
 }
 
 pub fn check_options(trains: bool, optimizer: Option<Optimizer>, steps: u32) -> Result<()> {
-    let most = TrainSetup::MOST_STEPS;
+    let most = TrainSetup::MAX_STEPS;
     if !trains && optimizer.is_some() {
         return Err(Error::input("--optimizer needs --compute train"));
     }
@@ -69,7 +69,7 @@ impl TrainJob {
         setup.recompute = args.pipeline.recompute && schedule.pipeline.is_some();
         let layers = (0..).zip(schedule.layered.iter().flat_map(|model| &model.layers));
         setup.frozen_stages = layers.filter(|(_, layer)| !has_parameters(layer)).map(|(stage, _)| stage).collect();
-        setup.admits(&schedule.program)?;
+        setup.check_program(&schedule.program)?;
         let simulated_peaks = with_network_sizes(schedule, &setup)?.as_ref().and_then(peak_activations);
         Ok(Self { setup, simulated_peaks })
     }

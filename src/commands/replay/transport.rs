@@ -1,16 +1,11 @@
 //! How messages travel in a replay, and what that means for its prediction.
 
-use std::time::Duration;
-
-use debubble_gpu::{Calibration, Compute, RankLayout, Ranks, Rig, Runner, Sharing, Venue};
+use debubble_gpu::{Backend, Calibration, Compute, CopyBackend, NcclBackend, RankLayout, Rendezvous, Sharing};
 use debubble_sim::{Bytes, Nanos, OpKind, Program};
 
-use crate::error::{Error, Result, Status};
+use crate::error::{Error, Result};
 use crate::files;
 use crate::judge::JudgeArgs;
-
-/// After Ctrl-C, the ranks have this long to say where they stood.
-const LAST_WORDS: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -53,9 +48,9 @@ impl TransportArgs {
 
     /// Meets the launcher's other processes. It comes first, so that they learn of any error here.
     /// `None` means that this was one of them, and has done its part.
-    pub fn venue(&self) -> Result<Option<Venue>> {
+    pub fn venue(&self) -> Result<Option<Rendezvous>> {
         if self.via() == Via::Nccl {
-            return Ok(Venue::of_launcher()?);
+            return Ok(Rendezvous::join(crate::commands::gpu::caller(), &crate::commands::gpu::warn)?);
         }
         let given = [("--cold", self.cold), ("--untimed", self.untimed), ("--patience", self.patience.is_some())];
         if let Some((option, _)) = given.iter().find(|(_, is_given)| *is_given) {
@@ -64,20 +59,20 @@ impl TransportArgs {
         if self.buffer.is_some() {
             files::print_note("warning: device copies buffer nothing, so --buffer changes only the prediction");
         }
-        Ok(Some(Venue::default()))
+        Ok(Some(Rendezvous::default()))
     }
 
-    pub fn open(&self, venue: Venue, program: &Program, is_safe: bool) -> Result<Transport> {
+    pub fn open(&self, venue: Rendezvous, program: &Program, is_safe: bool) -> Result<Transport> {
         if self.via() == Via::Copy {
-            Rig::admits(program)?;
-            return Ok(Transport::Copy(Rig::open()?));
+            CopyBackend::check_program(program)?;
+            return Ok(Transport::Copy(CopyBackend::open(crate::commands::gpu::caller())?));
         }
         let mut ranks = open_ranks(venue, Some(program.worker_count()))?;
         let options = &mut ranks.options;
-        (options.cold, options.buffers_unsized, options.patience) = (self.cold, self.buffer.is_some(), self.patience);
+        (options.cold, options.buffers_unsized, options.timeout) = (self.cold, self.buffer.is_some(), self.patience);
         // A second look at a stall costs seconds, and matters when it would be news.
-        options.trusts_stalls = !is_safe;
-        ranks.arrange_for(program)?;
+        options.expects_stall = !is_safe;
+        ranks.place_ranks_for(program)?;
         Ok(Transport::Nccl(ranks))
     }
 
@@ -106,15 +101,9 @@ impl TransportArgs {
 }
 
 /// Opens NCCL's ranks for a command, which Ctrl-C then ends with a report.
-pub fn open_ranks(venue: Venue, workers: Option<usize>) -> Result<Ranks> {
-    // Without the handler the ranks still end with this process.
-    _ = ctrlc::set_handler(|| {
-        Ranks::interrupt();
-        std::thread::sleep(LAST_WORDS);
-        std::process::exit(Status::Interrupted as i32);
-    });
-    let ranks = Ranks::open(venue, workers)?;
-    if let Some(untried) = ranks.layout().untried() {
+pub fn open_ranks(venue: Rendezvous, workers: Option<usize>) -> Result<NcclBackend<'static>> {
+    let ranks = NcclBackend::open(crate::commands::gpu::caller(), venue, workers)?;
+    if let Some(untried) = ranks.layout().untested() {
         files::print_note(format_args!(
             "warning: running {untried} is untried. It shares its code with what has been tried on one GPU"
         ));
@@ -128,12 +117,12 @@ fn has_unsized(program: &Program) -> bool {
 
 #[allow(clippy::large_enum_variant, reason = "there is one value in a process")]
 pub enum Transport {
-    Copy(Rig),
-    Nccl(Ranks),
+    Copy(CopyBackend<'static>),
+    Nccl(NcclBackend<'static>),
 }
 
 impl Transport {
-    pub fn runner(&mut self) -> &mut dyn Runner {
+    pub fn runner(&mut self) -> &mut dyn Backend {
         match self {
             Self::Copy(rig) => rig,
             Self::Nccl(ranks) => ranks,

@@ -1,7 +1,7 @@
 //! A fixed suite of schedules trains the small network, and one that must fail is the control.
 
 use clap::Parser;
-use debubble_gpu::{Optimizer, Runner};
+use debubble_gpu::{Backend, Optimizer};
 use debubble_schedules::Generator;
 use serde::{Deserialize, Serialize};
 
@@ -59,7 +59,7 @@ impl Case {
 }
 
 /// Trains every schedule with every optimizer.
-pub fn run(runner: &mut dyn Runner) -> Result<Vec<Case>> {
+pub fn run(runner: &mut dyn Backend) -> Result<Vec<Case>> {
     let mut cases = Vec::new();
     for line in suite() {
         let (args, schedule) = load(line)?;

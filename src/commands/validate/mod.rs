@@ -10,7 +10,7 @@ mod verdicts;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use debubble_gpu::{Ranks, Rig, Runner, Venue};
+use debubble_gpu::{Backend, CopyBackend, NcclBackend, Rendezvous};
 
 use crate::commands::replay::transport::Via;
 use crate::draw::check_writable;
@@ -61,7 +61,7 @@ pub fn run(args: &Args) -> Result<Status> {
     if folder.exists() && !folder.is_dir() {
         return Err(Error::at(folder.display(), "this is a file; -o names a folder for the result and the report"));
     }
-    let mut rig = Rig::open()?;
+    let mut rig = CopyBackend::open(crate::commands::gpu::caller())?;
     std::fs::create_dir_all(folder).map_err(|error| Error::at(folder.display(), error))?;
     [RESULT, REPORT, PLOT].iter().try_for_each(|name| check_writable(&folder.join(name)))?;
 
@@ -77,7 +77,8 @@ pub fn run(args: &Args) -> Result<Status> {
             })?;
         }
         suite.step(&format!("timing on {NCCL_WORKERS} workers, by NCCL"), |record| {
-            let mut ranks = Ranks::open(Venue::default(), Some(NCCL_WORKERS))?;
+            let mut ranks =
+                NcclBackend::open(crate::commands::gpu::caller(), Rendezvous::default(), Some(NCCL_WORKERS))?;
             timing::run(&mut ranks, Via::Nccl, NCCL_WORKERS).map(|bench| record.timing.push(bench))
         })?;
     }

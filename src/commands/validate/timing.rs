@@ -1,7 +1,7 @@
 //! Real layers against a prediction from a table that was measured beforehand.
 
 use clap::Parser;
-use debubble_gpu::{LayerProbe, Runner, SmClock};
+use debubble_gpu::{Backend, LayerProbe, SmClock};
 use debubble_model::{Measurement, Table};
 use debubble_sim::{Assumptions, Bytes, Graph, Nanos};
 use serde::{Deserialize, Serialize};
@@ -81,7 +81,7 @@ impl Case {
 }
 
 /// Profiles, predicts all twelve cases, and only then runs them.
-pub fn run(runner: &mut dyn Runner, via: Via, workers: usize) -> Result<Bench> {
+pub fn run(runner: &mut dyn Backend, via: Via, workers: usize) -> Result<Bench> {
     let first = job("1f1b", workers, &Stages::Uneven.layout(workers, 1))?;
     let mut probe = LayerProbe::measure(runner, &first.setup, workers)?;
     let slow_message = slow_message(&mut probe, runner, &first)?;
@@ -130,7 +130,7 @@ pub fn run(runner: &mut dyn Runner, via: Via, workers: usize) -> Result<Bench> {
 }
 
 /// Measures the model's own message, and then ever larger ones until one is slow enough for the uneven cases.
-fn slow_message(probe: &mut LayerProbe, runner: &mut dyn Runner, job: &LayerJob) -> Result<Bytes> {
+fn slow_message(probe: &mut LayerProbe, runner: &mut dyn Backend, job: &LayerJob) -> Result<Bytes> {
     let forward = probe.table().measured().find_map(|(_, layer)| layer.forward).unwrap_or_default().mean;
     let wanted = forward * job.setup.layout.iter().copied().max().map_or(1, u64::from) / FORWARDS_PER_TRANSFER;
     let mut size = job.message;

@@ -2,7 +2,7 @@
 //!
 //! A message of no stated size is larger than NCCL buffers.
 
-use debubble_gpu::{Compute, Ranks, Runner, Venue};
+use debubble_gpu::{Backend, Compute, NcclBackend, Rendezvous};
 use debubble_sim::{Assumptions, Bytes, Graph, Program, ProgramFile, check};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -47,11 +47,15 @@ struct Trial {
 pub fn run() -> Result<Vec<Case>> {
     let mut cases = Vec::new();
     for trials in trials().chunk_by(|one, other| one.program.worker_count() == other.program.worker_count()) {
-        let mut ranks = Ranks::open(Venue::default(), Some(trials[0].program.worker_count()))?;
+        let mut ranks = NcclBackend::open(
+            crate::commands::gpu::caller(),
+            Rendezvous::default(),
+            Some(trials[0].program.worker_count()),
+        )?;
         for trial in trials {
             let expected = trial.expected();
             ranks.options.cold = trial.assumed == Assumed::Cold;
-            ranks.options.trusts_stalls = expected == Behaviour::Hangs;
+            ranks.options.expects_stall = expected == Behaviour::Hangs;
             let seen = ranks.run(&trial.program, &Compute::Timed, 1)?.remove(0);
             let (name, options, observed) = (trial.name.into(), trial.options(), Behaviour::observed(&seen));
             cases.push(Case { name, options, expected, observed, failure: seen.failure });

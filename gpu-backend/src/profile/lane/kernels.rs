@@ -275,7 +275,7 @@ mod tests {
     #[ignore = "needs NVRTC, from a CUDA toolkit or PyTorch"]
     fn the_kernels_compile_for_ampere_and_hopper() {
         for capability in [(8, 0), (9, 0)] {
-            crate::cuda::compile(super::SOURCE, capability, 13).unwrap_or_else(|error| panic!("{error}"));
+            crate::cuda::compile(super::SOURCE, capability, (13, 0)).unwrap_or_else(|error| panic!("{error}"));
         }
     }
 }

@@ -1,14 +1,14 @@
-//! Watching the clock of the SMs, which falls when the card reaches its power limit.
+//! Watching the clock of the SMs, which falls when the GPU reaches its power limit.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE;
 use cudarc::driver::{CudaFunction, CudaSlice, CudaStream, PushKernelArg};
 use cudarc::nvrtc::Ptx;
-use serde::{Deserialize, Serialize};
 
 use crate::cuda::{Gpu, GpuError};
-use crate::replay::stamps::grid;
+use crate::replay::readings::SmClock;
+use crate::replay::stream::grid;
 
 /// The timer ticks every 32 ns, so 50 us give the rate to a tenth of a percent. Both ends are read by
 /// the same instructions, which the first lap has fetched: a fetch between two readings would count as a slow clock.
@@ -38,31 +38,7 @@ extern "C" __global__ void sample(u64* totals) {
 }
 "#;
 
-/// A mean this far under the card's top clock is more than the gauge's error.
-const THROTTLED_SHARE: f64 = 0.99;
-
-/// How fast the SMs ran during a replay.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct SmClock {
-    /// Over samples taken as compute ops were issued.
-    pub mean_mhz: u32,
-    /// The most that the card can do.
-    pub top_mhz: u32,
-}
-
-impl SmClock {
-    /// Whether the card ran under its top clock, so that times depend on its load.
-    pub fn is_throttled(self) -> bool {
-        f64::from(self.mean_mhz) < THROTTLED_SHARE * f64::from(self.top_mhz)
-    }
-
-    pub(in crate::replay) fn slower(self, other: Self) -> Self {
-        if other.mean_mhz < self.mean_mhz { other } else { self }
-    }
-}
-
-pub(super) struct ClockGauge {
+pub(super) struct ClockSampler {
     stream: Arc<CudaStream>,
     sample: CudaFunction,
     /// Cycles, and the nanoseconds that they took.
@@ -70,17 +46,17 @@ pub(super) struct ClockGauge {
     top_mhz: u32,
 }
 
-impl ClockGauge {
+impl ClockSampler {
     pub fn new(gpu: &Gpu, stream: Arc<CudaStream>) -> Result<Self, GpuError> {
         let module = stream.context().load_module(Ptx::from_binary(gpu.machine_code(SOURCE)?))?;
-        let gauge = Self {
+        let sampler = Self {
             sample: module.load_function("sample")?,
             totals: Mutex::new(stream.alloc_zeros(2)?),
             top_mhz: gpu.context.attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? as u32 / 1000,
             stream,
         };
-        gauge.sample()?;
-        Ok(gauge)
+        sampler.sample()?;
+        Ok(sampler)
     }
 
     pub fn reset(&self) -> Result<(), GpuError> {
@@ -88,7 +64,7 @@ impl ClockGauge {
         Ok(self.stream.synchronize()?)
     }
 
-    /// Queues one sample, on the gauge's own stream.
+    /// Queues one sample, on the sampler's own stream.
     pub fn sample(&self) -> Result<(), GpuError> {
         // SAFETY: the argument is as the kernel declares, and has its two words.
         unsafe { self.stream.launch_builder(&self.sample).arg(&*self.totals()).launch(grid(1, 1, 1)) }?;

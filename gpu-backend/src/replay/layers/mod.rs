@@ -5,7 +5,6 @@
 
 mod clock;
 mod partition;
-mod probe;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -16,14 +15,13 @@ use debubble_model::{ModelPart, ModelShape, PointKey};
 use debubble_sim::{Action, ActionKind, Nanos, OpId, OpKind, OpRef, Program, StreamId, WorkerId};
 use serde::{Deserialize, Serialize};
 
-use super::ReplayError;
-use super::work::{Meanwhile, Readings, Work};
+use super::error::{ReplayError, check_limit};
+use super::readings::Readings;
+use super::work::{IssueOthers, Work};
 use crate::cuda::{Gpu, GpuError};
 use crate::profile::{Lane, Part, build_part};
-use clock::ClockGauge;
-pub use clock::SmClock;
+use clock::ClockSampler;
 use partition::Partitions;
-pub use probe::LayerProbe;
 
 /// The layers that a pipeline's stages hold.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,10 +43,10 @@ impl LayerSetup {
         Self { model, key: PointKey::new(ModelPart::Layer, batch, tokens), layout, recompute: false }
     }
 
-    /// The passes through one layer that an action stands for, in order.
+    /// The passes through one layer that an action consists of, in order.
     fn passes(&self, action: Action) -> Result<Vec<Pass>, ReplayError> {
-        let unsuitable = |reason: &str| ReplayError::Unsuitable(format!("{action} {reason}"));
-        let layers = *self.layout.get(action.stage as usize).ok_or_else(|| unsuitable("is past the last stage"))?;
+        let invalid = |reason: &str| ReplayError::Invalid(format!("{action} {reason}"));
+        let layers = *self.layout.get(action.stage as usize).ok_or_else(|| invalid("is past the last stage"))?;
         let again = self.recompute.then_some(Pass::Forward);
         let of_layer = match action.kind {
             ActionKind::Forward => vec![Pass::Forward],
@@ -56,7 +54,7 @@ impl LayerSetup {
             ActionKind::BackwardInput => again.into_iter().chain([Pass::Input]).collect(),
             ActionKind::BackwardWeight => vec![Pass::Weight],
             ActionKind::Update => vec![Pass::Update],
-            _ => return Err(unsuitable("is no work of a transformer layer")),
+            _ => return Err(invalid("is not an action of a transformer layer")),
         };
         Ok(of_layer.repeat(layers as usize))
     }
@@ -71,23 +69,23 @@ enum Pass {
 }
 
 /// One worker's layer, on its own stream.
-struct Station {
+struct WorkerLayer {
     part: Box<dyn Part>,
     lane: Lane,
 }
 
 // SAFETY: cuBLAS and cuDNN handles may move between threads as long as one uses them at a time,
-// which the mutex around every station ensures. Each call binds its context first.
-unsafe impl Send for Station {}
+// which the mutex around every layer ensures. Each call binds its context first.
+unsafe impl Send for WorkerLayer {}
 
-impl Station {
+impl WorkerLayer {
     fn new(gpu: &Gpu, stream: Arc<CudaStream>, sm_count: Option<u32>, setup: &LayerSetup) -> Result<Self, GpuError> {
         let lane = Lane::new(gpu, stream, sm_count)?;
-        let station = Self { part: build_part(&lane, &setup.model, setup.key)?, lane };
+        let worker_layer = Self { part: build_part(&lane, &setup.model, setup.key)?, lane };
         // A first call loads kernels, which during a run would wait for those that spin.
-        station.queue(&[Pass::Forward, Pass::Input, Pass::Weight, Pass::Update])?;
-        station.lane.stream.synchronize()?;
-        Ok(station)
+        worker_layer.queue(&[Pass::Forward, Pass::Input, Pass::Weight, Pass::Update])?;
+        worker_layer.lane.stream.synchronize()?;
+        Ok(worker_layer)
     }
 
     fn queue(&self, passes: &[Pass]) -> Result<(), GpuError> {
@@ -102,15 +100,15 @@ impl Station {
 
 /// The partitions and the layers on them, which take seconds to make and serve any program.
 #[derive(Default)]
-pub(super) struct Stock {
+pub(super) struct LayerCache {
     partitions: Option<Partitions>,
-    gauge: Option<Arc<ClockGauge>>,
-    stations: Vec<Arc<Mutex<Station>>>,
-    /// The layer that the stations hold.
-    holds: Option<(ModelShape, PointKey)>,
+    sampler: Option<Arc<ClockSampler>>,
+    layers: Vec<Arc<Mutex<WorkerLayer>>>,
+    /// The sizes of those layers.
+    built_for: Option<(ModelShape, PointKey)>,
 }
 
-impl Stock {
+impl LayerCache {
     pub fn load(
         &mut self,
         gpu: &Gpu,
@@ -127,73 +125,75 @@ impl Stock {
             Some(partitions) => partitions,
             none => none.insert(if is_alone { Partitions::whole(gpu)? } else { Partitions::split(gpu)? }),
         };
-        if workers.len() > partitions.compute.len() {
-            let (found, limit) = (workers.len() as u64, partitions.compute.len() as u64);
-            return Err(ReplayError::TooLarge { what: "workers that run layers", found, limit });
-        }
+        check_limit("workers that run layers", workers.len() as u64, partitions.compute.len() as u64)?;
         let wanted = Some((setup.model.clone(), setup.key));
-        if self.holds != wanted {
-            (self.holds, self.stations) = (wanted, Vec::new());
+        if self.built_for != wanted {
+            (self.built_for, self.layers) = (wanted, Vec::new());
         }
-        let missing = partitions.compute.iter().take(workers.len()).skip(self.stations.len());
-        self.stations.extend(build_stations(gpu, missing, partitions.sm_count, setup)?);
-        let gauge = match &self.gauge {
-            Some(gauge) => gauge.clone(),
-            None => self.gauge.insert(Arc::new(ClockGauge::new(gpu, partitions.gauge.clone())?)).clone(),
+        let missing = partitions.compute.iter().take(workers.len()).skip(self.layers.len());
+        self.layers.extend(build_layers(gpu, missing, partitions.sm_count, setup)?);
+        let sampler = match &self.sampler {
+            Some(sampler) => sampler.clone(),
+            None => self.sampler.insert(Arc::new(ClockSampler::new(gpu, partitions.sampler.clone())?)).clone(),
         };
 
         let mut streams: HashMap<_, _> = HashMap::new();
         for (op, task) in &tasks {
-            streams.insert((workers[task.station], program.op(*op).stream()), partitions.compute[task.station].clone());
+            streams.insert(
+                (workers[task.worker_layer], program.op(*op).stream()),
+                partitions.compute[task.worker_layer].clone(),
+            );
         }
         let mut spare = partitions.transfers.iter();
         for op in workers.iter().flat_map(|worker| program.calls_of(*worker)).filter(|op| !op.kind().is_on_host()) {
             if let std::collections::hash_map::Entry::Vacant(place) = streams.entry((op.worker(), op.stream())) {
                 let limit = partitions.transfers.len() as u64;
-                let too_many = ReplayError::TooLarge { what: "or more streams for transfers", found: limit + 1, limit };
+                let too_many =
+                    ReplayError::TooLarge { what: "or more streams for transfers".into(), found: limit + 1, limit };
                 place.insert(spare.next().ok_or(too_many)?.clone());
             }
         }
-        Ok(Box::new(Layers { tasks, streams, stations: self.stations.clone(), gauge }))
+        Ok(Box::new(Layers { tasks, streams, layers: self.layers.clone(), sampler }))
     }
 }
 
 /// Each takes a second or so of compiling, so they are made side by side.
-fn build_stations<'a>(
+fn build_layers<'a>(
     gpu: &Gpu,
     streams: impl Iterator<Item = &'a Arc<CudaStream>>,
     sm_count: Option<u32>,
     setup: &LayerSetup,
-) -> Result<Vec<Arc<Mutex<Station>>>, GpuError> {
+) -> Result<Vec<Arc<Mutex<WorkerLayer>>>, GpuError> {
     thread::scope(|scope| {
         let builders: Vec<_> =
-            streams.map(|stream| scope.spawn(move || Station::new(gpu, stream.clone(), sm_count, setup))).collect();
+            streams.map(|stream| scope.spawn(move || WorkerLayer::new(gpu, stream.clone(), sm_count, setup))).collect();
         let built = builders.into_iter().map(|builder| builder.join().expect("building a layer does not panic"));
-        built.map(|station| Ok(Arc::new(Mutex::new(station?)))).collect()
+        built.map(|worker_layer| Ok(Arc::new(Mutex::new(worker_layer?)))).collect()
     })
 }
 
 /// What one compute op runs, and where.
 #[derive(Debug, PartialEq, Eq)]
 struct Task {
-    station: usize,
+    /// An index into the cache's layers.
+    worker_layer: usize,
     passes: Vec<Pass>,
 }
 
 fn tasks_of(setup: &LayerSetup, program: &Program, workers: &[WorkerId]) -> Result<HashMap<OpId, Task>, ReplayError> {
     let mut tasks = HashMap::new();
-    for (station, worker) in workers.iter().enumerate() {
+    for (worker_layer, worker) in workers.iter().enumerate() {
         let mut stream = None;
         for op in program.ops_of(*worker).filter(|op| op.kind() == OpKind::Compute) {
-            let unsuitable = |reason| Err(ReplayError::Unsuitable(format!("{op} on worker {worker} {reason}")));
+            let invalid = |reason| Err(ReplayError::Invalid(format!("{op} on worker {worker} {reason}")));
             if op.actions().len() == 0 {
-                return unsuitable("has no `actions`, which say what layers to run");
+                return invalid("has no `actions`, which say what layers to run");
             }
             if *stream.get_or_insert(op.stream()) != op.stream() {
-                return unsuitable("is on a second stream, and a worker runs its layers on one");
+                return invalid("is on a second stream, and a worker runs its layers on one");
             }
             let passes: Vec<Vec<Pass>> = op.actions().map(|action| setup.passes(action)).collect::<Result<_, _>>()?;
-            tasks.insert(op.id(), Task { station, passes: passes.concat() });
+            tasks.insert(op.id(), Task { worker_layer, passes: passes.concat() });
         }
     }
     Ok(tasks)
@@ -202,8 +202,8 @@ fn tasks_of(setup: &LayerSetup, program: &Program, workers: &[WorkerId]) -> Resu
 struct Layers {
     tasks: HashMap<OpId, Task>,
     streams: HashMap<(WorkerId, StreamId), Arc<CudaStream>>,
-    stations: Vec<Arc<Mutex<Station>>>,
-    gauge: Arc<ClockGauge>,
+    layers: Vec<Arc<Mutex<WorkerLayer>>>,
+    sampler: Arc<ClockSampler>,
 }
 
 impl Work for Layers {
@@ -219,21 +219,21 @@ impl Work for Layers {
         self.tasks.contains_key(&op)
     }
 
-    fn compute(&self, op: OpId, _stream: &CudaStream, meanwhile: Meanwhile<'_>) -> Result<(), GpuError> {
+    fn compute(&self, op: OpId, _stream: &CudaStream, issue_others: IssueOthers<'_>) -> Result<(), GpuError> {
         let task = &self.tasks[&op];
         for pass in &task.passes {
-            self.stations[task.station].lock().unwrap_or_else(PoisonError::into_inner).queue(&[*pass])?;
-            meanwhile()?;
+            self.layers[task.worker_layer].lock().unwrap_or_else(PoisonError::into_inner).queue(&[*pass])?;
+            issue_others()?;
         }
-        if task.station == 0 { self.gauge.sample() } else { Ok(()) }
+        if task.worker_layer == 0 { self.sampler.sample() } else { Ok(()) }
     }
 
     fn begin_run(&self) -> Result<(), GpuError> {
-        self.gauge.reset()
+        self.sampler.reset()
     }
 
     fn end_run(&self) -> Result<Readings, GpuError> {
-        Ok(Readings { sm_clock: self.gauge.read()?, ..Readings::default() })
+        Ok(Readings { sm_clock: self.sampler.read()?, ..Readings::default() })
     }
 }
 

@@ -12,7 +12,7 @@ use cudarc::driver::{CudaContext, CudaStream};
 
 use crate::cuda::{Gpu, GpuError, Library, bindings};
 use crate::replay::queues;
-use crate::replay::stamps::Module;
+use crate::replay::stream::Module;
 
 /// The least that Hopper gives a partition.
 const PARTITION_SMS: u32 = 8;
@@ -57,7 +57,7 @@ pub(super) struct Partitions {
     /// The SMs behind each of those, unless it is all of them.
     pub sm_count: Option<u32>,
     pub transfers: Vec<Arc<CudaStream>>,
-    pub gauge: Arc<CudaStream>,
+    pub sampler: Arc<CudaStream>,
 }
 
 impl Partitions {
@@ -99,13 +99,14 @@ impl Partitions {
     ) -> Result<Self, GpuError> {
         let mut module = Module::new(gpu)?;
         let contexts = workers.iter().chain(std::iter::repeat_n(rest, TRANSFER_STREAMS));
-        let streams: Vec<_> = contexts.map(|context| module.equip(context.new_stream()?)).collect::<Result<_, _>>()?;
+        let streams: Vec<_> =
+            contexts.map(|context| module.with_kernels(context.new_stream()?)).collect::<Result<_, _>>()?;
         let (busy, others) = streams.split_at(workers.len());
         let compute = busy.iter().map(|stream| stream.cuda.clone()).collect();
         let mut transfers: Vec<_> = queues::apart_from(busy, others)?.into_iter().map(|stream| stream.cuda).collect();
-        let gauge =
+        let sampler =
             transfers.pop().ok_or_else(|| GpuError::failed("CUDA", "no hardware queue is left for transfers"))?;
-        Ok(Self { compute, sm_count, transfers, gauge })
+        Ok(Self { compute, sm_count, transfers, sampler })
     }
 }
 

@@ -1,15 +1,13 @@
 //! NCCL's functions.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::fs::File;
-use std::os::fd::{FromRawFd, IntoRawFd};
-use std::path::{Path, PathBuf};
-use std::{io, ptr};
+use std::ptr;
 
 use cudarc::driver::CudaStream;
 use debubble_sim::Collective;
 
 use crate::cuda::{GpuError, Library, bindings};
+use crate::os;
 
 const NAME: &str = "NCCL";
 
@@ -101,35 +99,11 @@ impl Nccl {
         Api::bind(&Library::find(NAME, &["libnccl.so.2", "libnccl.so"])?).map(Self)
     }
 
-    /// Another instance. The loader knows a library by its file, so this loads a copy, which is kept
-    /// in memory so that nothing is left behind.
+    /// Another instance. The loader knows a library by its file, so this loads a copy.
     pub fn duplicate(&self) -> Result<Self, GpuError> {
-        let copy = || {
-            // SAFETY: the name is a C string.
-            let descriptor = unsafe { libc::memfd_create(c"libnccl".as_ptr(), libc::MFD_CLOEXEC) };
-            if descriptor < 0 {
-                return Err(io::Error::last_os_error());
-            }
-            // SAFETY: the descriptor is new, so nothing else owns it.
-            let mut copy = unsafe { File::from_raw_fd(descriptor) };
-            io::copy(&mut File::open(self.file()?)?, &mut copy)?;
-            // It stays open, or the next copy would get its name and be taken for it.
-            Ok(format!("/proc/self/fd/{}", copy.into_raw_fd()))
-        };
-        let path = copy().map_err(|error| GpuError::failed(NAME, format!("copying the library: {error}")))?;
-        Api::bind(&Library::open(NAME, Path::new(&path))?).map(Self)
-    }
-
-    /// The file that the loader chose.
-    fn file(&self) -> io::Result<PathBuf> {
-        // SAFETY: `dladdr` only fills in the struct, whose name then lives as long as the library.
-        unsafe {
-            let mut info: libc::Dl_info = std::mem::zeroed();
-            if libc::dladdr(self.0.ncclGetVersion as *const c_void, &mut info) == 0 || info.dli_fname.is_null() {
-                return Err(io::Error::other("the loader does not name its file"));
-            }
-            Ok(CStr::from_ptr(info.dli_fname).to_string_lossy().into_owned().into())
-        }
+        let path = os::copy_library(self.0.ncclGetVersion as *const c_void)
+            .map_err(|error| GpuError::failed(NAME, format!("copying the library: {error}")))?;
+        Api::bind(&Library::open(NAME, &path)?).map(Self)
     }
 
     /// Such as `2.28.9`.
@@ -179,7 +153,7 @@ impl Communicator {
     /// Every buffer must be device memory of its stated length, and live until the stream has passed.
     pub unsafe fn post(&self, requests: &[Request], stream: &CudaStream) -> Result<(), GpuError> {
         let (Nccl(api), stream) = (&self.nccl, stream.cu_stream().cast());
-        // SAFETY: the caller vouches for the buffers, and the group is ended on every path.
+        // SAFETY: the caller guarantees that the buffers are valid, and the group is ended on every path.
         unsafe {
             self.nccl.check("ncclGroupStart", (api.ncclGroupStart)())?;
             let added = requests.iter().try_for_each(|request| self.add(*request, stream));
@@ -189,7 +163,7 @@ impl Communicator {
     }
 
     /// What has gone wrong in NCCL's own threads, if anything.
-    pub fn health(&self) -> Result<(), GpuError> {
+    pub fn async_error(&self) -> Result<(), GpuError> {
         let mut status = 0;
         // SAFETY: the communicator is alive, and it only writes the status.
         let asked = unsafe { (self.nccl.0.ncclCommGetAsyncError)(self.handle, &mut status) };
@@ -200,7 +174,7 @@ impl Communicator {
     /// As for [`Self::post`], inside a group.
     unsafe fn add(&self, request: Request, stream: Handle) -> Result<(), GpuError> {
         let (Nccl(api), comm) = (&self.nccl, self.handle);
-        // SAFETY: the caller vouches for the buffers.
+        // SAFETY: the caller guarantees that the buffers are valid.
         let (call, status) = unsafe {
             match request {
                 Request::Send { peer, input, bytes } => {
@@ -228,7 +202,7 @@ impl Communicator {
         stream: Handle,
     ) -> Result<(), GpuError> {
         let (Nccl(api), comm, shard) = (&self.nccl, self.handle, floats / self.size);
-        // SAFETY: the caller vouches for the buffers.
+        // SAFETY: the caller guarantees that the buffers are valid.
         let (call, status) = unsafe {
             match kind {
                 Collective::AllReduce => {

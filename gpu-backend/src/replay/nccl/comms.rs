@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use debubble_sim::Program;
 
-use super::protocol::{Connection, Need, Slot};
+use super::protocol::{Connection, ConnectionBatch, Slot};
 
 /// A communicator takes a good part of a second to make, so one serves program after program.
 #[derive(Default)]
@@ -16,7 +16,7 @@ pub(super) struct Registry {
     members: Vec<Vec<u32>>,
     /// How many slots the ranks have made.
     made: usize,
-    connected: BTreeSet<Need>,
+    connected: BTreeSet<Connection>,
 }
 
 impl Registry {
@@ -52,15 +52,18 @@ impl Registry {
         self.in_rounds(first..self.made).into_iter().map(|slot| (slot, self.members[slot].clone())).collect()
     }
 
-    /// The calls that meet those of `needs` that are unmet, in order. They then count as met.
-    pub fn take_connections(&mut self, needs: impl IntoIterator<Item = Need>) -> Vec<Connection> {
-        let new: BTreeSet<Need> = needs.into_iter().filter(|need| self.connected.insert(*need)).collect();
+    /// The calls that make those of `connections` that do not exist yet, in order. They then count as made.
+    pub fn take_connections(&mut self, connections: impl IntoIterator<Item = Connection>) -> Vec<ConnectionBatch> {
+        let new: BTreeSet<Connection> =
+            connections.into_iter().filter(|connection| self.connected.insert(*connection)).collect();
         let mut calls = Vec::new();
-        for slot in self.in_rounds(new.iter().map(|need| need.slot()).collect::<BTreeSet<_>>()) {
-            let (channels, collectives): (Vec<Need>, Vec<Need>) =
-                new.iter().filter(|need| need.slot() == slot).partition(|need| matches!(need, Need::Channel { .. }));
+        for slot in self.in_rounds(new.iter().map(|connection| connection.slot()).collect::<BTreeSet<_>>()) {
+            let (channels, collectives): (Vec<Connection>, Vec<Connection>) = new
+                .iter()
+                .filter(|connection| connection.slot() == slot)
+                .partition(|connection| matches!(connection, Connection::Channel { .. }));
             calls.extend((!channels.is_empty()).then_some(channels));
-            calls.extend(collectives.into_iter().map(|need| vec![need]));
+            calls.extend(collectives.into_iter().map(|connection| vec![connection]));
         }
         calls
     }
@@ -111,8 +114,9 @@ mod tests {
     fn a_communicators_channels_connect_in_one_call_and_only_once() {
         let mut registry = Registry::default();
         registry.of_all(2);
-        let (there, back) = (Need::Channel { slot: 0, from: 0, to: 1 }, Need::Channel { slot: 0, from: 1, to: 0 });
-        let sum = Need::Collective { slot: 0, operation: LinkOp::Collective(Collective::AllReduce), floats: 4 };
+        let (there, back) =
+            (Connection::Channel { slot: 0, from: 0, to: 1 }, Connection::Channel { slot: 0, from: 1, to: 0 });
+        let sum = Connection::Collective { slot: 0, operation: LinkOp::Collective(Collective::AllReduce), floats: 4 };
         assert_eq!(registry.take_connections([sum, back, there, back]), [vec![there, back], vec![sum]]);
         assert!(registry.take_connections([there, sum]).is_empty());
     }

@@ -1,116 +1,145 @@
 //! Reading a launcher's environment: this process's rank, and where rank 0 listens.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::{IpAddr, Ipv4Addr};
 use std::ops::Range;
 
-use crate::replay::ReplayError;
+use sha2::{Digest, Sha256};
 
-const LOOPBACK: &str = "127.0.0.1";
+use crate::replay::error::ReplayError;
 
-/// Below those that Linux deals out to connections.
+/// Below the ports that Linux assigns to outgoing connections.
 const PORTS: Range<u64> = 20_000..30_000;
 
-/// Whatever of these is set tells one job from another.
-const JOB_NAMES: [&str; 5] =
-    ["TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "SLURM_JOB_ID", "SLURM_STEP_ID"];
-
-/// A launcher's variables: for the rank, the count of ranks, and how many of those are on this machine.
-struct Dialect {
-    name: &'static str,
+/// The names of the variables that one launcher sets.
+struct Variables {
+    launcher: &'static str,
     rank: &'static str,
     size: &'static str,
+    /// How many ranks are on this machine.
     local_size: &'static str,
+    /// These tell one job from another, and are the same on all its ranks.
+    job: &'static [&'static str],
 }
 
 /// Innermost first, since `srun` may start the others. A batch script has `SLURM_PROCID` and
-/// `SLURM_NTASKS` too, and only a task of `srun` has `SLURM_STEP_NUM_TASKS`.
-const DIALECTS: [Dialect; 4] = [
-    Dialect { name: "torchrun", rank: "RANK", size: "WORLD_SIZE", local_size: "LOCAL_WORLD_SIZE" },
-    Dialect {
-        name: "mpirun",
+/// `SLURM_NTASKS` too, and only a task of `srun` has `SLURM_STEP_NUM_TASKS`. `SLURM_STEP_ID` counts
+/// only under `srun` itself: `mpirun` uses a step for other machines, and none for its own.
+const LAUNCHERS: [Variables; 4] = [
+    Variables {
+        launcher: "torchrun",
+        rank: "RANK",
+        size: "WORLD_SIZE",
+        local_size: "LOCAL_WORLD_SIZE",
+        job: &["TORCHELASTIC_RUN_ID"],
+    },
+    Variables {
+        launcher: "mpirun",
         rank: "OMPI_COMM_WORLD_RANK",
         size: "OMPI_COMM_WORLD_SIZE",
         local_size: "OMPI_COMM_WORLD_LOCAL_SIZE",
+        job: &["PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"],
     },
-    Dialect { name: "mpirun", rank: "PMI_RANK", size: "PMI_SIZE", local_size: "MPI_LOCALNRANKS" },
-    Dialect {
-        name: "srun",
+    Variables { launcher: "mpirun", rank: "PMI_RANK", size: "PMI_SIZE", local_size: "MPI_LOCALNRANKS", job: &[] },
+    Variables {
+        launcher: "srun",
         rank: "SLURM_PROCID",
         size: "SLURM_STEP_NUM_TASKS",
         local_size: "SLURM_STEP_TASKS_PER_NODE",
+        job: &["SLURM_JOB_ID", "SLURM_STEP_ID"],
     },
 ];
 
-/// One of several processes that a launcher started.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// One of several processes that a launcher started. It has no `Debug`, which would print the secret.
+#[derive(Clone)]
 pub(super) struct Launch {
     pub launcher: &'static str,
     pub rank: usize,
     pub size: usize,
-    /// Rank 0's machine.
+    /// Rank 0's machine: a name, or an address without brackets.
     pub host: String,
     pub port: u16,
+    /// A hash of the job's name.
+    pub job: u64,
+    /// Empty if the user has set none.
+    pub secret: String,
 }
 
 impl Launch {
     /// `None` if no launcher started this process, or it is the only one.
     pub fn read(variable: impl Fn(&str) -> Option<String>) -> Result<Option<Self>, ReplayError> {
         let variable = |name: &str| variable(name).filter(|value| !value.is_empty());
-        let is_spoken = |dialect: &&Dialect| {
-            // `srun --mpi=pmi2` sets PMI's variables too, and MPICH's `mpirun` alone the third.
-            let is_srun = dialect.rank == "PMI_RANK"
-                && variable(dialect.local_size).is_none()
-                && variable("SLURM_STEP_NUM_TASKS") == variable(dialect.size);
-            variable(dialect.rank).is_some() && variable(dialect.size).is_some() && !is_srun
+        let are_set = |names: &&Variables| {
+            // `srun --mpi=pmi2` sets PMI's variables too, and only MPICH's `mpirun` sets the local size.
+            let is_srun = names.rank == "PMI_RANK"
+                && variable(names.local_size).is_none()
+                && variable("SLURM_STEP_NUM_TASKS") == variable(names.size);
+            variable(names.rank).is_some() && variable(names.size).is_some() && !is_srun
         };
-        let Some(dialect) = DIALECTS.iter().find(is_spoken) else { return Ok(None) };
+        let Some(names) = LAUNCHERS.iter().find(are_set) else { return Ok(None) };
         let number = |name: &str, limit: usize| {
             let text = variable(name).unwrap_or_default();
-            let refusal = || ReplayError::Unsuitable(format!("{name} is `{text}`, and must be a number below {limit}"));
+            let refusal = || ReplayError::Invalid(format!("{name} is `{text}`, and must be a number below {limit}"));
             text.parse().ok().filter(|number| *number < limit).ok_or_else(refusal)
         };
-        let size = number(dialect.size, 1 << 16)?;
+        let (launcher, size) = (names.launcher, number(names.size, 1 << 16)?);
         if size <= 1 {
             return Ok(None);
         }
-        let rank = number(dialect.rank, size)?;
-        let is_on_one_machine = variable(dialect.local_size) == variable(dialect.size);
-        let host = if is_on_one_machine { Some(LOOPBACK.into()) } else { first_host(variable) };
-        let host = host.ok_or_else(|| {
-            let name = dialect.name;
-            ReplayError::Unsuitable(format!("{name} does not say where rank 0 runs; give every rank MASTER_ADDR"))
-        })?;
+        let rank = number(names.rank, size)?;
+        let is_on_one_machine = match variable(names.local_size) {
+            None => variable("SLURM_JOB_NUM_NODES").as_deref() == Some("1"),
+            local_size => local_size == variable(names.size),
+        };
+        let host = if is_on_one_machine { None } else { Some(first_host(launcher, variable)?) };
+        let host = host.filter(|host| host != "localhost").unwrap_or_else(|| Ipv4Addr::LOCALHOST.to_string());
+        let job = hash(names.job.iter().map(|name| variable(name)));
         let port = if variable("DEBUBBLE_PORT").is_some() {
             number("DEBUBBLE_PORT", 1 << 16)?
         } else if variable("MASTER_PORT").is_some() {
-            // torchrun's own store listens on that very port.
+            // torchrun's own store listens on MASTER_PORT.
             number("MASTER_PORT", (1 << 16) - 1)? + 1
         } else {
-            let mut hasher = DefaultHasher::new();
-            JOB_NAMES.map(&variable).hash(&mut hasher);
-            (PORTS.start + hasher.finish() % (PORTS.end - PORTS.start)) as usize
+            (PORTS.start + hash([Some(job.to_string()), variable("SLURM_JOB_ID")]) % (PORTS.end - PORTS.start)) as usize
         };
-        Ok(Some(Self { launcher: dialect.name, rank, size, host, port: port as u16 }))
+        let secret = variable("DEBUBBLE_SECRET").unwrap_or_default();
+        Ok(Some(Self { launcher, rank, size, host, port: port as u16, job, secret }))
     }
 
-    /// The address that rank 0 listens on.
-    pub fn interface(&self) -> &'static str {
-        match &*self.host {
-            LOOPBACK | "localhost" => LOOPBACK,
-            host if host.contains(':') => "::",
-            _ => "0.0.0.0",
-        }
+    /// Rank 0's address, if no other machine can reach it. A name is not looked up, since many
+    /// machines resolve their own name to loopback while other machines resolve it to a real address.
+    pub fn loopback(&self) -> Option<IpAddr> {
+        self.host.parse().ok().filter(IpAddr::is_loopback)
     }
 }
 
-fn first_host(variable: impl Fn(&str) -> Option<String>) -> Option<String> {
-    // Such as `123.0;tcp://10.0.0.1,10.1.0.1:4567`, the addresses of Open MPI's `mpirun` itself.
-    let of_mpirun =
-        || Some(variable("OMPI_MCA_orte_hnp_uri")?.split_once("tcp://")?.1.split([',', ':']).next()?.into());
-    // Slurm's step under `mpirun` holds only the machines that `mpirun` is not on.
-    let is_mpirun = variable("OMPI_COMM_WORLD_RANK").is_some();
-    let nodes = variable(if is_mpirun { "SLURM_JOB_NODELIST" } else { "SLURM_STEP_NODELIST" });
-    variable("MASTER_ADDR").or(nodes.map(|list| first_node(&list))).or_else(of_mpirun)
+/// The same on every machine and in every build, which the standard library's hash need not be.
+fn hash(values: impl IntoIterator<Item = Option<String>>) -> u64 {
+    let text: Vec<String> = values.into_iter().map(Option::unwrap_or_default).collect();
+    Sha256::digest(text.join("\n"))[..8].iter().fold(0, |hash, byte| hash << 8 | u64::from(*byte))
+}
+
+fn first_host(launcher: &str, variable: impl Fn(&str) -> Option<String>) -> Result<String, ReplayError> {
+    // Slurm's step under `mpirun` has only the machines that `mpirun` is not on.
+    let is_open_mpi = variable("OMPI_COMM_WORLD_RANK").is_some();
+    let nodes = variable(if is_open_mpi { "SLURM_JOB_NODELIST" } else { "SLURM_STEP_NODELIST" });
+    let host = variable("MASTER_ADDR")
+        .or(nodes.map(|list| first_node(&list)))
+        .or_else(|| open_mpi_4_host(&variable("OMPI_MCA_orte_hnp_uri")?))
+        .or_else(|| open_mpi_5_host(&variable("PMIX_NAMESPACE")?));
+    host.map(|host| host.trim_matches(['[', ']']).into()).ok_or_else(|| {
+        ReplayError::Invalid(format!("{launcher} does not say where rank 0 runs; give every rank MASTER_ADDR"))
+    })
+}
+
+/// The first address of `mpirun` in `123.0;tcp://10.0.0.1,10.1.0.1:4567` or `123.0;tcp6://[fd00::1]:4567`.
+fn open_mpi_4_host(uri: &str) -> Option<String> {
+    let addresses = uri.split_once("tcp://").or(uri.split_once("tcp6://"))?.1.split(';').next()?;
+    Some(addresses.rsplit_once(':')?.0.split(',').next()?.into())
+}
+
+/// The machine of `mpirun` in `prterun-HOST-PID@1`.
+fn open_mpi_5_host(namespace: &str) -> Option<String> {
+    Some(namespace.strip_prefix("prterun-")?.rsplit_once('-')?.0.into())
 }
 
 /// The first name in a list such as `gpu[007-009,012]-ib,cpu1`.
@@ -155,15 +184,40 @@ mod tests {
     }
 
     #[test]
+    fn open_mpi_5_and_ipv6_addresses_are_understood() {
+        let host = |more: &str| summary(&format!("OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=2 {more}"));
+        assert_eq!(host("PMIX_NAMESPACE=prterun-gpu-a-07-4411@1"), "mpirun 1/2 gpu-a-07");
+        assert_eq!(host("OMPI_MCA_orte_hnp_uri=7.0;tcp6://[fd00::1,fd00::2]:45"), "mpirun 1/2 fd00::1");
+        assert_eq!(host("MASTER_ADDR=[fd00::1]"), "mpirun 1/2 fd00::1");
+    }
+
+    #[test]
     fn ranks_on_one_machine_stay_on_loopback() {
-        let launch = read("RANK=1 WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 MASTER_ADDR=a MASTER_PORT=29500").unwrap().unwrap();
-        assert_eq!((&*launch.host, launch.interface(), launch.port), (LOOPBACK, LOOPBACK, 29501));
+        let is_on_loopback =
+            |more: &str| read(&format!("RANK=1 WORLD_SIZE=2 {more}")).unwrap().unwrap().loopback().is_some();
+        let local = [
+            "LOCAL_WORLD_SIZE=2 MASTER_ADDR=a",
+            "SLURM_JOB_NUM_NODES=1 MASTER_ADDR=a",
+            "MASTER_ADDR=localhost",
+            "MASTER_ADDR=::1",
+        ];
+        assert_eq!(local.map(is_on_loopback), [true; 4]);
+        assert!(!is_on_loopback("LOCAL_WORLD_SIZE=1 SLURM_JOB_NUM_NODES=1 MASTER_ADDR=a"));
     }
 
     #[test]
     fn a_batch_script_or_a_single_task_is_no_launch() {
-        assert_eq!(read("SLURM_PROCID=0 SLURM_NTASKS=8"), Ok(None));
-        assert_eq!(read("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1"), Ok(None));
+        assert!(read("SLURM_PROCID=0 SLURM_NTASKS=8").unwrap().is_none());
+        assert!(read("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1").unwrap().is_none());
+    }
+
+    #[test]
+    fn under_mpirun_in_slurm_the_ranks_agree_though_their_steps_differ() {
+        for size in ["OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_RANK", "MPI_LOCALNRANKS=1 PMI_SIZE=2 PMI_RANK"] {
+            let launch = |more: &str| read(&format!("MASTER_ADDR=a SLURM_JOB_ID=5 {size}={more}")).unwrap().unwrap();
+            let (first, second) = (launch("0"), launch("1 SLURM_STEP_ID=3 SLURM_STEP_NUM_TASKS=1"));
+            assert_eq!((first.port, first.job), (second.port, second.job));
+        }
     }
 
     #[test]
@@ -173,11 +227,12 @@ mod tests {
         assert_eq!(port("SLURM_PROCID=0 SLURM_JOB_ID=1"), port("SLURM_PROCID=1 SLURM_JOB_ID=1"));
         assert_ne!(port("SLURM_PROCID=0 SLURM_JOB_ID=1"), port("SLURM_PROCID=0 SLURM_JOB_ID=2"));
         assert_eq!(port("SLURM_PROCID=0 MASTER_PORT=5 DEBUBBLE_PORT=4000"), 4000);
+        assert_eq!(port("SLURM_PROCID=0 MASTER_PORT=29500"), 29501);
     }
 
     #[test]
     fn what_is_missing_or_wrong_is_named() {
-        let refusal = |environment| read(environment).unwrap_err().to_string();
+        let refusal = |environment| read(environment).err().unwrap().to_string();
         assert!(refusal("RANK=2 WORLD_SIZE=2").contains("RANK is `2`"));
         assert!(refusal("OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=2").contains("MASTER_ADDR"));
     }

@@ -1,89 +1,79 @@
-//! What the leader and a rank process say to each other: one line of JSON for each message.
+//! What the parent and a rank process say to each other.
 //!
-//! The leader gives an order and waits for its answer. Only [`Order::Stop`] may come in between.
-
-use std::io::{self, BufRead, Write};
+//! The parent sends a command and waits for its reply. Only [`Command::Stop`] may come in between.
+//! Under a launcher these messages cross the network, so none carries a path, the name of a library
+//! or an environment variable.
 
 use debubble_sim::internal::LinkOp;
 use debubble_sim::{Bytes, Nanos};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::replay::{Compute, Readings};
+use super::placement::{Assignment, Machine};
+use crate::child::Parent;
+use crate::replay::compute::Compute;
+use crate::replay::error::ReplayError;
+use crate::replay::readings::Readings;
+use crate::replay::serialized::SerializedProgram;
 
 /// A communicator's number among all that the ranks have made.
 pub(super) type Slot = usize;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Order {
-    /// Describe the machine, without taking a GPU.
-    Survey,
+pub(crate) enum Command {
+    /// This takes no memory on any GPU.
+    DescribeMachine,
     /// Open a GPU and NCCL.
-    Sit(Seat),
+    Open(Assignment),
     /// Make so many ids for communicators.
-    Name(usize),
+    NewIds(usize),
     /// Join those of these communicators that have a worker of this process, in this order.
     Join(Vec<NewComm>),
     Load(Box<Job>),
     /// Take part in these, in this order.
-    Connect(Vec<Connection>),
+    Connect(Vec<ConnectionBatch>),
     /// Run the loaded job once.
     Run,
-    /// Report where the run stands.
+    /// Report how far the run has come.
     Stop,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Reply {
-    Surveyed(Machine),
+    Machine(Machine),
     /// With NCCL's version.
-    Seated(String),
-    Named(Vec<Vec<u8>>),
+    Opened(String),
+    Ids(Vec<Vec<u8>>),
     /// What must be connected for this process's ops.
-    Loaded(Vec<Need>),
+    Loaded(Vec<Connection>),
     Done,
     Ran(Box<Report>),
-    Failed {
-        message: String,
-        is_bad_input: bool,
-    },
-    /// No answer yet: what the process is about to do, to be named if it never ends.
-    Doing(String),
-    /// No answer yet: how many ops have ended. The first says that the run has begun.
+    Failed(ReplayError),
+    /// Not the final reply: what the process is about to do, to be named if it never ends.
+    Activity(String),
+    /// Not the final reply: how many ops have ended. The first says that the run has begun.
     Progress(usize),
 }
 
-/// A machine, as one process sees it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Machine {
-    pub id: String,
-    /// The UUID and the name of each visible GPU.
-    pub gpus: Vec<(String, String)>,
-}
+impl Parent<Command> {
+    pub(super) fn report_activity(&self, activity: impl Into<String>) {
+        self.send(&Reply::Activity(activity.into()));
+    }
 
-/// The part of one process.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Seat {
-    pub workers: Vec<u32>,
-    /// Among the GPUs that it sees.
-    pub gpu: usize,
-    /// Whether each rank must seem to NCCL to be on a host of its own.
-    pub feigns_hosts: bool,
-    /// For its environment.
-    pub variables: Vec<(String, String)>,
+    pub(super) fn fail(&self, error: impl Into<ReplayError>) -> ! {
+        self.finish_with(&Reply::Failed(error.into()))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct NewComm {
+pub(crate) struct NewComm {
     pub slot: Slot,
     pub members: Vec<u32>,
     pub id: Vec<u8>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Job {
-    /// As JSON.
-    pub program: String,
+pub(crate) struct Job {
+    pub program: SerializedProgram,
     pub compute: Compute,
     /// For each of the program's communicators that is used.
     pub slots: Vec<Option<Slot>>,
@@ -91,31 +81,31 @@ pub(super) struct Job {
     pub barrier: Option<Slot>,
     /// What a transfer of no stated size moves.
     pub unsized_bytes: Bytes,
-    pub pace: Pace,
+    pub issue_mode: IssueMode,
 }
 
 /// When a host issues its ops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Pace {
-    /// In program order, and as far as it can before time zero.
+pub(crate) enum IssueMode {
+    /// In program order, and as many as it can before time zero.
     Ahead,
     /// In program order from time zero, since its calls wait for their peers.
     Cold,
-    /// Each once its turn has come.
+    /// Each op once it can run.
     WhenRunnable,
 }
 
 /// Something that NCCL connects at its first use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) enum Need {
+pub(crate) enum Connection {
     /// From one rank of the communicator to another.
     Channel { slot: Slot, from: usize, to: usize },
-    /// NCCL chooses an algorithm by the size, and connects each on its own.
+    /// NCCL chooses an algorithm by the size, and connects each algorithm separately.
     Collective { slot: Slot, operation: LinkOp, floats: u64 },
 }
 
-/// The needs of one communicator that one call meets: all its channels, or one collective.
-pub(super) type Connection = Vec<Need>;
+/// What one call connects on one communicator: all its channels, or one collective.
+pub(super) type ConnectionBatch = Vec<Connection>;
 
 /// What one process saw of a run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -138,27 +128,10 @@ pub(super) struct WorkerReport {
     pub calling: Option<u32>,
 }
 
-impl Need {
+impl Connection {
     pub fn slot(self) -> Slot {
         match self {
             Self::Channel { slot, .. } | Self::Collective { slot, .. } => slot,
         }
-    }
-}
-
-pub(super) fn write_line(mut out: impl Write, message: &impl Serialize) -> io::Result<()> {
-    let mut line = serde_json::to_vec(message)?;
-    line.push(b'\n');
-    out.write_all(&line)
-}
-
-/// The other end's closing is an error too.
-pub(super) fn read_line<T: DeserializeOwned>(input: &mut impl BufRead) -> io::Result<T> {
-    let mut line = Vec::new();
-    input.read_until(b'\n', &mut line)?;
-    if line.last() == Some(&b'\n') {
-        Ok(serde_json::from_slice(&line)?)
-    } else {
-        Err(io::ErrorKind::UnexpectedEof.into())
     }
 }

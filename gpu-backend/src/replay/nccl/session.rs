@@ -1,15 +1,19 @@
-//! Seated ranks, and the orders that take them through a program.
+//! Ranks that have opened their GPUs, and the commands that take them through a program.
 
 use debubble_sim::{Bytes, Nanos, OpId, OpKind, Program};
 
 use super::comms::Registry;
-use super::crew::{Crew, Cut};
-use super::gather::{Gathered, gather};
-use super::protocol::{Job, NewComm, Order, Pace, Reply};
-use super::seating::Seating;
-use super::terms;
+use super::merge::{Merged, merge};
+use super::placement::RankPlacement;
+use super::pool::{RankPool, StopReason};
+use super::protocol::{Command, IssueMode, Job, NewComm, Reply};
+use super::run_settings;
+use crate::cuda::GpuError;
+use crate::replay::compute::Compute;
+use crate::replay::error::ReplayError;
+use crate::replay::observe::Observation;
 use crate::replay::plan::Plan;
-use crate::replay::{Compute, Observation, ReplayError};
+use crate::replay::serialized::SerializedProgram;
 
 /// A program, and how to run it.
 #[derive(Clone, Copy)]
@@ -17,17 +21,17 @@ pub(super) struct Task<'a> {
     pub program: &'a Program,
     pub plan: &'a Plan,
     pub compute: &'a Compute,
-    pub pace: Pace,
+    pub issue_mode: IssueMode,
     pub unsized_bytes: Bytes,
-    pub patience: Nanos,
+    pub timeout: Nanos,
     pub runs: u32,
 }
 
 pub(super) struct Outcome {
     pub runs: Vec<Observation>,
-    /// Whether the ranks are fit for another program.
+    /// Whether the ranks can run another program.
     pub is_clean: bool,
-    /// After a stall, an op that was held up by something else than the program.
+    /// After a stall, an op that was blocked by something other than the program.
     pub held_up: Option<OpId>,
 }
 
@@ -38,48 +42,52 @@ impl Outcome {
     }
 }
 
-pub(super) struct Session {
-    crew: Crew,
+pub(super) struct Session<'a> {
+    pool: RankPool<'a>,
     registry: Registry,
     workers: usize,
     is_one_process: bool,
 }
 
-impl Session {
-    pub fn start(mut crew: Crew, seating: &mut Seating) -> Result<Self, ReplayError> {
-        crew.grow_to(seating.seats.len())?;
-        if let Some(Reply::Seated(version)) = crew.ask(|process| Order::Sit(seating.seats[process].clone()))?.pop() {
-            seating.layout.nccl_version = Some(version);
+impl<'a> Session<'a> {
+    pub fn start(mut pool: RankPool<'a>, placement: &mut RankPlacement) -> Result<Self, ReplayError> {
+        pool.grow_to(placement.assignments.len())?;
+        if let Some(Reply::Opened(version)) =
+            pool.ask(|process| Command::Open(placement.assignments[process].clone()))?.pop()
+        {
+            placement.layout.nccl_version = Some(version);
         }
-        let (workers, is_one_process) = (seating.layout.workers, seating.seats.len() == 1);
-        Ok(Self { crew, registry: Registry::default(), workers, is_one_process })
+        let (workers, is_one_process) = (placement.layout.workers, placement.assignments.len() == 1);
+        Ok(Self { pool, registry: Registry::default(), workers, is_one_process })
     }
 
-    /// Stops at the first run that stalls, or that could spoil the next.
+    /// Stops at the first run that stalls, or that could affect the next.
     pub fn perform(&mut self, task: &Task<'_>) -> Result<Outcome, ReplayError> {
         self.load(task)?;
-        let leaves_messages = terms::leaves_messages(task.program);
+        let leaves_messages = run_settings::leaves_messages(task.program);
         let mut outcome = Outcome { runs: Vec::new(), is_clean: true, held_up: None };
         while outcome.is_clean && outcome.runs.len() < task.runs as usize {
-            let (reports, cut) = self.crew.run(task.patience)?;
-            let Gathered { seen, held_up, missing } = gather(task.program, task.plan, task.pace, reports)?;
+            let (reports, stop) = self.pool.run(task.timeout)?;
+            let Merged { seen, held_up, missing } = merge(task.program, task.plan, task.issue_mode, reports)?;
             let positions = || positions(task.program, &seen, &missing);
-            match cut {
-                Some(Cut::Interrupted) => return Err(ReplayError::Interrupted(positions())),
-                Some(Cut::Lost(fate)) => return Err(ReplayError::Ranks(format!("{fate}\n{}", positions()))),
+            match stop {
+                Some(StopReason::Cancelled) => return Err(GpuError::Cancelled(positions()).into()),
+                Some(StopReason::ProcessLost(cause)) => {
+                    return Err(ReplayError::Ranks(format!("{cause}\n{}", positions())));
+                }
                 // Its tags were not read, so nothing says that the right messages came.
-                Some(Cut::Stalled) if seen.stuck.is_empty() => {
+                Some(StopReason::Stalled) if seen.stuck.is_empty() => {
                     let cause = seen.failure.unwrap_or("the run ended just as the watchdog gave up on it".into());
                     return Err(ReplayError::Ranks(cause));
                 }
                 _ => {}
             }
             // Messages that differ in size leave parts of themselves behind.
-            let is_torn = |(got, sent): &(OpId, OpId)| {
+            let leaves_bytes = |(got, sent): &(OpId, OpId)| {
                 let (got, sent) = (task.program.op(*got), task.program.op(*sent));
                 got.id() == sent.id() || got.bytes() != sent.bytes() || got.kind().name() == sent.kind().name()
             };
-            outcome.is_clean = cut.is_none() && !leaves_messages && !seen.wrong_messages.iter().any(is_torn);
+            outcome.is_clean = stop.is_none() && !leaves_messages && !seen.wrong_messages.iter().any(leaves_bytes);
             outcome.held_up = held_up.filter(|_| seen.failure.is_none());
             outcome.runs.push(seen);
         }
@@ -87,41 +95,39 @@ impl Session {
     }
 
     fn load(&mut self, task: &Task<'_>) -> Result<(), ReplayError> {
-        let slots = self.registry.assign(task.program, task.pace == Pace::Cold);
+        let slots = self.registry.assign(task.program, task.issue_mode == IssueMode::Cold);
         let barrier = (!self.is_one_process).then(|| self.registry.of_all(self.workers));
         self.make_communicators()?;
-        let mut text = Vec::new();
-        task.program.write_json(&mut text).expect("writing to memory does not fail");
-        let program = String::from_utf8(text).expect("JSON is text");
-        let (compute, unsized_bytes, pace) = (task.compute.clone(), task.unsized_bytes, task.pace);
-        let job = Box::new(Job { program, compute, slots, barrier, unsized_bytes, pace });
-        let needs = |reply| if let Reply::Loaded(needs) = reply { needs } else { Vec::new() };
-        let loaded = self.crew.ask(|_| Order::Load(job.clone()))?;
-        let connections = self.registry.take_connections(loaded.into_iter().flat_map(needs));
-        self.crew.ask(|_| Order::Connect(connections.clone())).map(drop)
+        let program = SerializedProgram::new(task.program);
+        let (compute, unsized_bytes, issue_mode) = (task.compute.clone(), task.unsized_bytes, task.issue_mode);
+        let job = Box::new(Job { program, compute, slots, barrier, unsized_bytes, issue_mode });
+        let connections = |reply| if let Reply::Loaded(connections) = reply { connections } else { Vec::new() };
+        let loaded = self.pool.ask(|_| Command::Load(job.clone()))?;
+        let connections = self.registry.take_connections(loaded.into_iter().flat_map(connections));
+        self.pool.ask(|_| Command::Connect(connections.clone())).map(drop)
     }
 
     /// The first process listens for the members of all of them.
     fn make_communicators(&mut self) -> Result<(), ReplayError> {
         let new = self.registry.take_new();
-        let named = self.crew.ask(|process| Order::Name(if process == 0 { new.len() } else { 0 }))?;
-        let ids = named.into_iter().flat_map(|reply| if let Reply::Named(ids) = reply { ids } else { Vec::new() });
+        let replies = self.pool.ask(|process| Command::NewIds(if process == 0 { new.len() } else { 0 }))?;
+        let ids = replies.into_iter().flat_map(|reply| if let Reply::Ids(ids) = reply { ids } else { Vec::new() });
         let comms: Vec<NewComm> =
             new.into_iter().zip(ids).map(|((slot, members), id)| NewComm { slot, members, id }).collect();
-        self.crew.ask(|_| Order::Join(comms.clone())).map(drop)
+        self.pool.ask(|_| Command::Join(comms.clone())).map(drop)
     }
 }
 
-/// A line for each worker, with the ops that it stood at.
+/// A line for each worker, with the ops that it was at.
 pub(super) fn positions(program: &Program, seen: &Observation, missing: &[u32]) -> String {
     let line = |worker: debubble_sim::WorkerId| {
         let ops = seen.stuck.iter().map(|op| program.op(*op)).filter(|op| op.worker() == worker);
-        // A stream that waits for an event stands behind another of the same worker.
+        // A stream that waits for an event is blocked by another of the same worker.
         let ops: Vec<String> = ops.filter(|op| op.kind() != OpKind::Wait).map(|op| op.to_string()).collect();
         match ops.is_empty() {
             _ if missing.contains(&worker.0) => format!("  worker {worker} gave no report"),
             true => format!("  worker {worker} had finished"),
-            false => format!("  worker {worker} stood at {}", ops.join("; ")),
+            false => format!("  worker {worker} was at {}", ops.join("; ")),
         }
     };
     program.workers().map(line).collect::<Vec<_>>().join("\n")

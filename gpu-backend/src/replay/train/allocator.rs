@@ -2,7 +2,7 @@
 //!
 //! A buffer is taken when the first op that uses it starts, and freed when the last ends. Its memory goes
 //! to a later op only if the worker's own streams and events make that op wait for all earlier users.
-//! The program's `allocates` and `frees` play no part, so that the peak can be held against them.
+//! The program's `allocates` and `frees` play no part, so that the peak can be compared with them.
 
 use std::collections::{BTreeMap, VecDeque};
 

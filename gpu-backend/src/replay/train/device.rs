@@ -8,14 +8,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use cudarc::driver::{CudaFunction, CudaSlice, CudaStream, DevicePtr, DeviceRepr, LaunchConfig, PushKernelArg};
 use debubble_sim::{OpId, Program, WorkerId};
 
-use super::census::Census;
 use super::network::{Network, ROWS, TENSOR, WIDTH};
+use super::optimizer::Optimizer;
 use super::pass::{Constants, Pass};
 use super::plan::WorkerPlan;
-use super::{Optimizer, TrainSetup, Trained};
+use super::setup::TrainSetup;
+use super::shape::TrainingShape;
 use crate::cuda::{Gpu, GpuError};
-use crate::replay::ReplayError;
-use crate::replay::work::{Cargo, Meanwhile, Readings, Work};
+use crate::replay::error::ReplayError;
+use crate::replay::readings::{Readings, Trained};
+use crate::replay::work::{IssueOthers, TensorBuffers, Work};
 
 // SAFETY: it is plain integers, laid out as in the kernel.
 unsafe impl DeviceRepr for Pass {}
@@ -24,9 +26,9 @@ unsafe impl DeviceRepr for Constants {}
 
 /// The compiled kernel, and a stream for what happens between steps.
 #[derive(Default)]
-pub(in crate::replay) struct Stock(Option<(CudaFunction, Arc<CudaStream>)>);
+pub(in crate::replay) struct TrainingCache(Option<(CudaFunction, Arc<CudaStream>)>);
 
-impl Stock {
+impl TrainingCache {
     pub fn load(
         &mut self,
         gpu: &Gpu,
@@ -34,19 +36,19 @@ impl Stock {
         program: &Program,
         workers: &[WorkerId],
     ) -> Result<Box<dyn Work>, ReplayError> {
-        let census = Census::take(program)?;
+        let shape = TrainingShape::of(program)?;
         let (kernel, stream) = self.kernel(gpu)?;
         let mut training = Training {
             kernel,
             stream,
-            network: census.network,
+            network: shape.network,
             optimizer: setup.optimizer,
             steps_done: AtomicU32::new(0),
             workers: Vec::new(),
             owners: HashMap::new(),
         };
         for worker in workers {
-            training.add(WorkerPlan::new(program, &census, setup, *worker)?)?;
+            training.add(WorkerPlan::new(program, &shape, setup, *worker)?)?;
         }
         Ok(Box::new(training))
     }
@@ -84,7 +86,7 @@ struct Worker {
 
 impl Training {
     fn add(&mut self, plan: WorkerPlan) -> Result<(), GpuError> {
-        let ops = plan.passes_of.keys().flatten().chain(plan.loads.keys());
+        let ops = plan.passes_of.keys().flatten().chain(plan.transfers.keys());
         self.owners.extend(ops.map(|op| (*op, self.workers.len())));
         // CUDA allocates nothing of size zero, which is what an idle worker has.
         let mut image = plan.resident.clone();
@@ -125,15 +127,19 @@ impl Work for Training {
         self.owner(op).is_some_and(|worker| worker.plan.passes_of.contains_key(&Some(op)))
     }
 
-    fn compute(&self, op: OpId, stream: &CudaStream, _meanwhile: Meanwhile<'_>) -> Result<(), GpuError> {
+    fn compute(&self, op: OpId, stream: &CudaStream, _meanwhile: IssueOthers<'_>) -> Result<(), GpuError> {
         self.owner(op).map_or(Ok(()), |worker| self.run_passes(worker, Some(op), stream))
     }
 
-    fn cargo(&self, op: OpId) -> Option<Cargo> {
+    fn tensor_buffers(&self, op: OpId) -> Option<TensorBuffers> {
         let worker = self.owner(op)?;
-        let load = worker.plan.loads.get(&op)?;
+        let buffers = worker.plan.transfers.get(&op)?;
         let address = |offset: Option<usize>| offset.map_or(0, |at| worker.address + (at * size_of::<f32>()) as u64);
-        Some(Cargo { input: address(load.input), output: address(load.output), floats: load.floats as u64 })
+        Some(TensorBuffers {
+            input: address(buffers.input),
+            output: address(buffers.output),
+            floats: buffers.floats as u64,
+        })
     }
 
     fn end_run(&self) -> Result<Readings, GpuError> {

@@ -1,8 +1,7 @@
 //! The pieces of arithmetic that ops are made of. The types mirror those in `kernels.cu`.
 
-use super::Optimizer;
 use super::network::Network;
-use super::optimizer::{EPSILON, FIRST_DECAY, SECOND_DECAY};
+use super::optimizer::{EPSILON, FIRST_DECAY, Optimizer, SECOND_DECAY};
 
 /// What a pass does with its operands. `z` is `xW + b`, `s` is its sigmoid, and `d` marks a gradient.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

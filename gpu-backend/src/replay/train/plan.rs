@@ -1,4 +1,4 @@
-//! One worker's draft with its addresses filled in. They count floats from the start of its memory.
+//! One worker's plan with its addresses filled in. They count floats from the start of its memory.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -6,11 +6,23 @@ use std::ops::Range;
 use debubble_sim::{Bytes, OpId, Program, WorkerId};
 
 use super::allocator::allocate;
-use super::census::Census;
-use super::draft::{Draft, Load, Place};
 use super::pass::Pass;
-use super::result::{Piece, TrainedWorker};
-use super::{TrainSetup, Untrainable};
+use super::setup::{TrainSetup, Untrainable};
+use super::shape::TrainingShape;
+use super::unplaced::{Location, TransferMemory, UnplacedPlan};
+use crate::replay::error::ReplayError;
+use crate::replay::readings::{ParameterSlice, TrainedWorker};
+
+impl TrainSetup {
+    /// Refuses a program that cannot be trained, with the reason. It needs no GPU.
+    pub fn check_program(&self, program: &Program) -> Result<(), ReplayError> {
+        let shape = TrainingShape::of(program)?;
+        if !(0..shape.network.stages).any(|stage| self.trains(stage)) {
+            return Err(Untrainable("no layer has both weights and gradients".into()).into());
+        }
+        Ok(program.workers().try_for_each(|worker| WorkerPlan::new(program, &shape, self, worker).map(drop))?)
+    }
+}
 
 pub(super) struct WorkerPlan {
     pub worker: WorkerId,
@@ -21,7 +33,7 @@ pub(super) struct WorkerPlan {
     pub passes: Vec<Pass>,
     /// The passes of each op. Those of `None` run after the step.
     pub passes_of: HashMap<Option<OpId>, Range<usize>>,
-    pub loads: HashMap<OpId, Load<usize>>,
+    pub transfers: HashMap<OpId, TransferMemory<usize>>,
     peak_activations: Bytes,
     /// Each stage, the parameters of it that the worker holds, and where.
     held: Vec<(u32, Range<usize>, usize)>,
@@ -30,37 +42,42 @@ pub(super) struct WorkerPlan {
 impl WorkerPlan {
     pub(super) fn new(
         program: &Program,
-        census: &Census,
+        shape: &TrainingShape,
         setup: &TrainSetup,
         worker: WorkerId,
     ) -> Result<Self, Untrainable> {
-        let Draft { resident, stages, buffers, passes: drafts, loads } = Draft::new(program, census, setup, worker)?;
+        let UnplacedPlan { resident, stages, buffers, passes: unplaced, transfers } =
+            UnplacedPlan::new(program, shape, setup, worker)?;
         let allocation = allocate(program, worker, &buffers);
         let floats = resident.len() + allocation.floats;
         if u32::try_from(floats).is_err() {
             return Err(Untrainable(format!("worker {worker} needs over 16 GiB for the network")));
         }
-        let address =
-            |place: Place| place.buffer.map_or(0, |buffer| resident.len() + allocation.offsets[buffer]) + place.offset;
+        let address = |location: Location| {
+            location.buffer.map_or(0, |buffer| resident.len() + allocation.offsets[buffer]) + location.offset
+        };
         let mut passes_of: HashMap<Option<OpId>, Range<usize>> = HashMap::new();
-        let mut passes = Vec::with_capacity(drafts.len());
-        for (index, draft) in drafts.into_iter().enumerate() {
-            passes_of.entry(draft.op).or_insert(index..index).end += 1;
-            let operand = |index| draft.operands.get(index).map_or(0, |place: &Place| address(*place) as u32);
+        let mut passes = Vec::with_capacity(unplaced.len());
+        for (index, plan) in unplaced.into_iter().enumerate() {
+            passes_of.entry(plan.op).or_insert(index..index).end += 1;
+            let operand = |index| plan.operands.get(index).map_or(0, |location: &Location| address(*location) as u32);
             passes.push(Pass {
-                kernel: draft.kernel,
-                floats: draft.floats as u32,
+                kernel: plan.kernel,
+                floats: plan.floats as u32,
                 operands: std::array::from_fn(operand),
             });
         }
-        let placed =
-            |Load { input, output, floats }| Load { input: input.map(address), output: output.map(address), floats };
+        let placed = |TransferMemory { input, output, floats }| TransferMemory {
+            input: input.map(address),
+            output: output.map(address),
+            floats,
+        };
         Ok(Self {
             worker,
             floats,
             passes,
             passes_of,
-            loads: loads.into_iter().map(|(op, load)| (op, placed(load))).collect(),
+            transfers: transfers.into_iter().map(|(op, transfer)| (op, placed(transfer))).collect(),
             peak_activations: Bytes((allocation.activation_floats * size_of::<f32>()) as u64),
             held: stages.iter().map(|(number, stage)| (*number, stage.part().range(), stage.offset)).collect(),
             resident,
@@ -69,7 +86,7 @@ impl WorkerPlan {
 
     /// Picks the parameters out of the worker's memory.
     pub(super) fn read(&self, memory: &[f32]) -> TrainedWorker {
-        let piece = |(stage, range, offset): &(u32, Range<usize>, usize)| Piece {
+        let slice = |(stage, range, offset): &(u32, Range<usize>, usize)| ParameterSlice {
             stage: *stage,
             first: range.start,
             bits: memory[*offset..][..range.len()].iter().map(|value| value.to_bits()).collect(),
@@ -77,7 +94,7 @@ impl WorkerPlan {
         TrainedWorker {
             worker: self.worker.0,
             peak_activation_bytes: self.peak_activations.0,
-            pieces: self.held.iter().map(piece).collect(),
+            slices: self.held.iter().map(slice).collect(),
         }
     }
 }

@@ -1,8 +1,8 @@
 //! One device that runs the whole batch alone, in double precision. It shares no arithmetic with the kernels.
 
 use super::network::{self, Network, PARAMETERS, WIDTH};
-use super::optimizer::{EPSILON, FIRST_DECAY, SECOND_DECAY};
-use super::{Optimizer, TrainSetup};
+use super::optimizer::{EPSILON, FIRST_DECAY, Optimizer, SECOND_DECAY};
+use super::setup::TrainSetup;
 
 type Row = [f64; WIDTH];
 

@@ -67,7 +67,7 @@ impl Cudnn {
         let version = unsafe { (api.cudnnGetVersion)() };
         if version < OLDEST_VERSION {
             let cause = format!("{} is version 9.{}, and 9.6 is needed", library.path.display(), version / 100 % 100);
-            return Err(GpuError::NoLibrary { library: NAME, cause });
+            return Err(GpuError::no_library(NAME, cause));
         }
         let mut handle = ptr::null_mut();
         stream.context().bind_to_thread()?;

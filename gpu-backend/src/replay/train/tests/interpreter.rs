@@ -5,11 +5,12 @@ use std::collections::HashMap;
 
 use debubble_sim::{Assumptions, Collective, Graph, Nanos, OpId, OpKind, OpRef, Program};
 
-use super::super::census::Census;
 use super::super::network::{ROWS, WIDTH};
 use super::super::pass::{Constants, Kernel, Pass};
 use super::super::plan::WorkerPlan;
-use super::super::{TrainSetup, Trained};
+use super::super::setup::TrainSetup;
+use super::super::shape::TrainingShape;
+use crate::replay::readings::Trained;
 
 struct Machine {
     plans: Vec<WorkerPlan>,
@@ -17,9 +18,9 @@ struct Machine {
 }
 
 pub(super) fn train(program: &Program, setup: &TrainSetup, steps: u32) -> Trained {
-    let census = Census::take(program).unwrap();
+    let shape = TrainingShape::of(program).unwrap();
     let plans: Vec<WorkerPlan> =
-        program.workers().map(|worker| WorkerPlan::new(program, &census, setup, worker).unwrap()).collect();
+        program.workers().map(|worker| WorkerPlan::new(program, &shape, setup, worker).unwrap()).collect();
     let memory =
         |plan: &WorkerPlan| [plan.resident.clone(), vec![f32::NAN; plan.floats - plan.resident.len()]].concat();
     let mut machine = Machine { memories: plans.iter().map(memory).collect(), plans };
@@ -29,7 +30,7 @@ pub(super) fn train(program: &Program, setup: &TrainSetup, steps: u32) -> Traine
     let graph = Graph::new(&program, Assumptions::default());
     let (timeline, mut meetings, mut random) = (graph.simulate(), meetings(&program), fastrand::Rng::with_seed(7));
     for step in 1..=steps {
-        let constants = Constants::new(census.network, setup.optimizer, step);
+        let constants = Constants::new(shape.network, setup.optimizer, step);
         meetings.sort_by_cached_key(|ops| {
             let span = timeline.span(ops[0].id()).expect("the program completes");
             (random.u64(span.start.0..span.end.0.max(span.start.0 + 1)), ops[0].id())
@@ -75,17 +76,17 @@ impl Machine {
     }
 
     fn carry(&mut self, ops: &[OpRef<'_>]) {
-        let load = |op: &OpRef<'_>| self.plans[op.worker().index()].loads.get(&op.id()).copied();
-        let Some(loads) = ops.iter().map(load).collect::<Option<Vec<_>>>() else { return };
-        let (kind, floats) = (ops[0].kind(), loads[0].floats);
+        let transfer = |op: &OpRef<'_>| self.plans[op.worker().index()].transfers.get(&op.id()).copied();
+        let Some(transfers) = ops.iter().map(transfer).collect::<Option<Vec<_>>>() else { return };
+        let (kind, floats) = (ops[0].kind(), transfers[0].floats);
         let shard = floats / ops.len();
         let read = if kind == OpKind::Collective(Collective::AllGather) { shard } else { floats };
-        let inputs: Vec<Vec<f32>> = (ops.iter().zip(&loads))
-            .filter_map(|(op, load)| Some(self.memories[op.worker().index()][load.input?..][..read].to_vec()))
+        let inputs: Vec<Vec<f32>> = (ops.iter().zip(&transfers))
+            .filter_map(|(op, transfer)| Some(self.memories[op.worker().index()][transfer.input?..][..read].to_vec()))
             .collect();
         let sum: Vec<f32> = (0..read).map(|i| inputs.iter().map(|input| input[i]).sum()).collect();
         let root = ops.iter().position(|op| op.root() == Some(op.worker()));
-        for (rank, (op, load)) in ops.iter().zip(&loads).enumerate() {
+        for (rank, (op, transfer)) in ops.iter().zip(&transfers).enumerate() {
             let result = match kind {
                 OpKind::Collective(Collective::AllGather) => &inputs.concat(),
                 OpKind::Collective(Collective::ReduceScatter) => &sum[rank * shard..][..shard],
@@ -93,7 +94,7 @@ impl Machine {
                 OpKind::Collective(Collective::Reduce) if root != Some(rank) => continue,
                 _ => &sum,
             };
-            if let Some(output) = load.output {
+            if let Some(output) = transfer.output {
                 self.memories[op.worker().index()][output..][..result.len()].copy_from_slice(result);
             }
         }

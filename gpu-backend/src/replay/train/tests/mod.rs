@@ -9,8 +9,8 @@ use debubble_schedules::internal::{
 use debubble_schedules::{Costs, Generator, Lowering, Pipeline, PyTorchCsv, Shape, StageCosts, Transfers};
 use debubble_sim::{Assumptions, Bytes, Graph, Nanos, Program, ProgramFile, WorkerId};
 
-use super::census::Census;
 use super::plan::WorkerPlan;
+use super::shape::TrainingShape;
 use super::{Accuracy, Optimizer, TrainSetup};
 
 const STEPS: u32 = 3;
@@ -126,7 +126,9 @@ fn gathered_weights_give_their_memory_to_the_next_stages() {
         let mut fsdp = Fsdp::new(2);
         fsdp.reshard = reshard;
         let program = fsdp.to_program(&layers).unwrap();
-        WorkerPlan::new(&program, &Census::take(&program).unwrap(), &TrainSetup::default(), WorkerId(0)).unwrap().floats
+        WorkerPlan::new(&program, &TrainingShape::of(&program).unwrap(), &TrainSetup::default(), WorkerId(0))
+            .unwrap()
+            .floats
     };
     assert!(floats(Reshard::AfterForward) < floats(Reshard::AfterBackward));
 }
@@ -156,7 +158,7 @@ fn rounding_stays_within_the_tolerance_over_the_most_steps() {
     let pipeline = Generator::OneFOneB.generate(Shape::new(2, 2)).unwrap();
     let program = pipeline.to_program(&costs(&pipeline, 1, Nanos::ZERO), Transfers::Overlap).unwrap();
     for setup in setups().take(3) {
-        let accuracy = interpreter::train(&program, &setup, TrainSetup::MOST_STEPS).accuracy(&program, &setup).unwrap();
+        let accuracy = interpreter::train(&program, &setup, TrainSetup::MAX_STEPS).accuracy(&program, &setup).unwrap();
         assert!(accuracy.error < TrainSetup::TOLERANCE / 5.0, "{setup:?}: {accuracy:?}");
     }
 }
@@ -204,6 +206,6 @@ fn a_forward_that_does_not_wait_for_its_receive_spoils_the_parameters() {
 #[ignore = "needs NVRTC, from a CUDA toolkit or PyTorch"]
 fn the_kernels_compile() {
     for source in [&super::device::source(), include_str!("../../kernels.cu")] {
-        crate::cuda::compile(source, (9, 0), 13).unwrap_or_else(|error| panic!("{error}"));
+        crate::cuda::compile(source, (9, 0), (13, 0)).unwrap_or_else(|error| panic!("{error}"));
     }
 }

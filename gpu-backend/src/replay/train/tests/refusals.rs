@@ -16,7 +16,8 @@ fn refuses(workers: &[&[&str]], reason: &str) {
     };
     let workers: Vec<String> =
         workers.iter().map(|ops| format!("[{}]", ops.iter().map(op).collect::<Vec<_>>().join(","))).collect();
-    let error = TrainSetup::default().admits(&parse(&format!("[{}]", workers.join(",")))).unwrap_err().to_string();
+    let error =
+        TrainSetup::default().check_program(&parse(&format!("[{}]", workers.join(",")))).unwrap_err().to_string();
     assert!(error.contains(reason), "{error}");
 }
 
