@@ -5,6 +5,7 @@
 #![doc(hidden)]
 
 pub mod architecture;
+pub mod hardware;
 pub mod job;
 mod nccl_tests;
 mod shape;

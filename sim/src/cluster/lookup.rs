@@ -1,12 +1,13 @@
 //! Choosing what times a transfer: an option, a measured curve or a nominal link.
 
 use super::ring::{Bandwidth, LinkSpeed, volume};
-use super::{Cluster, Traffic};
+use super::{Cluster, DefaultLinks, Traffic};
 use crate::{Bytes, Collective, CostNote, LinkCurve, LinkOp, Nanos, Origin, SizeUnit, Warning};
 
 enum Source<'a> {
     Given(LinkSpeed),
     Measured(&'a str, &'a LinkCurve),
+    Default(DefaultLinks),
     Nominal(LinkSpeed),
     Nothing,
 }
@@ -22,6 +23,7 @@ impl Cluster {
             Source::Measured(_, curve) => {
                 Nanos((curve.time(size_on(curve, traffic)).0 as f64 * scale(curve, traffic)).round() as u64)
             }
+            Source::Default(links) => links.time(traffic, self.nics_used(traffic)),
             Source::Nothing => Nanos::ZERO,
         }
     }
@@ -31,6 +33,11 @@ impl Cluster {
         let note = |origin, detail: String| CostNote::new(cost, origin, detail);
         match self.source(traffic) {
             Source::Given(link) => (note(Origin::Given, link.to_string()), None),
+            Source::Default(DefaultLinks::H100) => (note(Origin::Measured, "nccl-tests on H100 nodes".into()), None),
+            Source::Default(links) => {
+                let bandwidth = if traffic.leaves_node() { links.between_nodes } else { links.inside_node };
+                (note(Origin::Assumed, format!("nccl-tests on H100 nodes, scaled to {bandwidth}")), None)
+            }
             Source::Nominal(link) => {
                 let name = if traffic.leaves_node() { "InfiniBand" } else { "NVLink" };
                 (note(Origin::Assumed, format!("nominal {name}, {link}")), None)
@@ -61,13 +68,14 @@ impl Cluster {
             true => (self.between_nodes, LinkSpeed::INFINIBAND),
         };
         let nominal = if self.assumes_nominal_links { nominal } else { LinkSpeed::default() };
+        let nominal = self.default_links.map_or(nominal, |links| links.nominal(traffic));
         if given.is_set() {
             return Source::Given(given.or(nominal).or(self.inside_node));
         }
         match self.best_curve(traffic) {
             Some((file, curve)) if !self.is_for_other_links(curve, traffic) => Source::Measured(file, curve),
             _ if self.inside_node.is_set() => Source::Given(self.inside_node.or(nominal)),
-            _ if nominal.is_set() => Source::Nominal(nominal),
+            _ if nominal.is_set() => self.default_links.map_or(Source::Nominal(nominal), Source::Default),
             Some((file, curve)) => Source::Measured(file, curve),
             None => Source::Nothing,
         }
@@ -77,13 +85,17 @@ impl Cluster {
     /// each node gets that many times the bandwidth, up to that inside a node.
     fn striped(&self, link: LinkSpeed, traffic: Traffic) -> LinkSpeed {
         let inside = self.inside_node.bandwidth.or(LinkSpeed::NVLINK.bandwidth.filter(|_| self.assumes_nominal_links));
+        let inside = inside.or(self.default_links.map(|links| links.inside_node));
         let has_rings = traffic.leaves_node() && traffic.operation != LinkOp::Collective(Collective::AllToAll);
         let stripe = |port: Bandwidth| {
-            let cards = traffic.gpus_per_node().min(self.nics_per_node.unwrap_or(u32::MAX).into());
-            let ports = Bandwidth((port.0 as f64 * cards) as u64);
+            let ports = Bandwidth((port.0 as f64 * self.nics_used(traffic)) as u64);
             inside.map_or(ports, |inside| ports.min(inside.max(port)))
         };
         if has_rings { LinkSpeed::new(link.latency, link.bandwidth.map(stripe)) } else { link }
+    }
+
+    fn nics_used(&self, traffic: Traffic) -> f64 {
+        traffic.gpus_per_node().min(self.nics_per_node.unwrap_or(u32::MAX).into())
     }
 
     /// Of equally good curves, the last.

@@ -5,11 +5,13 @@
 
 mod contention;
 mod curve;
+mod defaults;
 mod lookup;
 mod ring;
 
 pub use contention::Contention;
 pub use curve::{LinkCurve, LinkOp, SizeUnit, before_first, on_line};
+pub use defaults::DefaultLinks;
 pub use ring::{Bandwidth, BandwidthError, LinkSpeed, volume};
 
 use crate::{Bytes, WorkerId};
@@ -32,6 +34,8 @@ pub struct Cluster {
     pub between_nodes: LinkSpeed,
     /// Measured curves, each with the name of its file.
     pub curves: Vec<(String, LinkCurve)>,
+    /// The links that serve where nothing above describes any. Without them such transfers are free.
+    pub default_links: Option<DefaultLinks>,
     /// Whether links that nothing else describes are taken to be NVLink 4 and NDR InfiniBand.
     pub assumes_nominal_links: bool,
 }
@@ -62,6 +66,7 @@ impl Default for Cluster {
             inside_node: LinkSpeed::default(),
             between_nodes: LinkSpeed::default(),
             curves: Vec::new(),
+            default_links: None,
             assumes_nominal_links: false,
         }
     }
@@ -106,6 +111,7 @@ impl Cluster {
     /// Whether an option, a file or the nominal links give any transfer a time.
     pub fn has_links(&self) -> bool {
         self.assumes_nominal_links
+            || self.default_links.is_some()
             || !self.curves.is_empty()
             || self.inside_node.is_set()
             || self.between_nodes.is_set()
