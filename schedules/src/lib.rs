@@ -5,6 +5,7 @@
 
 mod costs;
 mod data_parallel;
+mod lower;
 mod pipeline;
 mod repair;
 mod search;
@@ -13,9 +14,10 @@ mod terapipe;
 mod tuned;
 
 pub use costs::{Costs, StageCosts};
+pub use lower::Lowering;
 pub use pipeline::{
-    Communicators, CsvError, Generator, Lowering, Pipeline, PipelineError, PlacedPipeline, PyTorchCsv, PyTorchVersion,
-    Shape, Transfers, Work,
+    Communicators, CsvError, Generator, Pipeline, PipelineError, PlacedPipeline, PyTorchCsv, PyTorchVersion, Shape,
+    Transfers, Work,
 };
 pub use search::{Objective, Search, SearchError, SearchMonitor, SearchResult, StageOrder};
 
@@ -24,10 +26,14 @@ use internal::*;
 /// For the binary and the other crates of debubble. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::costs::{CostError, CostModel, CostOptions, Layout, ResolvedCosts, Slice, SliceCosts};
-    pub use crate::data_parallel::*;
+    pub use crate::costs::{
+        CostError, CostModel, CostOptions, ExposedCollective, Group, Layer, Layout, Parameters, Replicas,
+        ResolvedCosts, Slice, SliceCosts,
+    };
+    pub use crate::data_parallel::{DataParallelError, Ddp, Fsdp, InterBatch, Launcher, SingleProcess};
+    pub use crate::lower::{Buckets, DataParallel, Gather, Reduce, Reshard, Sharding};
     pub use crate::pipeline::{ACTION_LIMIT, Direction, Message, Step, StepError};
-    pub use crate::repair::*;
-    pub use crate::task_graph::*;
-    pub use crate::terapipe::*;
+    pub use crate::repair::{Change, ProgramRepair, RepairError};
+    pub use crate::task_graph::{NoTaskGraph, Overlap, TaskGraph, TaskOrder};
+    pub use crate::terapipe::{Slicing, TeraPipe};
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::CostError;
+use super::error::CostError;
 
 /// The most layers, and the most symbols that a Megatron layout may expand to.
 pub(super) const LIMIT: usize = 1 << 22;

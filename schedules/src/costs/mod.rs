@@ -3,24 +3,34 @@
 //! [`CostOptions`] holds what the user said, and a [`CostModel`] works out the [`Costs`] of any
 //! count of stages from it. An option overrides a table, and a table a default.
 
+mod error;
+mod layer;
 mod layout;
 mod model;
 mod notes;
+mod parallel;
+mod recompute;
+mod replicas;
+mod resolve;
 mod rules;
 mod shares;
-mod sheets;
 mod split;
+mod stage;
 
 use std::sync::Arc;
 
-use debubble_sim::internal::{Cluster, LinkOp, Traffic};
-use debubble_sim::{Action, ActionKind, Bytes, Collective, Memory, Nanos, WorkerId};
+use debubble_sim::internal::Cluster;
+use debubble_sim::{Action, ActionKind, Bytes, Memory, Nanos, WorkerId};
 
+pub use error::CostError;
+pub use layer::{Layer, Parameters};
 pub use layout::Layout;
-pub use model::{CostError, CostModel, CostOptions, ResolvedCosts};
+pub use model::{CostModel, CostOptions};
+pub use replicas::{ExposedCollective, Group, Replicas};
+pub use resolve::ResolvedCosts;
 pub use split::{Slice, SliceCosts};
 
-use crate::Message;
+use crate::pipeline::Message;
 
 /// The costs of one stage, for one microbatch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +94,13 @@ pub struct Costs {
     transfer_by_boundary: Vec<Nanos>,
     variation: Variation,
     cluster: Arc<Cluster>,
+    replicas: Replicas,
+    /// Empty, or the layers of each stage. Without them a stage's layers are alike.
+    layers: Vec<Vec<Layer>>,
+    /// Empty, or a list for each stage.
+    exposed: Vec<Vec<ExposedCollective>>,
+    /// Whether backwards run the forward again, once.
+    recomputes: bool,
 }
 
 /// How microbatches differ from the typical one.
@@ -106,15 +123,24 @@ impl Costs {
             transfer_by_boundary: Vec::new(),
             variation: Variation::First(Vec::new()),
             cluster: Arc::default(),
+            replicas: Replicas::new(Group::new(1, 1)),
+            layers: Vec::new(),
+            exposed: Vec::new(),
+            recomputes: false,
         }
     }
 
     /// Changes every stage, and with it each microbatch's own costs.
     #[doc(hidden)]
     pub fn map_stages(&mut self, change: impl Fn(StageCosts) -> StageCosts) {
+        self.map_numbered_stages(|_, stage| change(stage));
+    }
+
+    fn map_numbered_stages(&mut self, change: impl Fn(usize, StageCosts) -> StageCosts) {
         let (Variation::First(others) | Variation::Slices(others)) = &mut self.variation;
-        for stage in self.stages.iter_mut().chain(others.iter_mut().flat_map(|other| &mut other.stages)) {
-            *stage = change(*stage);
+        let others = others.iter_mut().flat_map(|other| other.stages.iter_mut().enumerate());
+        for (number, stage) in self.stages.iter_mut().enumerate().chain(others) {
+            *stage = change(number, *stage);
         }
     }
 
@@ -221,18 +247,6 @@ impl Costs {
         }
     }
 
-    /// How many data-parallel copies of the pipeline there are.
-    #[doc(hidden)]
-    pub fn replicas(&self) -> u32 {
-        self.cluster.replicas
-    }
-
-    /// How long a collective on a whole buffer of `bytes` takes over the replicas of a worker.
-    #[doc(hidden)]
-    pub fn replica_time(&self, collective: Collective, bytes: Bytes, worker: WorkerId) -> Nanos {
-        self.cluster.time(replica_traffic(&self.cluster, collective, bytes, worker))
-    }
-
     /// The size of a message.
     #[doc(hidden)]
     pub fn message_bytes(&self, message: Message) -> Bytes {
@@ -245,9 +259,4 @@ fn leaves_node(cluster: &Cluster, from: WorkerId, to: WorkerId) -> bool {
     let first = cluster.first_gpu(from.min(to), 0);
     let last = cluster.first_gpu(from.max(to), cluster.replicas - 1);
     cluster.node_of(first) != cluster.node_of(last)
-}
-
-fn replica_traffic(cluster: &Cluster, collective: Collective, bytes: Bytes, worker: WorkerId) -> Traffic {
-    let gpus = (0..cluster.replicas).map(|replica| cluster.first_gpu(worker, replica));
-    cluster.traffic(LinkOp::Collective(collective), bytes, gpus)
 }

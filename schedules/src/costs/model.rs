@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use debubble_model::{Estimator, ModelPart, ModelShape, StageMeasurements, Table};
-use debubble_sim::internal::{Cluster, CostNote, limits};
-use debubble_sim::{Bytes, Nanos, Warning};
+use debubble_sim::internal::{Cluster, limits};
+use debubble_sim::{Bytes, Nanos};
 
+use super::error::CostError;
 use super::layout::{LIMIT, Layout};
 use super::rules::Cost;
-use super::{Costs, SliceCosts};
 
 /// What the user said. A list is empty, or has one value, or one for each stage. Its values are
 /// for one layer where the layers are known, and else for one stage.
@@ -55,25 +55,6 @@ pub struct CostOptions {
     pub tables: Vec<(String, Table)>,
     /// The GPUs. The tables' link curves are added to it.
     pub cluster: Cluster,
-}
-
-/// Costs that contradict each other, or do not fit the shape.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct CostError(pub(super) String);
-
-/// Costs, and how far to trust them.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct ResolvedCosts {
-    /// The costs.
-    pub costs: Costs,
-    /// Where each came from.
-    pub notes: Vec<CostNote>,
-    /// What was extrapolated or is missing.
-    pub warnings: Vec<Warning>,
-    /// Whether a memory limit can be checked.
-    pub knows_activations: bool,
 }
 
 /// Works out the costs of any split of one model.
@@ -163,47 +144,6 @@ impl CostModel {
                 "{layers} layers cannot fill {stages} stages; use fewer workers or chunks, or say with --layout which stages stay empty"
             ))),
             (_, layers) => Ok(layers.map(|layers| Layout::even(layers, stages))),
-        }
-    }
-
-    /// The costs of `stages`, from options that were given for a shape of `own_stages`. The whole
-    /// model costs the same in both.
-    pub fn resolve(&self, own_stages: u32, stages: u32) -> Result<ResolvedCosts, CostError> {
-        self.split(own_stages, stages)?.resolve()
-    }
-
-    /// The same for any split of the layers.
-    pub fn resolve_layout(&self, own_stages: u32, layout: &Layout) -> Result<ResolvedCosts, CostError> {
-        if self.layers() != Some(layout.total()) {
-            return Err(CostError(format!("the split {layout} does not hold the model's layers")));
-        }
-        SliceCosts::new(self, own_stages, layout.layers().len() as u32, Some(layout.clone()))?.resolve()
-    }
-
-    /// The costs of a model that every worker runs whole, with one stage for each of its `layers`.
-    pub fn resolve_layers(&self, layers: u32) -> Result<ResolvedCosts, CostError> {
-        let mut split = self.split(layers, layers)?;
-        split.is_pipeline = false;
-        split.resolve()
-    }
-
-    /// The costs of parts of a microbatch on so many stages.
-    pub fn slices(&self, stages: u32) -> Result<SliceCosts<'_>, CostError> {
-        if self.tokens().is_none() {
-            return Err(CostError("slices need the length of a sequence; give --tokens, --costs or --model".into()));
-        }
-        self.split(stages, stages)
-    }
-
-    fn split(&self, own_stages: u32, stages: u32) -> Result<SliceCosts<'_>, CostError> {
-        match self.options.layout.as_ref().map(|layout| layout.layers().len()) {
-            Some(count) if count != own_stages as usize && count != stages as usize => Err(CostError(format!(
-                "--layout has {count} stages, and the schedule has {own_stages}: its workers times its chunks"
-            ))),
-            _ if stages.max(own_stages) as usize > LIMIT => {
-                Err(CostError(format!("the stages are over the limit of {LIMIT}")))
-            }
-            _ => SliceCosts::new(self, own_stages, stages, self.layout(stages)?),
         }
     }
 }

@@ -1,75 +1,73 @@
-//! Saying where each cost came from, and what to doubt.
+//! Saying where each cost came from, and warning where it may be wrong.
 
 use debubble_model::ModelPart;
 use debubble_sim::internal::{CostNote, LinkOp, Origin, SizeUnit, Traffic};
-use debubble_sim::{Bytes, Collective, Nanos, Warning, WorkerId};
+use debubble_sim::{Bytes, Collective, Warning, WorkerId};
 
-use super::rules::{Basis, Cost, Sheet};
-use super::{Slice, SliceCosts, replica_traffic};
+use super::replicas::replica_traffic;
+use super::rules::{Cost, PartialCosts, Source};
+use super::split::{Slice, SliceCosts};
 
 const BY_SHAPE: &str = "by the model's shape";
 
-pub(super) fn amount(cost: Cost, amount: u64) -> String {
-    if cost.is_memory() { Bytes(amount).to_string() } else { Nanos(amount).to_string() }
-}
-
-struct Report<'a> {
+struct Notes<'a> {
     costs: &'a SliceCosts<'a>,
-    notes: Vec<CostNote>,
+    sources: Vec<CostNote>,
     warnings: Vec<Warning>,
 }
 
 impl SliceCosts<'_> {
-    /// Where each cost of a microbatch in these slices comes from, and any reason to doubt it.
+    /// Where each cost of a microbatch in these slices comes from, and warnings about them.
     pub fn describe(&self, slices: &[Slice]) -> (Vec<CostNote>, Vec<Warning>) {
-        let mut report = Report { costs: self, notes: Vec::new(), warnings: Vec::new() };
-        let stages: Vec<Sheet> = (0..self.stages).map(|stage| self.sheet(stage, self.whole(), None)).collect();
-        Cost::ALL.into_iter().for_each(|cost| report.stage_cost(cost, &stages));
-        report.tables(slices);
-        report.ends(slices);
+        let mut notes = Notes { costs: self, sources: Vec::new(), warnings: Vec::new() };
+        let stages: Vec<PartialCosts> =
+            (0..self.stages).map(|stage| self.whole_stage(stage, self.whole(), None)).collect();
+        Cost::ALL.into_iter().for_each(|cost| notes.stage_cost(cost, &stages));
+        notes.tables(slices);
+        notes.ends(slices);
         if self.is_pipeline {
-            report.messages(slices);
+            notes.messages(slices);
         }
-        report.collectives(slices, &stages);
+        notes.collectives(slices, &stages);
         // Notes with one source stand together, so that a summary names it once.
-        let details: Vec<String> = report.notes.iter().map(|note| note.detail.clone()).collect();
-        report.notes.sort_by_key(|note| details.iter().position(|detail| *detail == note.detail));
-        (report.notes, report.warnings)
+        let details: Vec<String> = notes.sources.iter().map(|note| note.detail.clone()).collect();
+        notes.sources.sort_by_key(|note| details.iter().position(|detail| *detail == note.detail));
+        (notes.sources, notes.warnings)
     }
 }
 
-impl Report<'_> {
+impl Notes<'_> {
     fn note(&mut self, cost: &str, origin: Origin, detail: impl Into<String>) {
-        self.notes.push(CostNote::new(cost, origin, detail));
+        self.sources.push(CostNote::new(cost, origin, detail));
     }
 
     fn warn(&mut self, kind: &'static str, message: impl Into<String>) {
         self.warnings.push(Warning::new(kind, message));
     }
 
-    fn stage_cost(&mut self, cost: Cost, stages: &[Sheet]) {
-        let Some((_, basis)) = stages.first().and_then(|first| first.get(cost)) else { return };
+    fn stage_cost(&mut self, cost: Cost, stages: &[PartialCosts]) {
+        let Some((_, source)) = stages.first().and_then(|first| first.get(cost)) else { return };
         if !self.costs.is_pipeline && matches!(cost, Cost::Input | Cost::Weight | Cost::Kept) {
             return;
         }
         let is_nothing = stages.iter().all(|stage| stage.amount(cost) == 0);
-        if is_nothing && cost.is_memory() && cost != Cost::Activation && basis != Basis::Given {
+        if is_nothing && cost.is_memory() && cost != Cost::Activation && source != Source::Given {
             return;
         }
         let model = self.costs.model;
-        let reason = match basis {
-            Basis::Given => &self.given_values(cost),
-            Basis::LayerTable => model.layer_table.as_ref().map_or("", |table| &table.source),
-            Basis::StageTable => model.stage_table.as_ref().map_or("", |table| &table.source),
-            Basis::Shape => BY_SHAPE,
-            Basis::Arithmetic(reason) | Basis::Default(reason) => reason,
+        let reason = match source {
+            Source::Given => &self.given_values(cost),
+            Source::LayerTable => model.layer_table.as_ref().map_or("", |table| &table.source),
+            Source::StageTable => model.stage_table.as_ref().map_or("", |table| &table.source),
+            Source::Shape => BY_SHAPE,
+            Source::Arithmetic(reason) | Source::Default(reason) => reason,
         };
         self.note(cost.name(), origin(cost, &stages[0]), reason);
     }
 
     fn given_values(&self, cost: Cost) -> String {
         let values = || self.costs.model.given[cost as usize].iter().copied();
-        let [least, most] = [values().min(), values().max()].map(|value| amount(cost, value.unwrap_or(0)));
+        let [least, most] = [values().min(), values().max()].map(|value| cost.format(value.unwrap_or(0)));
         let unit = if self.costs.layout.is_some() { " a layer" } else { "" };
         if least == most { format!("{most}{unit}") } else { format!("{least} to {most}{unit}") }
     }
@@ -79,8 +77,9 @@ impl Report<'_> {
         let model = costs.model;
         let options = &model.options;
         if let Some(table) = &model.layer_table {
-            let doubts = slices.iter().map(|slice| table.layer.extrapolation(slice.batch, slice.tokens, slice.context));
-            self.warnings.extend(doubts.flatten().next());
+            let warnings =
+                slices.iter().map(|slice| table.layer.extrapolation(slice.batch, slice.tokens, slice.context));
+            self.warnings.extend(warnings.flatten().next());
             if let Some(fit) = table.layer.context_fit().filter(|_| slices.iter().any(|slice| slice.context > 0)) {
                 self.note("context", Origin::Measured, fit.to_string());
             }
@@ -142,8 +141,8 @@ impl Report<'_> {
                     self.note(part.name(), Origin::Measured, table.source.clone());
                     // A key that is beyond the table for a layer has drawn its warning already.
                     let is_new = |slice: &&Slice| table.layer.extrapolation(slice.batch, slice.tokens, 0).is_none();
-                    let doubt = |slice: &Slice| estimator.extrapolation(slice.batch, slice.tokens, 0);
-                    self.warnings.extend(slices.iter().filter(is_new).find_map(doubt));
+                    let warning = |slice: &Slice| estimator.extrapolation(slice.batch, slice.tokens, 0);
+                    self.warnings.extend(slices.iter().filter(is_new).find_map(warning));
                 }
                 None => self.note(part.name(), Origin::Assumed, rule),
             }
@@ -185,7 +184,7 @@ impl Report<'_> {
         }
     }
 
-    fn collectives(&mut self, slices: &[Slice], stages: &[Sheet]) {
+    fn collectives(&mut self, slices: &[Slice], stages: &[PartialCosts]) {
         let costs = self.costs;
         let cluster = &costs.model.cluster;
         if costs.all_reduce(costs.whole()).is_some() {
@@ -212,27 +211,27 @@ impl Report<'_> {
         }
     }
 
-    /// Notes the first of some like transfers, and the first doubt about any.
+    /// Notes the first of some like transfers, and the first warning about any.
     fn link(&mut self, cost: &str, transfers: impl Iterator<Item = Traffic> + Clone) {
         let cluster = &self.costs.model.cluster;
         let Some(first) = transfers.clone().next() else { return };
-        self.notes.push(cluster.describe(cost, first).0);
+        self.sources.push(cluster.describe(cost, first).0);
         // An unknown size has drawn its own warning.
         let is_unknown = self.warnings.iter().any(|warning| warning.kind == "unknown_size");
         let mut sized = transfers.filter(|traffic| traffic.bytes.0 > 0 || !is_unknown);
-        let doubt = sized.find_map(|traffic| cluster.describe(cost, traffic).1);
-        self.warnings.extend(doubt.filter(|doubt| !self.warnings.contains(doubt)));
+        let warning = sized.find_map(|traffic| cluster.describe(cost, traffic).1);
+        self.warnings.extend(warning.filter(|warning| !self.warnings.contains(warning)));
     }
 }
 
-fn origin(cost: Cost, sheet: &Sheet) -> Origin {
-    match sheet.get(cost).map(|(_, basis)| basis) {
-        Some(Basis::Given) => Origin::Given,
-        Some(Basis::LayerTable | Basis::StageTable) => Origin::Measured,
+fn origin(cost: Cost, costs: &PartialCosts) -> Origin {
+    match costs.get(cost).map(|(_, source)| source) {
+        Some(Source::Given) => Origin::Given,
+        Some(Source::LayerTable | Source::StageTable) => Origin::Measured,
         // One of B, I and W that follows from the other two is as good as the worse of them.
-        Some(Basis::Arithmetic(_)) => {
+        Some(Source::Arithmetic(_)) => {
             let others = [Cost::Backward, Cost::Input, Cost::Weight].into_iter().filter(|other| *other != cost);
-            others.map(|other| origin(other, sheet)).max().unwrap_or(Origin::Assumed)
+            others.map(|other| origin(other, costs)).max().unwrap_or(Origin::Assumed)
         }
         _ => Origin::Assumed,
     }

@@ -51,6 +51,11 @@ impl Cost {
         self as usize >= Self::Activation as usize
     }
 
+    /// An amount of it, with its unit.
+    pub(super) fn format(self, amount: u64) -> String {
+        if self.is_memory() { Bytes(amount).to_string() } else { Nanos(amount).to_string() }
+    }
+
     /// Whether it grows with the tokens of a microbatch.
     pub(super) fn follows_tokens(self) -> bool {
         !matches!(self, Self::Update | Self::Weights | Self::Gradients | Self::Optimizer)
@@ -73,7 +78,7 @@ impl Cost {
 
 /// What a value rests on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Basis {
+pub(super) enum Source {
     Given,
     LayerTable,
     StageTable,
@@ -84,13 +89,13 @@ pub(super) enum Basis {
 }
 
 /// Nanoseconds or bytes, and what they rest on.
-pub(super) type Value = (u64, Basis);
+pub(super) type Value = (u64, Source);
 
 /// The costs of one stage, as far as they are known.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Sheet([Option<Value>; Cost::ALL.len()]);
+pub(super) struct PartialCosts([Option<Value>; Cost::ALL.len()]);
 
-impl Sheet {
+impl PartialCosts {
     pub(super) fn from_fn(value: impl FnMut(Cost) -> Option<Value>) -> Self {
         Self(Cost::ALL.map(value))
     }
@@ -119,7 +124,7 @@ impl Sheet {
 
     /// The first cost that is larger than the one which it is a part of.
     pub(super) fn contradiction(&self) -> Option<(Cost, Cost)> {
-        let is_given = |cost| matches!(self.get(cost), Some((_, Basis::Given)));
+        let is_given = |cost| matches!(self.get(cost), Some((_, Source::Given)));
         let is_split = self.get(Cost::Input).is_some() && self.get(Cost::Weight).is_some();
         let needs_rest = self.get(Cost::Backward).is_some() && !is_split;
         [
@@ -134,7 +139,7 @@ impl Sheet {
 
     /// Fills in what is missing. Only a pair may stay unknown.
     pub(super) fn completed(mut self, default_forward: u64) -> Self {
-        use Basis::{Arithmetic, Default};
+        use Source::{Arithmetic, Default};
         let forward = self.fill(Cost::Forward, default_forward, Default("1 ms"));
         if let Some((whole, _)) = self.get(Cost::Backward) {
             if self.get(Cost::Input).is_none() && self.get(Cost::Weight).is_none() {
@@ -155,11 +160,11 @@ impl Sheet {
         self
     }
 
-    fn fill(&mut self, cost: Cost, amount: u64, basis: Basis) -> u64 {
-        self.0[cost as usize].get_or_insert((amount, basis)).0
+    fn fill(&mut self, cost: Cost, amount: u64, source: Source) -> u64 {
+        self.0[cost as usize].get_or_insert((amount, source)).0
     }
 
-    /// Adds to a cost that is there, and keeps its basis.
+    /// Adds to a cost that is there, and keeps its source.
     pub(super) fn add(&mut self, cost: Cost, more: u64) {
         if let Some((amount, _)) = &mut self.0[cost as usize] {
             *amount = amount.saturating_add(more);

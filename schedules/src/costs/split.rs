@@ -3,13 +3,12 @@
 use debubble_sim::internal::{LinkOp, Traffic};
 use debubble_sim::{Bytes, Nanos, WorkerId};
 
-use super::model::{CostError, CostModel, ResolvedCosts};
+use super::error::CostError;
+use super::layout::Layout;
+use super::model::CostModel;
 use super::rules::Cost;
 use super::shares::Shares;
-use super::{Costs, Layout, StageCosts, Variation, leaves_node};
-
-/// The most stages times microbatches that get times of their own.
-const VARIANTS_LIMIT: usize = 1 << 22;
+use super::{StageCosts, leaves_node};
 
 /// A part of a microbatch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -117,7 +116,7 @@ impl<'m> SliceCosts<'m> {
 
     /// The costs of a slice on a stage.
     pub fn stage(&self, stage: u32, slice: Slice) -> StageCosts {
-        self.sheet(stage as usize, slice, None).to_costs(self.layers(stage))
+        self.whole_stage(stage as usize, slice, None).to_costs(self.layers(stage))
     }
 
     /// The size of a slice's message from each tensor-parallel GPU.
@@ -137,58 +136,11 @@ impl<'m> SliceCosts<'m> {
         self.message_time(slice, 1 + u32::from(leaves_node(&self.model.cluster, from, to)))
     }
 
-    /// The costs of a pipeline whose microbatches are these slices, over and over.
-    pub fn resolve_slices(&self, slices: &[Slice]) -> Result<ResolvedCosts, CostError> {
-        if slices.is_empty() {
-            return Err(CostError("a microbatch needs at least one slice".into()));
-        }
-        self.check_variants(slices.len())?;
-        Ok(self.resolved(Variation::Slices(slices.iter().map(|slice| self.costs(*slice, None)).collect()), slices))
-    }
-
-    pub(super) fn resolve(&self) -> Result<ResolvedCosts, CostError> {
-        let traced = self.model.stage_table.iter().flat_map(|table| &table.stages);
-        let microbatches = traced.map(|stage| stage.microbatches.len()).max().unwrap_or(0);
-        self.check_variants(microbatches)?;
-        let first = (0..microbatches).map(|microbatch| self.costs(self.whole(), Some(microbatch)));
-        Ok(self.resolved(Variation::First(first.collect()), &[self.whole()]))
-    }
-
-    fn check_variants(&self, count: usize) -> Result<(), CostError> {
-        if count.saturating_mul(self.stages) <= VARIANTS_LIMIT {
-            return Ok(());
-        }
-        let stages = self.stages;
-        Err(CostError(format!(
-            "{stages} stages times {count} different microbatches are over the limit of {VARIANTS_LIMIT}"
-        )))
-    }
-
-    fn resolved(&self, variation: Variation, slices: &[Slice]) -> ResolvedCosts {
-        let (notes, warnings) = self.describe(slices);
-        let costs = Costs { variation, ..self.costs(self.whole(), None) };
-        ResolvedCosts { costs, notes, warnings, knows_activations: self.knows_activations() }
-    }
-
-    fn costs(&self, slice: Slice, microbatch: Option<usize>) -> Costs {
-        let stage = |stage| self.sheet(stage, slice, microbatch).to_costs(self.layers(stage as u32));
-        let measured = self.traced_transfers().filter(|times| times.len() + 1 == self.stages);
-        Costs {
-            stages: (0..self.stages).map(stage).collect(),
-            transfer: self.message_time(slice, 1),
-            message: self.message_bytes(slice),
-            transfer_between_nodes: self.model.cluster.gpus_per_node.map(|_| self.message_time(slice, 2)),
-            transfer_by_boundary: measured.into_iter().flatten().map(|time| Nanos(self.share(time.0, slice))).collect(),
-            variation: Variation::First(Vec::new()),
-            cluster: self.model.cluster.clone(),
-        }
-    }
-
     pub(super) fn whole(&self) -> Slice {
         Slice { batch: self.batch(), tokens: self.tokens(), context: 0 }
     }
 
-    fn share(&self, whole: u64, slice: Slice) -> u64 {
+    pub(super) fn share(&self, whole: u64, slice: Slice) -> u64 {
         (whole as f64 * self.fraction(slice)).round() as u64
     }
 
@@ -208,7 +160,7 @@ impl<'m> SliceCosts<'m> {
         traffic
     }
 
-    fn message_time(&self, slice: Slice, nodes: u32) -> Nanos {
+    pub(super) fn message_time(&self, slice: Slice, nodes: u32) -> Nanos {
         let mean =
             |times: Vec<Nanos>| Nanos(self.share(times.iter().copied().sum::<Nanos>().0 / times.len() as u64, slice));
         let given = self.model.options.transfer_time.or_else(|| self.traced_transfers().map(mean));

@@ -1,19 +1,17 @@
-//! PyTorch's `DistributedDataParallel`: buckets of gradients are all-reduced during the backward pass.
+//! `ddp` and `fsdp`: the [data-parallel pass](crate::lower) on a pipeline of one stage.
 //!
-//! ```text
-//! compute     F0 F1 F2 F3 B3 B2 B1 B0       update
-//! all-reduce                 b0    b1 ..b2..
-//! ```
+//! Only the labels differ from `1f1b` on one worker with replicas: each layer has an op of its own,
+//! and stands as a stage in that op's action.
 
-use debubble_sim::internal::Payload;
-use debubble_sim::{Bytes, Collective, Op, Program, ProgramBuilder};
+use debubble_sim::internal::limits;
+use debubble_sim::{Bytes, Program, ProgramError};
 
-use super::script::{Script, check_size};
-use super::{DataParallelError, Layer, layers};
+use super::error::{DataParallelError, check_size};
+use crate::costs::{Costs, Group, Layer, Replicas};
+use crate::lower::{Buckets, DataParallel, Lowering, Reshard, Sharding};
+use crate::pipeline::{Generator, Shape};
 
-const STREAM: &str = "all-reduce";
-
-/// Data parallelism with replicated weights.
+/// PyTorch's `DistributedDataParallel`: replicated weights, and gradients all-reduced in buckets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Ddp {
@@ -23,75 +21,78 @@ pub struct Ddp {
     pub microbatches: u32,
     /// The size at which a bucket is closed. As in PyTorch, `None` is 1 MiB for the first and 25 MiB for the rest.
     pub bucket_size: Option<Bytes>,
-}
-
-/// Gradients that are all-reduced together.
-#[derive(Default)]
-struct Bucket {
-    size: Bytes,
-    /// The layer whose backward completes it.
-    last_layer: usize,
-    /// The lowest and the highest layer whose last gradient it takes.
-    finishes: Option<(u32, u32)>,
+    /// As [`Lowering::simulated_replicas`].
+    pub simulated_replicas: Option<u32>,
 }
 
 impl Ddp {
     /// One microbatch on each of `workers`, with PyTorch's bucket sizes.
     pub fn new(workers: u32) -> Self {
-        Self { workers, microbatches: 1, bucket_size: None }
+        Self { workers, microbatches: 1, bucket_size: None, simulated_replicas: None }
     }
 
     /// The size of each bucket, in the order of their all-reduces.
     pub fn bucket_sizes(&self, layers: &[Layer]) -> Vec<Bytes> {
-        self.buckets(layers).iter().map(|bucket| bucket.size).collect()
+        self.buckets().sizes(layers)
     }
 
-    /// Tensors fill buckets in the reverse order of their definition, and are never split.
-    fn buckets(&self, layers: &[Layer]) -> Vec<Bucket> {
-        let mut buckets: Vec<Bucket> = Vec::new();
-        for (last_layer, layer) in layers.iter().enumerate().rev() {
-            for (tensor, &size) in layer.gradients.iter().enumerate().rev() {
-                let full = self.bucket_size.unwrap_or(Bytes(if buckets.len() == 1 { 1 << 20 } else { 25 << 20 }));
-                let mut open = buckets.pop_if(|open| open.size < full).unwrap_or_default();
-                (open.size, open.last_layer) = (open.size + size, last_layer);
-                if tensor == 0 {
-                    open.finishes.get_or_insert((0, last_layer as u32)).0 = last_layer as u32;
-                }
-                buckets.push(open);
-            }
-        }
-        buckets
+    fn buckets(&self) -> Buckets {
+        self.bucket_size.map_or(Buckets::PyTorch, Buckets::Size)
     }
 
     /// One training step of a model.
     pub fn to_program(&self, layers: &[Layer]) -> Result<Program, DataParallelError> {
-        let builder = ProgramBuilder::new(self.workers as usize)?;
-        let buckets = self.buckets(layers);
         let passes = (2 * layers.len() as u64).saturating_mul(self.microbatches.into());
-        check_size(&[self.workers.into(), passes.saturating_add(3 * buckets.len() as u64)])?;
-        let mut buckets = buckets.into_iter().zip(0..).peekable();
-
-        let mut script = Script::default();
-        for microbatch in 0..self.microbatches {
-            let communicates = microbatch + 1 == self.microbatches && self.workers > 1;
-            for (index, layer) in layers.iter().enumerate() {
-                script.numbered(layer.forward_op(index), microbatch);
-            }
-            for (index, layer) in layers.iter().enumerate().rev() {
-                script.numbered(layer.backward_op(index), microbatch);
-                while let Some((bucket, number)) = buckets.next_if(|(next, _)| communicates && next.last_layer == index)
-                {
-                    script.follow(STREAM, "compute");
-                    let payload = bucket.finishes.map(|(first, last)| Payload::gradients(first..=last));
-                    let op = Op::collective(Collective::AllReduce, bucket.size.0).data("bucket ").carries(payload);
-                    script.numbered(op.on(STREAM), number);
-                }
-            }
-        }
-        if let Some(update) = layers::update_op(layers, 1) {
-            script.follow("compute", STREAM);
-            script.once(update);
-        }
-        script.run_on(builder, self.workers, layers::resident(layers, 1))
+        let ops = passes.saturating_add(3 * self.bucket_sizes(layers).len() as u64);
+        let data_parallel = DataParallel { buckets: self.buckets(), ..DataParallel::default() };
+        let lowering = Lowering { data_parallel, simulated_replicas: self.simulated_replicas, ..Lowering::default() };
+        lower(layers, Shape::new(self.workers, self.microbatches), lowering, ops)
     }
+}
+
+/// Fully sharded data parallelism: a layer's weights are gathered for each use, and its gradients scattered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fsdp {
+    /// How many shards there are.
+    pub workers: u32,
+    /// How many microbatches accumulate their gradients. Each one gathers and scatters.
+    pub microbatches: u32,
+    /// How many layers ahead of the one that computes are gathered.
+    pub prefetch: u32,
+    /// When gathered weights are given back.
+    pub reshard: Reshard,
+    /// As [`Lowering::simulated_replicas`].
+    pub simulated_replicas: Option<u32>,
+}
+
+impl Fsdp {
+    /// PyTorch's defaults: one microbatch, one layer of prefetch, and resharding after the forward.
+    pub fn new(workers: u32) -> Self {
+        let DataParallel { prefetch, reshard, .. } = DataParallel::default();
+        Self { workers, microbatches: 1, prefetch, reshard, simulated_replicas: None }
+    }
+
+    /// One training step of a model.
+    pub fn to_program(&self, layers: &[Layer]) -> Result<Program, DataParallelError> {
+        const OPS_PER_LAYER: u64 = 15;
+        let Self { workers, microbatches, prefetch, reshard, simulated_replicas } = *self;
+        let ops = (layers.len() as u64 * OPS_PER_LAYER).saturating_mul(microbatches.into());
+        let data_parallel = DataParallel { sharding: Sharding::Full, prefetch, reshard, ..DataParallel::default() };
+        let lowering = Lowering { data_parallel, simulated_replicas, ..Lowering::default() };
+        lower(layers, Shape::new(workers, microbatches), lowering, ops)
+    }
+}
+
+/// Each of the shape's workers is a replica, with about `ops` ops.
+fn lower(layers: &[Layer], shape: Shape, lowering: Lowering, ops: u64) -> Result<Program, DataParallelError> {
+    match shape.workers as usize {
+        0 => return Err(ProgramError::NoWorkers.into()),
+        workers if workers > limits::WORKERS => return Err(ProgramError::TooManyWorkers(workers).into()),
+        _ => {}
+    }
+    check_size(&[lowering.simulated_replicas.unwrap_or(shape.workers).into(), ops])?;
+    let pipeline = Generator::OneFOneB.generate(Shape::new(1, shape.microbatches))?;
+    let costs = Costs::from_layers(vec![layers.to_vec()]).with_replicas(Replicas::new(Group::new(shape.workers, 1)));
+    Ok(pipeline.to_program(&costs, Lowering { labels_layers_as_stages: true, ..lowering })?)
 }

@@ -6,11 +6,11 @@
 //! compute     l0 r0    l1 r1    l2 r2    l3 r3      every step ends in a device-wide sync
 //! ```
 
-use debubble_sim::{Collective, CommId, Memory, Nanos, Op, OpKind, Program, ProgramBuilder, WorkerId};
+use debubble_sim::{Collective, CommId, Nanos, Op, OpKind, Program, ProgramBuilder, WorkerId};
 
-use super::DataParallelError;
-use super::script::{Script, check_size};
-use crate::Overlap;
+use super::error::{DataParallelError, check_size};
+use super::op_list::OpList;
+use crate::task_graph::Overlap;
 
 /// Batches that each route their indices, look them up, and route the result. Routing is an all-to-all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,21 +49,21 @@ impl InterBatch {
         };
         let route = |name: &str, time| Op::collective(Collective::AllToAll, 0).name(name).data(name).time(time);
 
-        let mut script = Script::default();
+        let mut ops = OpList::default();
         let mut routed = 0;
         for batch in 0..self.batches {
             while routed < self.batches && routed - batch <= prefetch {
-                script.numbered(route("indices ", self.route_indices).on(stream).comm(comm), routed);
-                script.record(stream, &format!("indices {routed}"));
+                ops.numbered(route("indices ", self.route_indices).on(stream).comm(comm), routed);
+                ops.record(stream, &format!("indices {routed}"));
                 routed += 1;
             }
-            script.wait("compute", &format!("indices {batch}"));
+            ops.wait("compute", &format!("indices {batch}"));
             if self.lookup > Nanos::ZERO {
-                script.numbered(Op::compute(self.lookup).name("lookup "), batch);
+                ops.numbered(Op::compute(self.lookup).name("lookup "), batch);
             }
-            script.numbered(route("result ", self.route_result), batch);
-            script.numbered(Op::new(OpKind::SyncDevice), batch);
+            ops.numbered(route("result ", self.route_result), batch);
+            ops.numbered(Op::new(OpKind::SyncDevice), batch);
         }
-        script.run_on(builder, self.workers, Memory::default())
+        ops.run_on(builder, self.workers)
     }
 }

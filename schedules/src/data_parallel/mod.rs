@@ -4,15 +4,13 @@
 //! [`Program::fill_transfer_times`](debubble_sim::Program::fill_transfer_times).
 
 mod ddp;
-mod fsdp;
+mod error;
 mod inter_batch;
-mod layers;
-mod script;
+mod layer_file;
+mod op_list;
 mod single_process;
 
-pub use ddp::Ddp;
-pub use fsdp::{Fsdp, Reshard};
+pub use ddp::{Ddp, Fsdp};
+pub use error::DataParallelError;
 pub use inter_batch::InterBatch;
-pub use layers::Layer;
-pub use script::DataParallelError;
 pub use single_process::{Launcher, SingleProcess};

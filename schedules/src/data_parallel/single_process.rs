@@ -10,11 +10,12 @@
 
 use debubble_sim::internal::Payload;
 use debubble_sim::{
-    Bytes, Collective, Nanos, Op, OpId, Program, ProgramBuilder, ProgramError, WorkerBuilder, WorkerId,
+    Action, ActionKind, Bytes, Collective, Memory, Nanos, Op, OpId, Program, ProgramBuilder, ProgramError,
+    WorkerBuilder, WorkerId,
 };
 
-use super::script::check_size;
-use super::{DataParallelError, Layer, layers};
+use super::error::{DataParallelError, check_size};
+use crate::costs::Layer;
 
 /// The device that holds the batch and sums the gradients.
 const ROOT: WorkerId = WorkerId(0);
@@ -53,8 +54,9 @@ impl SingleProcess {
     pub fn to_program(&self, layers: &[Layer]) -> Result<Program, DataParallelError> {
         const OPS_PER_ENTRY: u64 = 6;
         let mut builder = ProgramBuilder::new(self.workers as usize)?;
-        check_size(&[self.workers.into(), layers::entries(layers) + 2, OPS_PER_ENTRY])?;
-        let resident = layers::resident(layers, 1);
+        let layers_and_tensors: u64 = layers.iter().map(|layer| 1 + layer.gradients.len() as u64).sum();
+        check_size(&[self.workers.into(), layers_and_tensors + 2, OPS_PER_ENTRY])?;
+        let resident = layers.iter().fold(Memory::default(), |sum, layer| sum + layer.dense().memory());
         let (mut operators, mut issued) = (self.operators(layers), Vec::new());
         for _ in 0..self.workers {
             let mut device = Device { process: self, worker: builder.next_worker(), launched: 0, host_ops: [None; 2] };
@@ -90,8 +92,8 @@ impl SingleProcess {
     /// The forward, the backward, the sum of each gradient, and the update.
     fn operators(&self, layers: &[Layer]) -> Vec<Op> {
         let indexed = || layers.iter().enumerate();
-        let mut ops: Vec<Op> = indexed().map(|(index, layer)| layer.forward_op(index)).collect();
-        ops.extend(indexed().rev().map(|(index, layer)| layer.backward_op(index)));
+        let mut ops: Vec<Op> = indexed().map(|(index, layer)| pass(layer, index, ActionKind::Forward)).collect();
+        ops.extend(indexed().rev().map(|(index, layer)| pass(layer, index, ActionKind::Backward)));
         for (index, layer) in indexed().rev().filter(|_| self.workers > 1) {
             for (tensor, size) in layer.gradients.iter().enumerate().rev() {
                 let payload = (tensor == 0).then(|| Payload::gradients(index as u32..=index as u32));
@@ -102,9 +104,22 @@ impl SingleProcess {
                 ops.extend([Collective::Reduce, Collective::Broadcast].map(sum));
             }
         }
-        ops.extend(layers::update_op(layers, 1));
+        let update: Nanos = layers.iter().map(|layer| layer.update).sum();
+        if update > Nanos::ZERO {
+            ops.push(Op::compute(update).name("update").action(Action::new(ActionKind::Update, 0, 0)));
+        }
         ops
     }
+}
+
+/// A layer's forward or backward, as stage `index`.
+fn pass(layer: &Layer, index: usize, kind: ActionKind) -> Op {
+    let activations = Memory::activations(layer.activation);
+    let op = match kind {
+        ActionKind::Forward => Op::compute(layer.forward).allocates(activations),
+        _ => Op::compute(layer.backward).frees(activations),
+    };
+    op.name(format!("{} {}", layer.name, kind.letter())).action(Action::new(kind, index as u32, 0))
 }
 
 struct Device<'a> {

@@ -1,6 +1,6 @@
 //! Whether a pipeline does its whole job: every action once, and each after its input.
 //!
-//! A program cannot show these faults, since it knows nothing of stages. Whether workers wait for
+//! A program cannot show these problems, since it knows nothing of stages. Whether workers wait for
 //! each other in a cycle is the checker's business.
 
 use std::collections::BTreeMap;
@@ -10,35 +10,35 @@ use debubble_sim::{Action, ActionKind, Finding, Program, Warning};
 use super::placed::Cell;
 use super::{Direction, Message, Pipeline, PlacedPipeline, Step};
 
-/// How many faults are spelt out. One slip in a script that writes schedules can make thousands.
+/// How many problems are spelt out. One slip in a script that writes schedules can make thousands.
 const LISTED: usize = 8;
 
 impl Pipeline {
     /// Every way in which it is incomplete. The findings point at ops of `program`, its lowering.
     pub fn findings(&self, program: &Program) -> Vec<Finding> {
         let steps = PlacedPipeline { pipeline: self.clone(), rows: self.steps() };
-        let mut audit = Audit::new(&steps);
-        audit.actions();
-        audit.into_findings(program)
+        let mut checker = Checker::new(&steps);
+        checker.actions();
+        checker.into_findings(program)
     }
 }
 
 impl PlacedPipeline {
     /// Every way in which it is incomplete. The findings point at ops of `program`, its lowering.
     pub fn findings(&self, program: &Program) -> Vec<Finding> {
-        let mut audit = Audit::new(self);
-        audit.actions();
-        audit.transfers();
-        audit.reductions();
-        audit.into_findings(program)
+        let mut checker = Checker::new(self);
+        checker.actions();
+        checker.transfers();
+        checker.reductions();
+        checker.into_findings(program)
     }
 
     /// What is amiss besides, if the weights are sharded.
     #[doc(hidden)]
     pub fn sharding_findings(&self, program: &Program) -> Vec<Finding> {
-        let mut audit = Audit::new(self);
-        audit.gathers();
-        audit.into_findings(program)
+        let mut checker = Checker::new(self);
+        checker.gathers();
+        checker.into_findings(program)
     }
 
     /// What PyTorch would get wrong or refuse, though no worker hangs.
@@ -88,32 +88,32 @@ struct Parts {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Journey {
+struct MessageCells {
     sent: Option<Cell>,
     awaited: Option<Cell>,
     received: Option<Cell>,
 }
 
-struct Audit<'a> {
+struct Checker<'a> {
     placed: &'a PlacedPipeline,
     parts: Vec<Parts>,
-    faults: Vec<(String, Vec<Cell>)>,
+    problems: Vec<(String, Vec<Cell>)>,
     unlisted: usize,
 }
 
-impl<'a> Audit<'a> {
+impl<'a> Checker<'a> {
     fn new(placed: &'a PlacedPipeline) -> Self {
         let parts = vec![Parts::default(); placed.pipeline.message_count() / 2];
-        Self { placed, parts, faults: Vec::new(), unlisted: 0 }
+        Self { placed, parts, problems: Vec::new(), unlisted: 0 }
     }
 
     fn parts(&mut self, stage: u32, microbatch: u32) -> &mut Parts {
         &mut self.parts[stage as usize * self.placed.pipeline.microbatches() as usize + microbatch as usize]
     }
 
-    fn fault(&mut self, cells: &[Cell], message: std::fmt::Arguments<'_>) {
-        if self.faults.len() < LISTED {
-            self.faults.push((format!("worker {}: {message}", cells[0].worker), cells.to_vec()));
+    fn report(&mut self, cells: &[Cell], message: std::fmt::Arguments<'_>) {
+        if self.problems.len() < LISTED {
+            self.problems.push((format!("worker {}: {message}", cells[0].worker), cells.to_vec()));
         } else {
             self.unlisted += 1;
         }
@@ -122,9 +122,9 @@ impl<'a> Audit<'a> {
     fn repeats(&mut self, cell: Cell, first: Cell) {
         let (step, earlier) = (self.placed.step(cell), self.placed.step(first));
         if step == earlier {
-            self.fault(&[cell, first], format_args!("{step} runs a second time"));
+            self.report(&[cell, first], format_args!("{step} runs a second time"));
         } else {
-            self.fault(&[cell, first], format_args!("{step} repeats work that {earlier} does"));
+            self.report(&[cell, first], format_args!("{step} repeats work that {earlier} does"));
         }
     }
 
@@ -135,9 +135,9 @@ impl<'a> Audit<'a> {
         };
         let (step, needed) = (self.placed.step(cell), self.placed.step(input));
         if input == cell {
-            self.fault(&[cell], format_args!("one half of {step} needs the result of the other"));
+            self.report(&[cell], format_args!("one half of {step} needs the result of the other"));
         } else {
-            self.fault(&[cell, input], format_args!("{step} comes before {needed}, whose result it needs"));
+            self.report(&[cell, input], format_args!("{step} comes before {needed}, whose result it needs"));
         }
     }
 
@@ -183,7 +183,7 @@ impl<'a> Audit<'a> {
         }
         if let Some(forward) = own.forward.filter(|forward| forward.worker != cell.worker) {
             let (step, worker) = (self.placed.step(forward), forward.worker);
-            self.fault(&[cell, forward], format_args!("{action} needs what {step} kept, which is on worker {worker}"));
+            self.report(&[cell, forward], format_args!("{action} needs what {step} kept, which is on worker {worker}"));
         }
     }
 
@@ -200,34 +200,34 @@ impl<'a> Audit<'a> {
             kinds.map(move |kind| Action::new(kind, index / pipeline.microbatches(), index % pipeline.microbatches()))
         });
         if let Some(missing) = list(missing) {
-            self.faults.push((format!("no worker runs {missing}"), Vec::new()));
+            self.problems.push((format!("no worker runs {missing}"), Vec::new()));
         }
     }
 
     fn transfers(&mut self) {
         let placed = self.placed;
         let pipeline = &placed.pipeline;
-        let mut journeys = vec![Journey::default(); pipeline.message_count()];
+        let mut messages = vec![MessageCells::default(); pipeline.message_count()];
         for (cell, step) in placed.cells() {
             let (Step::Send(message) | Step::WaitSend(message) | Step::Recv(message)) = step else { continue };
             if pipeline.peer(cell.worker, step).is_none() {
-                self.fault(
+                self.report(
                     &[cell],
                     format_args!("{step} is no message between a stage here and one on another worker"),
                 );
                 continue;
             }
-            let journey = &mut journeys[pipeline.message_index(message)];
-            let leg = match step {
-                Step::Send(_) => &mut journey.sent,
-                Step::Recv(_) => &mut journey.received,
-                _ => &mut journey.awaited,
+            let cells = &mut messages[pipeline.message_index(message)];
+            let slot = match step {
+                Step::Send(_) => &mut cells.sent,
+                Step::Recv(_) => &mut cells.received,
+                _ => &mut cells.awaited,
             };
-            let first = *leg.get_or_insert(cell);
+            let first = *slot.get_or_insert(cell);
             if first != cell {
                 self.repeats(cell, first);
-            } else if matches!(step, Step::WaitSend(_)) && journey.sent.is_none() {
-                self.fault(&[cell], format_args!("{step} has no {} before it", Step::Send(message)));
+            } else if matches!(step, Step::WaitSend(_)) && cells.sent.is_none() {
+                self.report(&[cell], format_args!("{step} has no {} before it", Step::Send(message)));
             } else if matches!(step, Step::Send(_)) {
                 let producer = self.producer(message);
                 self.follows(cell, producer);
@@ -235,8 +235,8 @@ impl<'a> Audit<'a> {
         }
         for (cell, step) in placed.cells() {
             for (message, _) in step.actions().filter_map(|action| pipeline.input(cell.worker, action)) {
-                match journeys[pipeline.message_index(message)].received {
-                    None => self.fault(&[cell], format_args!("{step} has no {} for its input", Step::Recv(message))),
+                match messages[pipeline.message_index(message)].received {
+                    None => self.report(&[cell], format_args!("{step} has no {} for its input", Step::Recv(message))),
                     received => self.follows(cell, received),
                 }
             }
@@ -253,7 +253,7 @@ impl<'a> Audit<'a> {
         let mut reduced = BTreeMap::new();
         let mut held = vec![Vec::new(); placed.rows.len()];
         for (worker, row) in placed.pipeline.workers() {
-            held[worker.index()] = super::place::stages_of(row);
+            held[worker.index()] = super::stages_of(row);
         }
         for (cell, step) in placed.cells() {
             let (Step::Unshard(stage) | Step::Reshard(stage) | Step::ReduceGrad(stage) | Step::WaitReduceGrad(stage)) =
@@ -263,12 +263,12 @@ impl<'a> Audit<'a> {
             };
             match (step, reduced.get(&(cell.worker, stage)).copied()) {
                 _ if held[cell.worker.index()].binary_search(&stage).is_err() => {
-                    self.fault(&[cell], format_args!("{step} is for a stage that is not on this worker"));
+                    self.report(&[cell], format_args!("{step} is for a stage that is not on this worker"));
                 }
                 (Step::ReduceGrad(_), Some(first)) => self.repeats(cell, first),
                 (Step::ReduceGrad(_), None) => _ = reduced.insert((cell.worker, stage), cell),
                 (Step::WaitReduceGrad(_), None) => {
-                    self.fault(&[cell], format_args!("{step} has no {} before it", Step::ReduceGrad(stage)));
+                    self.report(&[cell], format_args!("{step} has no {} before it", Step::ReduceGrad(stage)));
                 }
                 _ => {}
             }
@@ -292,7 +292,7 @@ impl<'a> Audit<'a> {
                     .find(|stage| !gathered.contains_key(&(cell.worker, *stage))),
             };
             if let Some(stage) = sharded {
-                self.fault(
+                self.report(
                     &[cell],
                     format_args!("{step} finds its weights sharded; put {} before it", Step::Unshard(stage)),
                 );
@@ -302,15 +302,15 @@ impl<'a> Audit<'a> {
 
     fn into_findings(mut self, program: &Program) -> Vec<Finding> {
         if self.unlisted > 0 {
-            self.faults.push((format!("{} more actions are repeated or out of place", self.unlisted), Vec::new()));
+            self.problems.push((format!("{} more actions are repeated or out of place", self.unlisted), Vec::new()));
         }
-        let origins = if self.faults.is_empty() { Vec::new() } else { self.placed.origins(program) };
+        let origins = if self.problems.is_empty() { Vec::new() } else { self.placed.origins(program) };
         let op_of = |cell: &Cell| origins.iter().find(|(_, origin)| origin == cell).map(|(op, _)| *op);
         let finding = |(message, cells): (String, Vec<Cell>)| Finding::Incomplete {
             message,
             ops: cells.iter().filter_map(op_of).collect(),
         };
-        self.faults.into_iter().map(finding).collect()
+        self.problems.into_iter().map(finding).collect()
     }
 }
 

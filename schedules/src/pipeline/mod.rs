@@ -3,26 +3,30 @@
 mod complete;
 mod csv;
 mod generators;
-mod homes;
 mod message;
-mod place;
+mod neighbours;
 mod placed;
-mod recompute;
+mod placement;
+mod replica_steps;
 mod step;
+mod transfers;
+mod work;
 
 use std::sync::Arc;
 
-use debubble_sim::{Action, ActionKind, ProgramError, WorkerId};
+use debubble_sim::{ActionKind, ProgramError, WorkerId};
 
 pub use csv::{CsvError, PyTorchCsv, PyTorchVersion};
 pub use generators::{Generator, Shape};
 pub use message::{Direction, Message};
-pub(crate) use place::replica_steps;
-pub use place::{Communicators, Lowering, Transfers};
 pub use placed::PlacedPipeline;
+pub(crate) use replica_steps::replica_steps;
 pub use step::{Step, StepError};
+pub use transfers::{Communicators, Transfers};
+pub use work::Work;
+pub(crate) use work::stages_of;
 
-use homes::Homes;
+use placement::StagePlacement;
 
 /// The most actions in a pipeline.
 pub const ACTION_LIMIT: u64 = 25_000_000;
@@ -69,53 +73,13 @@ pub enum PipelineError {
     Program(#[from] ProgramError),
 }
 
-/// What a worker's compute stream does next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Work {
-    /// One action.
-    Single(Action),
-    /// A forward and a backward overlapped in one op: it needs both inputs, and both results
-    /// appear at its end.
-    Pair(Action, Action),
-}
-
-impl Work {
-    /// Its one or two actions.
-    #[inline]
-    pub fn actions(self) -> impl Iterator<Item = Action> + Clone {
-        match self {
-            Self::Single(action) => Actions(Some(action), None),
-            Self::Pair(forward, backward) => Actions(Some(forward), Some(backward)),
-        }
-    }
-}
-
-/// Up to two actions. Every pass loops over these, and a chain of options is far slower.
-#[derive(Clone)]
-struct Actions(Option<Action>, Option<Action>);
-
-impl Iterator for Actions {
-    type Item = Action;
-
-    #[inline]
-    fn next(&mut self) -> Option<Action> {
-        std::mem::replace(&mut self.0, self.1.take())
-    }
-}
-
-impl From<Action> for Work {
-    fn from(action: Action) -> Self {
-        Self::Single(action)
-    }
-}
-
 /// A list of work for each worker. Clones share their rows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pipeline {
     rows: Arc<Vec<Vec<Work>>>,
     stages: u32,
     microbatches: u32,
-    homes: Arc<Homes>,
+    placement: Arc<StagePlacement>,
     is_inference: bool,
 }
 
@@ -133,9 +97,9 @@ impl Pipeline {
             }
         }
         check_size(stages, microbatches)?;
-        let homes = Homes::new(&rows, stages as usize, microbatches as usize);
+        let placement = StagePlacement::new(&rows, stages as usize, microbatches as usize);
         let (stages, microbatches) = (stages as u32, microbatches as u32);
-        Ok(Self { rows: rows.into(), stages, microbatches, homes: homes.into(), is_inference })
+        Ok(Self { rows: rows.into(), stages, microbatches, placement: placement.into(), is_inference })
     }
 
     /// The same order with every backward left out, as in inference.
@@ -170,24 +134,24 @@ impl Pipeline {
     /// The worker that runs `microbatch` on `stage`.
     #[inline]
     #[doc(hidden)]
-    pub fn home(&self, stage: u32, microbatch: u32) -> Option<WorkerId> {
+    pub fn worker_of(&self, stage: u32, microbatch: u32) -> Option<WorkerId> {
         if microbatch >= self.microbatches {
             return None;
         }
-        self.homes.get(stage, microbatch)
+        self.placement.get(stage, microbatch)
     }
 
-    fn workers(&self) -> impl Iterator<Item = (WorkerId, &[Work])> {
+    pub(crate) fn workers(&self) -> impl Iterator<Item = (WorkerId, &[Work])> {
         (0..).map(WorkerId).zip(self.rows.iter().map(Vec::as_slice))
     }
 
     /// Its rows as steps, with no transfers.
-    fn steps(&self) -> Vec<Vec<Step>> {
+    pub(crate) fn steps(&self) -> Vec<Vec<Step>> {
         self.rows.iter().map(|row| row.iter().copied().map(Step::Compute).collect()).collect()
     }
 }
 
-fn fits_limit(stages: u64, microbatches: u64) -> bool {
+pub(crate) fn fits_limit(stages: u64, microbatches: u64) -> bool {
     const ACTIONS_EACH: u64 = 3;
     stages.saturating_mul(microbatches) <= ACTION_LIMIT / ACTIONS_EACH
 }

@@ -1,6 +1,6 @@
 //! A pipeline whose sends and receives are written out, as in PyTorch's `compute_comms` form.
 
-use debubble_sim::{ActionKind, OpId, OpKind, Program, WorkerId};
+use debubble_sim::{ActionKind, OpId, OpKind, OpRef, Program, WorkerId};
 
 use super::{Pipeline, PipelineError, Step};
 
@@ -26,7 +26,7 @@ impl Pipeline {
 }
 
 impl PlacedPipeline {
-    /// Takes one row for each worker, sound or not. [`Self::findings`] and the checker judge it.
+    /// Takes one row for each worker, sound or not. [`Self::findings`] and the checker say which.
     #[doc(hidden)]
     pub fn new(rows: Vec<Vec<Step>>) -> Result<Self, PipelineError> {
         let work = rows.iter().map(|row| row.iter().filter_map(|step| step.work()).collect()).collect();
@@ -74,7 +74,16 @@ impl PlacedPipeline {
                 step => step.work().is_some(),
             });
             let mut next = cells.next();
+            let mut latest_compute: Option<OpRef<'_>> = None;
             for op in program.ops_of(device) {
+                // An action that is split by layer has a named op for each part. The first stands for it.
+                if op.actions().len() > 0
+                    && latest_compute
+                        .replace(op)
+                        .is_some_and(|before| op.name().is_some() && before.actions().eq(op.actions()))
+                {
+                    continue;
+                }
                 let Some((index, step)) = next else { break };
                 let is_its_op = match (step, op.kind()) {
                     (Step::Compute(_), _) => op.actions().any(|action| action.kind != ActionKind::Update),

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use debubble_sim::{Action, ActionKind};
 
-use super::{Actions, Direction, Message, Work};
+use super::message::{Direction, Message};
+use super::work::{Actions, Work};
 
 /// One entry of a worker's list in PyTorch's runtime. It prints and parses as a cell of its CSV.
 ///
@@ -67,7 +68,7 @@ impl Step {
 
     /// Its actions: none, one or two.
     #[inline]
-    pub(super) fn actions(self) -> impl Iterator<Item = Action> {
+    pub(crate) fn actions(self) -> impl Iterator<Item = Action> {
         match self {
             Self::Compute(Work::Single(action)) => Actions(Some(action), None),
             Self::Compute(Work::Pair(forward, backward)) => Actions(Some(forward), Some(backward)),

@@ -6,7 +6,7 @@ impl Transfers {
     /// Whether it is one of Megatron's placements, which exist only for Megatron's own orders.
     #[doc(hidden)]
     pub fn is_megatrons(self) -> bool {
-        matches!(self, Self::Batched | Self::MegatronOverlap)
+        matches!(self, Self::Batched | Self::MegatronOverlap | Self::Megatron0_18)
     }
 
     /// What it comes to with so many chunks: Megatron overlaps transfers only when it interleaves.

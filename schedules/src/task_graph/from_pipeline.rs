@@ -9,7 +9,8 @@ use debubble_sim::{Action, ActionKind, Nanos};
 use foldhash::{HashMap, HashMapExt};
 
 use super::{Task, TaskGraph, TaskId, Transport};
-use crate::{Costs, Direction, Message, Pipeline, Work};
+use crate::costs::Costs;
+use crate::pipeline::{Direction, Message, Pipeline, Work};
 
 /// A pipeline that no task graph can stand for, because its tasks cannot be bound after their inputs.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -22,17 +23,17 @@ impl TaskGraph {
         let rows = pipeline.rows();
         let graph = Self { actors: (0..rows.len()).map(|worker| format!("w{worker}")).collect(), ..Self::default() };
         let results = vec![[None; 4]; pipeline.stages() as usize * pipeline.microbatches() as usize];
-        let mut binder = Binder { pipeline, costs, graph, results, name: String::new() };
+        let mut builder = GraphBuilder { pipeline, costs, graph, results, name: String::new() };
         let mut cursors = vec![0; rows.len()];
         let mut waiting: HashMap<Action, Vec<usize>> = HashMap::new();
         let mut runnable: Vec<usize> = (0..rows.len()).rev().collect();
         while let Some(actor) = runnable.pop() {
             while let Some(work) = rows[actor].get(cursors[actor]) {
-                if let Some(input) = binder.missing_input(*work) {
+                if let Some(input) = builder.missing_input(*work) {
                     waiting.entry(input).or_default().push(actor);
                     break;
                 }
-                binder.bind(actor, *work)?;
+                builder.bind(actor, *work)?;
                 cursors[actor] += 1;
                 runnable.extend(work.actions().filter_map(|action| waiting.remove(&result_of(action))).flatten());
             }
@@ -40,8 +41,8 @@ impl TaskGraph {
         if let Some(work) = rows.iter().zip(cursors).find_map(|(row, cursor)| row.get(cursor)) {
             return Err(NoTaskGraph(format!("{work} waits for an input that never comes")));
         }
-        binder.bind_updates();
-        let mut graph = binder.graph.linked();
+        builder.bind_updates();
+        let mut graph = builder.graph.linked();
         graph.outputs = graph.ids().filter(|id| graph.readers[*id].is_empty()).collect();
         Ok(graph)
     }
@@ -52,7 +53,7 @@ fn result_of(action: Action) -> Action {
     if action.kind == ActionKind::Backward { Action { kind: ActionKind::BackwardInput, ..action } } else { action }
 }
 
-struct Binder<'a> {
+struct GraphBuilder<'a> {
     pipeline: &'a Pipeline,
     costs: &'a Costs,
     graph: TaskGraph,
@@ -61,7 +62,7 @@ struct Binder<'a> {
     name: String,
 }
 
-impl Binder<'_> {
+impl GraphBuilder<'_> {
     /// The result that `action` reads. The first stage's forwards read the driver's input.
     fn input_of(&self, action: Action) -> Option<Action> {
         let (kind, stage) = match action.kind {

@@ -7,7 +7,7 @@
 
 use std::collections::HashSet;
 
-use super::order::Step;
+use super::step::Step;
 use super::{TaskGraph, TaskId};
 
 /// Moves the READs that can be moved, and returns the tasks of those that would have deadlocked.
@@ -16,7 +16,7 @@ pub(super) fn hoist(graph: &TaskGraph, rows: &mut [Vec<Step>]) -> Vec<TaskId> {
     let mut held_back = Vec::new();
     // Others may have gone on thanks to a receive that was then taken back, so only a clean run proves the order.
     loop {
-        let newly_held = Rehearsal::new(graph, &mut moved).run();
+        let newly_held = DryRun::new(graph, &mut moved).run();
         if newly_held.is_empty() {
             break;
         }
@@ -33,7 +33,7 @@ pub(super) fn hoist(graph: &TaskGraph, rows: &mut [Vec<Step>]) -> Vec<TaskId> {
 struct Moved {
     step: Step,
     /// Where it stood at first.
-    home: usize,
+    original_index: usize,
     is_hoisted: bool,
 }
 
@@ -41,8 +41,8 @@ fn hoist_all(graph: &TaskGraph, row: &[Step]) -> Vec<Moved> {
     let mut done = Vec::with_capacity(row.len());
     // The latest COMPUTE and what follows it, for as long as a READ may pass them.
     let mut passable = Vec::new();
-    for (home, &step) in row.iter().enumerate() {
-        let in_place = Moved { step, home, is_hoisted: false };
+    for (original_index, &step) in row.iter().enumerate() {
+        let in_place = Moved { step, original_index, is_hoisted: false };
         match step {
             Step::Read { task, .. } if graph.reads_nccl(task) => {
                 done.push(Moved { is_hoisted: !passable.is_empty(), ..in_place });
@@ -65,7 +65,7 @@ fn hoist_all(graph: &TaskGraph, row: &[Step]) -> Vec<Moved> {
 
 /// Something of one actor that does one thing at a time.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Lane {
+enum Queue {
     Host(usize),
     Compute(usize),
     /// The communicator of all NCCL messages.
@@ -88,7 +88,7 @@ struct Progress {
     transferred: usize,
 }
 
-struct Rehearsal<'a> {
+struct DryRun<'a> {
     graph: &'a TaskGraph,
     rows: &'a mut [Vec<Moved>],
     actors: Vec<Progress>,
@@ -98,14 +98,14 @@ struct Rehearsal<'a> {
     arrived: Vec<usize>,
 }
 
-/// Either a lane went on, or it names the lane that must go on first.
-type Attempt = Result<(), Lane>;
+/// Either a queue went on, or it names the queue that must go on first.
+type Attempt = Result<(), Queue>;
 
-fn require(condition: bool, lane: Lane) -> Attempt {
-    if condition { Ok(()) } else { Err(lane) }
+fn require(condition: bool, queue: Queue) -> Attempt {
+    if condition { Ok(()) } else { Err(queue) }
 }
 
-impl<'a> Rehearsal<'a> {
+impl<'a> DryRun<'a> {
     fn new(graph: &'a TaskGraph, rows: &'a mut [Vec<Moved>]) -> Self {
         Self {
             graph,
@@ -119,17 +119,17 @@ impl<'a> Rehearsal<'a> {
 
     fn run(mut self) -> Vec<TaskId> {
         let mut held_back = Vec::new();
-        // Each lane here waits for the one after it.
+        // Each queue here waits for the one after it.
         let mut chain = indexmap::IndexSet::new();
         for actor in 0..self.rows.len() {
             while self.actors[actor].steps < self.rows[actor].len() {
-                chain.insert(Lane::Host(actor));
-                while let Some(&lane) = chain.last() {
-                    match self.advance(lane).map_err(|blocker| chain.insert_full(blocker)) {
+                chain.insert(Queue::Host(actor));
+                while let Some(&queue) = chain.last() {
+                    match self.advance(queue).map_err(|blocker| chain.insert_full(blocker)) {
                         Ok(()) => drop(chain.pop()),
                         Err((_, true)) => {}
                         Err((start, false)) => {
-                            let stuck = chain[start..].iter().filter_map(|lane| self.at_hoisted_read(*lane));
+                            let stuck = chain[start..].iter().filter_map(|queue| self.at_hoisted_read(*queue));
                             let (_, actor) = stuck.min().expect("the order without hoists is safe");
                             held_back.extend(self.put_back(actor));
                             chain.truncate(start);
@@ -141,8 +141,8 @@ impl<'a> Rehearsal<'a> {
         held_back
     }
 
-    fn at_hoisted_read(&self, lane: Lane) -> Option<(Step, usize)> {
-        let Lane::Host(actor) = lane else { return None };
+    fn at_hoisted_read(&self, queue: Queue) -> Option<(Step, usize)> {
+        let Queue::Host(actor) = queue else { return None };
         let current = self.rows[actor][self.actors[actor].steps];
         current.is_hoisted.then_some((current.step, actor))
     }
@@ -159,20 +159,20 @@ impl<'a> Rehearsal<'a> {
         let mut last = first;
         for moved in row[first..].iter_mut().take_while(|moved| moved.is_hoisted) {
             moved.is_hoisted = false;
-            last = moved.home;
+            last = moved.original_index;
             if let Step::Read { task, .. } = moved.step {
                 tasks.push(task);
             }
         }
-        row[first..=last].sort_by_key(|moved| moved.home);
+        row[first..=last].sort_by_key(|moved| moved.original_index);
         tasks
     }
 
-    fn advance(&mut self, lane: Lane) -> Attempt {
-        match lane {
-            Lane::Host(actor) => self.issue(actor),
-            Lane::Compute(actor) => self.compute(actor),
-            Lane::Link(actor) => self.transfer(actor),
+    fn advance(&mut self, queue: Queue) -> Attempt {
+        match queue {
+            Queue::Host(actor) => self.issue(actor),
+            Queue::Compute(actor) => self.compute(actor),
+            Queue::Link(actor) => self.transfer(actor),
         }
     }
 
@@ -211,7 +211,7 @@ impl<'a> Rehearsal<'a> {
 
     fn has_arrived(&self, result: TaskId, actor: usize) -> Attempt {
         if self.graph.is_nccl(result) && self.graph.task(result).actor != actor {
-            require(self.delivered.contains(&(result, actor)), Lane::Link(actor))
+            require(self.delivered.contains(&(result, actor)), Queue::Link(actor))
         } else {
             self.has_left(result)
         }
@@ -219,19 +219,19 @@ impl<'a> Rehearsal<'a> {
 
     fn has_left(&self, result: TaskId) -> Attempt {
         let task = self.graph.task(result);
-        require(self.is_written[result.index()], Lane::Host(task.actor))?;
-        require(self.actors[task.actor].computed > task.position as usize, Lane::Compute(task.actor))
+        require(self.is_written[result.index()], Queue::Host(task.actor))?;
+        require(self.actors[task.actor].computed > task.position as usize, Queue::Compute(task.actor))
     }
 
     fn compute(&mut self, actor: usize) -> Attempt {
         let progress = &self.actors[actor];
-        let id = *progress.issued.get(progress.computed).ok_or(Lane::Host(actor))?;
+        let id = *progress.issued.get(progress.computed).ok_or(Queue::Host(actor))?;
         if let Some(collective) = self.graph.task(id).collective() {
             while let Some(member) = self.graph.collectives[collective].1.get(self.arrived[collective]) {
                 let member = self.graph.task(*member);
                 let (progress, position) = (&self.actors[member.actor], member.position as usize);
-                require(progress.issued.len() > position, Lane::Host(member.actor))?;
-                require(progress.computed >= position, Lane::Compute(member.actor))?;
+                require(progress.issued.len() > position, Queue::Host(member.actor))?;
+                require(progress.computed >= position, Queue::Compute(member.actor))?;
                 self.arrived[collective] += 1;
             }
         }
@@ -241,12 +241,12 @@ impl<'a> Rehearsal<'a> {
 
     fn transfer(&mut self, actor: usize) -> Attempt {
         let next =
-            |actor: usize| self.actors[actor].posted.get(self.actors[actor].transferred).ok_or(Lane::Host(actor));
+            |actor: usize| self.actors[actor].posted.get(self.actors[actor].transferred).ok_or(Queue::Host(actor));
         let message @ (result, receiver) = *next(actor)?;
         let sender = self.graph.task(result).actor;
         self.has_left(result)?;
         let peer = if actor == sender { receiver } else { sender };
-        require(*next(peer)? == message, Lane::Link(peer))?;
+        require(*next(peer)? == message, Queue::Link(peer))?;
         self.delivered.insert(message);
         self.actors[sender].transferred += 1;
         self.actors[receiver].transferred += 1;

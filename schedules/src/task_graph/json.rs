@@ -50,13 +50,11 @@ struct TaskJson<'a> {
     actor: Cow<'a, str>,
     #[serde(borrow)]
     inputs: Vec<Name<'a>>,
-    #[serde(default)]
-    transport: Transport,
+    transport: Option<Transport>,
     collective: Option<String>,
     time: Option<Quantity<Nanos>>,
     bytes: Option<Quantity<Bytes>>,
-    #[serde(default)]
-    actions: Vec<Action>,
+    actions: Option<Vec<Action>>,
 }
 
 /// In a list, a bare `Cow` would never borrow.
@@ -90,24 +88,24 @@ impl TaskGraph {
         if file.tasks.is_empty() {
             return Err(JsonError::at(text, text, "the graph has no tasks"));
         }
-        let mut binder = Binder::default();
-        binder.graph.tasks.reserve(file.tasks.len());
-        binder.ids.reserve(file.tasks.len());
+        let mut builder = GraphBuilder::default();
+        builder.graph.tasks.reserve(file.tasks.len());
+        builder.ids.reserve(file.tasks.len());
         for raw in file.actors.iter().map(|raw| raw.get()) {
-            if !binder.actors.insert(JsonError::parse(text, raw)?) {
+            if !builder.actors.insert(JsonError::parse(text, raw)?) {
                 return Err(JsonError::at(text, raw, format!("actor {raw} is listed twice")));
             }
         }
         for raw in file.tasks.iter().map(|raw| raw.get()) {
-            binder.bind(JsonError::parse(text, raw)?).map_err(|message| JsonError::at(text, raw, message))?;
+            builder.bind(JsonError::parse(text, raw)?).map_err(|message| JsonError::at(text, raw, message))?;
         }
         let output = |raw: &&RawValue| {
             let name: String = JsonError::parse(text, raw.get())?;
-            binder.output(&name).map_err(|message| JsonError::at(text, raw.get(), message))
+            builder.output(&name).map_err(|message| JsonError::at(text, raw.get(), message))
         };
         let outputs = file.outputs.iter().map(output).collect::<Result<_, _>>()?;
-        let (actors, collectives) = (binder.actors.into_iter().collect(), binder.collectives.into_iter().collect());
-        let graph = Self { actors, outputs, collectives, ..binder.graph }.linked();
+        let (actors, collectives) = (builder.actors.into_iter().collect(), builder.collectives.into_iter().collect());
+        let graph = Self { actors, outputs, collectives, ..builder.graph }.linked();
         match graph.unused_task() {
             Some(id) => {
                 let name = graph.name(id);
@@ -160,7 +158,7 @@ impl TaskGraph {
 
 /// Turns names into indices, one task after another.
 #[derive(Default)]
-struct Binder<'a> {
+struct GraphBuilder<'a> {
     actors: IndexSet<String, foldhash::fast::RandomState>,
     graph: TaskGraph,
     ids: HashMap<Cow<'a, str>, TaskId>,
@@ -173,7 +171,7 @@ struct Binder<'a> {
     joined: HashSet<(usize, usize)>,
 }
 
-impl<'a> Binder<'a> {
+impl<'a> GraphBuilder<'a> {
     fn bind(&mut self, task: TaskJson<'a>) -> Result<(), String> {
         let TaskJson { name, actor, inputs, transport, collective, time, bytes, actions } = task;
         let id = TaskId(self.graph.task_count() as u32);
@@ -202,12 +200,12 @@ impl<'a> Binder<'a> {
             actor,
             position: 0,
             reads_driver: inputs.iter().any(|input| input.0 == DRIVER),
-            transport,
+            transport: transport.unwrap_or_default(),
             collective: collective.map(|collective| self.join(collective, id, actor)).transpose()?,
             time: time.map_or(DEFAULT_TIME, |time| time.0),
             bytes: bytes.unwrap_or_default().0,
         };
-        self.graph.push(task, &name, &self.read, actions);
+        self.graph.push(task, &name, &self.read, actions.unwrap_or_default());
         self.last_readers.push(id);
         Ok(())
     }

@@ -14,12 +14,12 @@ use debubble_sim::{
 };
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
-use super::order::Step;
 use super::patterns::{Pattern, Patterns};
+use super::step::Step;
 use super::{Overlap, TaskGraph, TaskId, TaskOrder};
 
 /// For each sender and receiver, the host results that have no receive yet.
-type Mailboxes = HashMap<(usize, usize), VecDeque<TaskId>>;
+type PendingResults = HashMap<(usize, usize), VecDeque<TaskId>>;
 
 impl TaskOrder<'_> {
     /// The program, with a worker for each actor.
@@ -46,7 +46,7 @@ impl TaskOrder<'_> {
         builder.reserve(2 * graph.tasks.len() + 5 * graph.inputs.total());
         builder.reserve_events(graph.tasks.len());
         let collectives = collective_comms(graph, &mut builder)?;
-        let mut mailboxes = self.mailboxes();
+        let mut pending = self.pending();
         let mut events = vec![None; graph.tasks.len()];
         for (actor, row) in self.rows.iter().enumerate() {
             let mut worker = builder.next_worker();
@@ -59,7 +59,7 @@ impl TaskOrder<'_> {
                 events: &mut events,
                 routes: BTreeMap::new(),
                 collectives: &collectives,
-                mailboxes: &mut mailboxes,
+                pending: &mut pending,
                 received: HashSet::new(),
                 patterns: Patterns::default(),
             };
@@ -70,20 +70,20 @@ impl TaskOrder<'_> {
         builder.finish()
     }
 
-    fn mailboxes(&self) -> Mailboxes {
-        let mut mailboxes = Mailboxes::new();
+    fn pending(&self) -> PendingResults {
+        let mut pending = PendingResults::new();
         for (sender, row) in self.rows.iter().enumerate() {
             for step in row {
                 if let Step::Write(id) = *step
                     && !self.graph.is_nccl(id)
                 {
                     for receiver in self.graph.receivers(id) {
-                        mailboxes.entry((sender, receiver)).or_default().push_back(id);
+                        pending.entry((sender, receiver)).or_default().push_back(id);
                     }
                 }
             }
         }
-        mailboxes
+        pending
     }
 }
 
@@ -112,7 +112,7 @@ struct Route {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Way {
+enum Path {
     /// The compute stream, which NCCL messages take unless they overlap.
     Compute,
     Send,
@@ -130,10 +130,10 @@ struct Lowering<'a> {
     collectives: &'a [CommId],
     /// The event of each task, once it has been named.
     events: &'a mut [Option<EventId>],
-    mailboxes: &'a mut Mailboxes,
+    pending: &'a mut PendingResults,
     /// The host results whose receive is posted.
     received: HashSet<TaskId>,
-    routes: BTreeMap<Way, Route>,
+    routes: BTreeMap<Path, Route>,
     sync: Template,
     patterns: Patterns<'a>,
 }
@@ -142,7 +142,7 @@ impl Lowering<'_> {
     /// Issues the ops of a step, and returns the task that they belong to.
     fn step(&mut self, step: Step) -> Result<TaskId, ProgramError> {
         if let Some(result) = step.receives() {
-            self.receive(result, self.nccl_way(Way::Receive))?;
+            self.receive(result, self.nccl_path(Path::Receive))?;
         }
         match step {
             Step::Read { task, .. } => self.read(task).map(|()| task),
@@ -152,22 +152,22 @@ impl Lowering<'_> {
         }
     }
 
-    fn nccl_way(&self, own: Way) -> Way {
-        if self.overlap == Overlap::On { own } else { Way::Compute }
+    fn nccl_path(&self, own: Path) -> Path {
+        if self.overlap == Overlap::On { own } else { Path::Compute }
     }
 
-    fn route(&mut self, way: Way) -> Result<&Route, ProgramError> {
-        let vacant = match self.routes.entry(way) {
+    fn route(&mut self, path: Path) -> Result<&Route, ProgramError> {
+        let vacant = match self.routes.entry(path) {
             Entry::Occupied(known) => return Ok(known.into_mut()),
             Entry::Vacant(vacant) => vacant,
         };
         let mut host_comm = |from, to| self.worker.comm(&format!("host {from} to {to}"), [worker(from), worker(to)]);
-        let (stream, comm) = match way {
-            Way::Compute => ("compute".into(), CommId::WORLD),
-            Way::Send => ("send".into(), CommId::WORLD),
-            Way::Receive => ("receive".into(), CommId::WORLD),
-            Way::HostTo(peer) => (format!("host to {}", self.graph.actors[peer]), host_comm(self.actor, peer)?),
-            Way::HostFrom(peer) => (format!("host from {}", self.graph.actors[peer]), host_comm(peer, self.actor)?),
+        let (stream, comm) = match path {
+            Path::Compute => ("compute".into(), CommId::WORLD),
+            Path::Send => ("send".into(), CommId::WORLD),
+            Path::Receive => ("receive".into(), CommId::WORLD),
+            Path::HostTo(peer) => (format!("host to {}", self.graph.actors[peer]), host_comm(self.actor, peer)?),
+            Path::HostFrom(peer) => (format!("host from {}", self.graph.actors[peer]), host_comm(peer, self.actor)?),
         };
         let record = self.worker.template(Op::new(OpKind::Record).on(&stream))?;
         let wait = self.worker.template(Op::new(OpKind::Wait).on(&stream))?;
@@ -175,24 +175,24 @@ impl Lowering<'_> {
     }
 
     /// Issues a record, a wait or a sync on a task's event.
-    fn mark(&mut self, template: Template, id: TaskId) {
+    fn use_event(&mut self, template: Template, id: TaskId) {
         let event = *self.events[id.index()].get_or_insert_with(|| self.worker.event(self.graph.name(id)));
         self.worker.repeat(template, event.0);
     }
 
-    fn message(&mut self, kind: OpKind, result: TaskId, way: Way) -> Result<(), ProgramError> {
-        let comm = self.route(way)?.comm;
+    fn message(&mut self, kind: OpKind, result: TaskId, path: Path) -> Result<(), ProgramError> {
+        let comm = self.route(path)?.comm;
         let (name, task) = (self.graph.name(result), self.graph.task(result));
         let pattern = Pattern { kind, comm, name, bytes: task.bytes, time: Nanos::ZERO, action: None };
         self.patterns.issue(&mut self.worker, pattern, |Pattern { name, bytes, .. }| {
-            Op::new(kind).bytes(bytes).data(name).on(&self.routes[&way].stream).comm(comm)
+            Op::new(kind).bytes(bytes).data(name).on(&self.routes[&path].stream).comm(comm)
         })
     }
 
-    fn receive(&mut self, result: TaskId, way: Way) -> Result<(), ProgramError> {
-        self.message(OpKind::Recv(worker(self.graph.task(result).actor)), result, way)?;
-        let record = self.route(way)?.record;
-        self.mark(record, result);
+    fn receive(&mut self, result: TaskId, path: Path) -> Result<(), ProgramError> {
+        self.message(OpKind::Recv(worker(self.graph.task(result).actor)), result, path)?;
+        let record = self.route(path)?.record;
+        self.use_event(record, result);
         Ok(())
     }
 
@@ -203,13 +203,13 @@ impl Lowering<'_> {
             while sender != self.actor
                 && !graph.is_nccl(*input)
                 && !self.received.contains(input)
-                && let Some(next) = self.mailboxes.get_mut(&(sender, self.actor)).and_then(VecDeque::pop_front)
+                && let Some(next) = self.pending.get_mut(&(sender, self.actor)).and_then(VecDeque::pop_front)
             {
-                self.receive(next, Way::HostFrom(sender))?;
+                self.receive(next, Path::HostFrom(sender))?;
                 self.received.insert(next);
             }
         }
-        graph.inputs[id].iter().for_each(|input| self.mark(self.sync, *input));
+        graph.inputs[id].iter().for_each(|input| self.use_event(self.sync, *input));
         Ok(())
     }
 
@@ -231,20 +231,20 @@ impl Lowering<'_> {
             }
         }
         if !graph.readers[id].is_empty() {
-            let record = self.route(Way::Compute)?.record;
-            self.mark(record, id);
+            let record = self.route(Path::Compute)?.record;
+            self.use_event(record, id);
         }
         Ok(())
     }
 
     fn write(&mut self, id: TaskId) -> Result<(), ProgramError> {
         for receiver in self.graph.receivers(id) {
-            let way = if self.graph.is_nccl(id) { self.nccl_way(Way::Send) } else { Way::HostTo(receiver) };
-            if way != Way::Compute {
-                let wait = self.route(way)?.wait;
-                self.mark(wait, id);
+            let path = if self.graph.is_nccl(id) { self.nccl_path(Path::Send) } else { Path::HostTo(receiver) };
+            if path != Path::Compute {
+                let wait = self.route(path)?.wait;
+                self.use_event(wait, id);
             }
-            self.message(OpKind::Send(worker(receiver)), id, way)?;
+            self.message(OpKind::Send(worker(receiver)), id, path)?;
         }
         Ok(())
     }

@@ -23,6 +23,7 @@ mod lists;
 mod lower;
 mod order;
 mod patterns;
+mod step;
 #[cfg(test)]
 mod tests;
 

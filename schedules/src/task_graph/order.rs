@@ -1,7 +1,7 @@
 //! Each actor's order of READs, COMPUTEs and WRITEs.
 //!
 //! One global order is built, and each actor keeps its share, so no two actors can disagree about who
-//! goes first. Of the operations that are ready, the one with the smallest [`Rank`] goes next. An NCCL
+//! goes first. Of the operations that are ready, the one with the smallest [`Priority`] goes next. An NCCL
 //! WRITE takes its receives with it, and a collective all of its COMPUTEs.
 //!
 //! Ray ties a message to the whole READ of its reader, and fails if that READ has another input still
@@ -13,32 +13,8 @@ use std::io::{self, Write};
 
 use serde_json::json;
 
+use super::step::Step;
 use super::{Overlap, TaskGraph, TaskId, hoist};
-
-/// What an actor's host thread does next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Step {
-    /// Waits for every input of `task`, after posting the receive of one NCCL result if it is the first to want it.
-    Read {
-        task: TaskId,
-        receives: Option<TaskId>,
-    },
-    /// Posts the receive of an NCCL result whose readers all need more.
-    Receive(TaskId),
-    Compute(TaskId),
-    Write(TaskId),
-}
-
-impl Step {
-    /// The NCCL result whose receive it posts.
-    pub(super) fn receives(self) -> Option<TaskId> {
-        match self {
-            Self::Read { receives, .. } => receives,
-            Self::Receive(result) => Some(result),
-            Self::Compute(_) | Self::Write(_) => None,
-        }
-    }
-}
 
 /// A compiled task graph: the order of each actor's operations.
 #[derive(Clone, Debug)]
@@ -122,9 +98,9 @@ impl TaskOrder<'_> {
 
 /// Smaller goes first: what uses NCCL, then by position on the actor, then by global index.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Rank(u64);
+struct Priority(u64);
 
-impl Rank {
+impl Priority {
     /// No file within the limit of size holds 2³¹ tasks.
     fn new(uses_nccl: bool, position: u32, global_index: u32) -> Self {
         Self(u64::from(!uses_nccl) << 63 | u64::from(position) << 32 | u64::from(global_index))
@@ -146,8 +122,8 @@ struct Sorter<'g> {
     /// Every member that became ready, in case its collective never does.
     waiting: Vec<TaskId>,
     /// The READs of the driver's input alone, with the first to go last. They would only deepen the heap.
-    first_reads: Vec<(Rank, Step)>,
-    ready: BinaryHeap<Reverse<(Rank, Step)>>,
+    first_reads: Vec<(Priority, Step)>,
+    ready: BinaryHeap<Reverse<(Priority, Step)>>,
     rows: Vec<Vec<Step>>,
 }
 
@@ -172,7 +148,8 @@ impl<'g> Sorter<'g> {
     /// Orders everything, and says whether every collective found all of its members ready.
     fn run(&mut self) -> bool {
         let graph = self.graph;
-        self.first_reads = graph.ids().filter(|id| graph.inputs[*id].is_empty()).map(|id| self.offer(id)).collect();
+        self.first_reads =
+            graph.ids().filter(|id| graph.inputs[*id].is_empty()).map(|id| self.ready_read(id)).collect();
         self.first_reads.sort_unstable_by_key(|read| Reverse(*read));
         let mut is_safe = true;
         loop {
@@ -194,18 +171,18 @@ impl<'g> Sorter<'g> {
         first_read.or_else(|| Some(self.ready.pop()?.0)).map(|(_, step)| step)
     }
 
-    fn rank(&self, id: TaskId, uses_nccl: bool) -> Rank {
-        Rank::new(uses_nccl, self.graph.task(id).position, self.indices[id.index()])
+    fn priority(&self, id: TaskId, uses_nccl: bool) -> Priority {
+        Priority::new(uses_nccl, self.graph.task(id).position, self.indices[id.index()])
     }
 
     /// A group of NCCL operations goes as early as the best of them.
-    fn group_rank(&self, id: TaskId, others: &[TaskId]) -> Rank {
-        others.iter().map(|other| self.rank(*other, true)).fold(self.rank(id, true), Rank::min)
+    fn group_priority(&self, id: TaskId, others: &[TaskId]) -> Priority {
+        others.iter().map(|other| self.priority(*other, true)).fold(self.priority(id, true), Priority::min)
     }
 
     /// The READ of a task whose inputs are all written.
-    fn offer(&self, task: TaskId) -> (Rank, Step) {
-        (self.rank(task, self.graph.reads_nccl(task)), Step::Read { task, receives: None })
+    fn ready_read(&self, task: TaskId) -> (Priority, Step) {
+        (self.priority(task, self.graph.reads_nccl(task)), Step::Read { task, receives: None })
     }
 
     fn read(&mut self, task: TaskId, receives: Option<TaskId>) {
@@ -219,13 +196,13 @@ impl<'g> Sorter<'g> {
             return;
         }
         let Some(collective) = self.graph.task(id).collective() else {
-            return self.ready.push(Reverse((self.rank(id, false), Step::Compute(id))));
+            return self.ready.push(Reverse((self.priority(id, false), Step::Compute(id))));
         };
         self.waiting.push(id);
         self.arrived[collective].push(id);
         self.absent[collective] -= 1;
         if self.absent[collective] == 0 {
-            self.ready.push(Reverse((self.group_rank(id, &self.arrived[collective]), Step::Compute(id))));
+            self.ready.push(Reverse((self.group_priority(id, &self.arrived[collective]), Step::Compute(id))));
         }
     }
 
@@ -241,9 +218,12 @@ impl<'g> Sorter<'g> {
     fn compute_one(&mut self, id: TaskId) {
         let task = self.graph.task(id);
         self.rows[task.actor].push(Step::Compute(id));
-        let rank =
-            if self.graph.is_nccl(id) { self.group_rank(id, &self.graph.readers[id]) } else { self.rank(id, false) };
-        self.ready.push(Reverse((rank, Step::Write(id))));
+        let priority = if self.graph.is_nccl(id) {
+            self.group_priority(id, &self.graph.readers[id])
+        } else {
+            self.priority(id, false)
+        };
+        self.ready.push(Reverse((priority, Step::Write(id))));
         if let Some(next) = self.tasks_of[task.actor].get(task.position as usize + 1) {
             self.approach_compute(*next);
         }
@@ -262,7 +242,7 @@ impl<'g> Sorter<'g> {
                     let receiver = receivers.binary_search(&graph.task(*reader).actor).ok();
                     self.read(*reader, receiver.and_then(|receiver| unposted[receiver].take()));
                 }
-                (0, false) => self.ready.push(Reverse(self.offer(*reader))),
+                (0, false) => self.ready.push(Reverse(self.ready_read(*reader))),
                 _ => {}
             }
         }

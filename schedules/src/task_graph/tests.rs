@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use super::order::Step;
+use super::step::Step;
 use super::*;
 
 /// Reads `name actor inputs transport [collective]` from each line. What nothing reads is an output.

@@ -3,6 +3,7 @@
 mod closed_forms;
 mod csv;
 mod placements;
+mod replicas;
 mod soundness;
 
 use debubble_schedules::{Costs, Generator, Pipeline, Shape, StageCosts};

@@ -35,7 +35,10 @@ fn megatrons_placements_take_every_interleaved_shape_that_megatron_does() {
             if time(Transfers::Overlap, 0).is_err() {
                 continue;
             }
-            assert!(time(Transfers::MegatronOverlap, 1).is_ok(), "{shape:?}");
+            assert!(
+                time(Transfers::MegatronOverlap, 1).unwrap() <= time(Transfers::Megatron0_18, 1).unwrap(),
+                "{shape:?}"
+            );
             assert_eq!(time(Transfers::Batched, 1).is_ok(), p > 2, "{shape:?}");
         }
     }
@@ -46,6 +49,16 @@ fn overlapping_hides_what_batching_exposes() {
     let time = |transfers| step_time(Shape::new(4, 32), Generator::Interleaved, transfers, 3).unwrap();
     let [ideal, overlapped, batched] = [Transfers::Overlap, Transfers::MegatronOverlap, Transfers::Batched].map(time);
     assert!(ideal <= overlapped && overlapped < batched, "{ideal} {overlapped} {batched}");
+}
+
+#[test]
+fn megatron_from_0_18_exposes_each_forwards_send() {
+    let time = |generator, transfers| step_time(Shape::new(4, 32), generator, transfers, 3).unwrap();
+    let [before, after] =
+        [Transfers::MegatronOverlap, Transfers::Megatron0_18].map(|it| time(Generator::Interleaved, it));
+    // Worker 0 has 64 forwards, of which 10 are in the warm-up, where both wait.
+    assert!(after >= before + (64 - 10) * 3, "{before} {after}");
+    assert_eq!(time(Generator::OneFOneB, Transfers::Megatron0_18), time(Generator::OneFOneB, Transfers::Batched));
 }
 
 #[test]
@@ -82,7 +95,7 @@ proptest! {
             let mut lowering = Lowering::from(transfers);
             lowering.communicators = communicators;
             let Ok(program) = pipeline.to_program(&costs, lowering) else {
-                prop_assert!(matches!(transfers, Transfers::Batched | Transfers::MegatronOverlap));
+                prop_assert!(matches!(transfers, Transfers::Batched | Transfers::MegatronOverlap | Transfers::Megatron0_18));
                 continue;
             };
             let placed = summary(&program);

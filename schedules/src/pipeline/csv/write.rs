@@ -25,9 +25,9 @@ impl Pipeline {
             return refuse(format!("worker {worker} has nothing to do"));
         }
         for stage in 0..self.stages() {
-            let mut homes = (0..self.microbatches()).filter_map(|microbatch| self.home(stage, microbatch));
-            if let Some(first) = homes.next()
-                && let Some(second) = homes.find(|home| *home != first)
+            let mut workers = (0..self.microbatches()).filter_map(|microbatch| self.worker_of(stage, microbatch));
+            if let Some(first) = workers.next()
+                && let Some(second) = workers.find(|worker| *worker != first)
             {
                 return refuse(format!(
                     "stage {stage} lives on workers {first} and {second}, and PyTorch gives each stage one worker; \

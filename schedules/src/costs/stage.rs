@@ -8,10 +8,12 @@ use debubble_model::{Estimator, Measurement, ModelPart, ModelShape};
 use debubble_sim::internal::{LinkOp, Traffic, limits};
 use debubble_sim::{Collective, Nanos};
 
-use super::model::{CostError, StageTable};
-use super::rules::{Basis, Cost, Sheet};
+use super::error::CostError;
+use super::layer::Layer;
+use super::model::StageTable;
+use super::rules::{Cost, PartialCosts, Source};
 use super::shares::weigh;
-use super::{Slice, SliceCosts};
+use super::split::{Slice, SliceCosts};
 
 const DEFAULT_FORWARD: Nanos = Nanos::from_millis(1);
 
@@ -54,7 +56,7 @@ impl<'m> SliceCosts<'m> {
             )));
         }
         let Some((part, whole)) = known.contradiction() else { return Ok(()) };
-        let show = |cost: Cost| format!("--{} is {}", cost.name(), super::notes::amount(cost, known.amount(cost)));
+        let show = |cost: Cost| format!("--{} is {}", cost.name(), cost.format(known.amount(cost)));
         Err(CostError(format!(
             "on stage {stage}, {} and {}, but the first is a part of the second",
             show(part),
@@ -63,71 +65,96 @@ impl<'m> SliceCosts<'m> {
     }
 
     /// Everything that a stage holds.
-    pub(super) fn sheet(&self, stage: usize, slice: Slice, microbatch: Option<usize>) -> Sheet {
-        let mut sheet = self.layer_sheet(self.extent(stage), slice, microbatch);
-        let Some(shape) = &self.model.options.model else { return sheet };
-        let is_last = stage + 1 == self.stages;
+    pub(super) fn whole_stage(&self, stage: usize, slice: Slice, microbatch: Option<usize>) -> PartialCosts {
+        let mut costs = self.layer_costs(self.extent(stage), slice, microbatch);
+        self.for_each_end(stage, slice, microbatch, |_, end| costs.append(&end));
+        costs
+    }
+
+    /// A stage's layers. The embedding goes with the first, and the heads with the last.
+    pub(super) fn layers_with_ends(&self, stage: usize) -> Vec<Layer> {
+        let all = self.layer_costs(self.extent(stage), self.whole(), None);
+        let mut layers = Layer::equal_parts(&all.to_costs(self.layers(stage as u32)));
+        self.for_each_end(stage, self.whole(), None, |part, end| {
+            let index = if part == ModelPart::Embedding { 0 } else { layers.len() - 1 };
+            layers[index].add(&end.to_costs(1));
+        });
+        layers
+    }
+
+    /// Visits what a stage holds besides its layers.
+    fn for_each_end(
+        &self,
+        stage: usize,
+        slice: Slice,
+        microbatch: Option<usize>,
+        mut visit: impl FnMut(ModelPart, PartialCosts),
+    ) {
+        let Some(shape) = &self.model.options.model else { return };
         if stage == 0 {
-            sheet.append(&self.end(shape, ModelPart::Embedding, slice));
+            visit(ModelPart::Embedding, self.end(shape, ModelPart::Embedding, slice));
         }
-        if is_last {
+        if stage + 1 == self.stages {
             let head = self.end(shape, ModelPart::Head, slice);
-            sheet.append(&if shape.tied_embeddings && stage == 0 { without_weights(head) } else { head });
+            let holds_embedding = stage == 0 || !self.is_pipeline;
+            visit(ModelPart::Head, if shape.tied_embeddings && holds_embedding { without_weights(head) } else { head });
         }
         for _ in 0..self.layout.as_ref().map_or(0, |layout| layout.multi_token_heads()[stage]) {
-            sheet.append(&self.layer_sheet(Extent { own: &self.last_layer(), traced: &[] }, slice, microbatch));
-            sheet.append(&without_weights(self.end(shape, ModelPart::Head, slice)));
+            visit(
+                ModelPart::Head,
+                self.layer_costs(Extent { own: &self.last_layer(), traced: &[] }, slice, microbatch),
+            );
+            visit(ModelPart::Head, without_weights(self.end(shape, ModelPart::Head, slice)));
         }
-        sheet
     }
 
     fn last_layer(&self) -> [(usize, f64); 1] {
         [(self.own_stages - 1, 1.0)]
     }
 
-    fn layer_sheet(&self, extent: Extent<'_>, slice: Slice, microbatch: Option<usize>) -> Sheet {
-        let mut sheet = self.completed(extent, slice, microbatch);
+    fn layer_costs(&self, extent: Extent<'_>, slice: Slice, microbatch: Option<usize>) -> PartialCosts {
+        let mut costs = self.completed(extent, slice, microbatch);
         let in_each_pass =
             (self.all_reduce_time(slice).0 as f64 * ALL_REDUCES_PER_PASS * extent.units()).round() as u64;
         for cost in [Cost::Forward, Cost::Backward, Cost::Input, Cost::Pair, Cost::Pair] {
-            sheet.add(cost, in_each_pass);
+            costs.add(cost, in_each_pass);
         }
-        sheet
+        costs
     }
 
-    fn completed(&self, extent: Extent<'_>, slice: Slice, microbatch: Option<usize>) -> Sheet {
+    fn completed(&self, extent: Extent<'_>, slice: Slice, microbatch: Option<usize>) -> PartialCosts {
         let default_forward = DEFAULT_FORWARD.0 as f64 * extent.units() * self.fraction(slice);
         self.known(extent, slice, microbatch).completed(default_forward.round() as u64)
     }
 
     /// What the options, the tables and the model's shape say of some layers.
-    fn known(&self, extent: Extent<'_>, slice: Slice, microbatch: Option<usize>) -> Sheet {
+    fn known(&self, extent: Extent<'_>, slice: Slice, microbatch: Option<usize>) -> PartialCosts {
         let model = self.model;
         let fraction = self.fraction(slice);
         let scaled =
             |cost: Cost, amount: f64| (if cost.follows_tokens() { amount * fraction } else { amount }).round() as u64;
-        let given = Sheet::from_fn(|cost| {
+        let given = PartialCosts::from_fn(|cost| {
             let list = &model.given[cost as usize];
             let last = list.len().checked_sub(1)?;
             let gpus = if cost.is_memory() { model.cluster.tensor_parallel } else { 1 };
-            Some((scaled(cost, weigh(extent.own, |stage| list[stage.min(last)]) / f64::from(gpus)), Basis::Given))
+            Some((scaled(cost, weigh(extent.own, |stage| list[stage.min(last)]) / f64::from(gpus)), Source::Given))
         });
         let layer = self.part(ModelPart::Layer, slice);
-        given.over(Sheet::from_fn(|cost| {
+        given.over(PartialCosts::from_fn(|cost| {
             let traced = model.stage_table.as_ref().and_then(|table| table.amount(cost, extent.traced, microbatch));
             let of_layers =
-                layer.get(cost).map(|(amount, basis)| ((amount as f64 * extent.units()).round() as u64, basis));
-            traced.map(|amount| (scaled(cost, amount), Basis::StageTable)).or(of_layers)
+                layer.get(cost).map(|(amount, source)| ((amount as f64 * extent.units()).round() as u64, source));
+            traced.map(|amount| (scaled(cost, amount), Source::StageTable)).or(of_layers)
         }))
     }
 
     /// What the layer table and the model's shape say of one part.
-    fn part(&self, part: ModelPart, slice: Slice) -> Sheet {
+    fn part(&self, part: ModelPart, slice: Slice) -> PartialCosts {
         let model = self.model;
         let gpus = model.cluster.tensor_parallel;
         let context = if part == ModelPart::Layer { slice.context } else { 0 };
         let measured = self.estimator(part).map(|estimator| estimator.at(slice.batch, slice.tokens, context));
-        Sheet::from_fn(|cost| {
+        PartialCosts::from_fn(|cost| {
             let usable = measured.as_ref().filter(|_| cost.is_memory() || model.stage_table.is_none());
             let from_shape = model.options.model.as_ref().and_then(|shape| match cost {
                 Cost::Activation => Some(shape.activation_bytes(part, slice.size(), gpus).0),
@@ -135,8 +162,8 @@ impl<'m> SliceCosts<'m> {
                 Cost::Gradients => Some(shape.parameters(part) * GRADIENT_BYTES / u64::from(gpus)),
                 _ => None,
             });
-            let from_table = usable.and_then(|costs| cost.measured(costs)).map(|amount| (amount, Basis::LayerTable));
-            from_table.or(from_shape.map(|amount| (amount, Basis::Shape)))
+            let from_table = usable.and_then(|costs| cost.measured(costs)).map(|amount| (amount, Source::LayerTable));
+            from_table.or(from_shape.map(|amount| (amount, Source::Shape)))
         })
     }
 
@@ -151,7 +178,7 @@ impl<'m> SliceCosts<'m> {
 
     /// The embedding or the head. What was not measured follows a layer, by their parameters; the
     /// embedding only looks rows up, so it has no passes to speak of.
-    fn end(&self, shape: &ModelShape, part: ModelPart, slice: Slice) -> Sheet {
+    fn end(&self, shape: &ModelShape, part: ModelPart, slice: Slice) -> PartialCosts {
         let own = self.part(part, slice);
         let one_layer = Extent { own: &self.last_layer(), traced: &[] };
         let layer = self.completed(one_layer, Slice { context: 0, ..slice }, None);
@@ -163,12 +190,13 @@ impl<'m> SliceCosts<'m> {
             Cost::Forward | Cost::Backward | Cost::Input | Cost::Weight => !is_timed && part == ModelPart::Head,
             _ => false,
         };
-        let like_layer = |cost| ((layer.amount(cost) as f64 * ratio).round() as u64, Basis::Shape);
-        let mut sheet = Sheet::from_fn(|cost| if follows_layer(cost) { Some(like_layer(cost)) } else { own.get(cost) })
-            .completed(0);
+        let like_layer = |cost| ((layer.amount(cost) as f64 * ratio).round() as u64, Source::Shape);
+        let mut costs =
+            PartialCosts::from_fn(|cost| if follows_layer(cost) { Some(like_layer(cost)) } else { own.get(cost) })
+                .completed(0);
         let passes = if part == ModelPart::Head { &[Cost::Backward, Cost::Input][..] } else { &[Cost::Forward] };
-        passes.iter().for_each(|pass| sheet.add(*pass, self.all_reduce_time(slice).0));
-        sheet
+        passes.iter().for_each(|pass| costs.add(*pass, self.all_reduce_time(slice).0));
+        costs
     }
 
     /// One of a layer's tensor-parallel all-reduces, if it has any that are not yet in its time.
@@ -188,22 +216,22 @@ impl<'m> SliceCosts<'m> {
 }
 
 /// A part whose weights another part of the model already holds.
-fn without_weights(sheet: Sheet) -> Sheet {
-    Sheet::from_fn(|cost| sheet.get(cost).filter(|_| cost.follows_tokens()))
+fn without_weights(costs: PartialCosts) -> PartialCosts {
+    PartialCosts::from_fn(|cost| costs.get(cost).filter(|_| cost.follows_tokens()))
 }
 
 impl StageTable {
     /// A cost over some of its stages, if any of them measured it. The others follow the default rules.
     fn amount(&self, cost: Cost, shares: &[(usize, f64)], microbatch: Option<usize>) -> Option<f64> {
-        let sheet = |stage: usize| {
+        let of_stage = |stage: usize| {
             let stage = &self.stages[stage];
             let own: Option<&Measurement> = microbatch.and_then(|index| stage.microbatches.get(index));
             let measured = |cost: Cost| own.and_then(|own| cost.measured(own)).or(cost.measured(&stage.costs));
-            Sheet::from_fn(|cost| measured(cost).map(|amount| (amount, Basis::StageTable)))
+            PartialCosts::from_fn(|cost| measured(cost).map(|amount| (amount, Source::StageTable)))
         };
-        let is_measured = |stage: usize| sheet(stage).get(cost).is_some();
+        let is_measured = |stage: usize| of_stage(stage).get(cost).is_some();
         let is_any_measured =
             shares.iter().any(|(stage, _)| is_measured(*stage)) || shares.is_empty() && is_measured(0);
-        is_any_measured.then(|| weigh(shares, |stage| sheet(stage).completed(0).amount(cost)))
+        is_any_measured.then(|| weigh(shares, |stage| of_stage(stage).completed(0).amount(cost)))
     }
 }

@@ -5,10 +5,13 @@ use std::collections::BinaryHeap;
 
 use debubble_sim::{Nanos, Program, ProgramError, WorkerId};
 
-use super::emit::{Start, Streams, Transfer};
+use super::build::build;
+use super::emit::{Start, TransferStream};
+use super::global_order::{self, Turn, TurnOrder};
 use super::job::Job;
-use super::sweep::{self, Agenda, Turn};
-use crate::{Costs, Step, Work};
+use super::templates::Transfer;
+use crate::costs::Costs;
+use crate::pipeline::{Step, Work};
 
 /// At one time, steps end before others start, and lower workers go first.
 struct ByTime<'a> {
@@ -17,7 +20,7 @@ struct ByTime<'a> {
     turns: BinaryHeap<Reverse<(Nanos, Turn, WorkerId)>>,
 }
 
-impl Agenda for ByTime<'_> {
+impl TurnOrder for ByTime<'_> {
     fn next(&mut self) -> Option<(WorkerId, Turn)> {
         let Reverse((now, turn, worker)) = self.turns.pop()?;
         self.now = now;
@@ -40,9 +43,9 @@ impl Agenda for ByTime<'_> {
 }
 
 pub(super) fn lower(job: Job<'_>) -> Result<Program, ProgramError> {
-    let agenda = ByTime { costs: job.costs, now: Nanos::ZERO, turns: BinaryHeap::new() };
-    let rows = sweep::add_transfers(job.pipeline, &job.pipeline.steps(), agenda);
-    job.build(Streams::Compute, |out| {
+    let order = ByTime { costs: job.costs, now: Nanos::ZERO, turns: BinaryHeap::new() };
+    let rows = global_order::add_transfers(job.pipeline, &job.pipeline.steps(), order);
+    build(job, TransferStream::Compute, |out| {
         for step in &rows[out.id.index()] {
             match (*step, job.pipeline.peer(out.id, *step)) {
                 (Step::Compute(work), _) => out.compute(work)?,

@@ -1,14 +1,14 @@
 //! Putting all transfers in one global order, which can never deadlock.
 //!
-//! The pipeline is played through. When an action ends, its send joins its own row and the receive
+//! The pipeline is run without a program. When an action ends, its send joins its own row and the receive
 //! joins the peer's, so that every row is a part of one order.
 
 use debubble_sim::WorkerId;
 use prefetch_index::prefetch_index;
 
-use crate::{Pipeline, Step};
+use crate::pipeline::{Pipeline, Step};
 
-/// The sweep hops between more rows than a processor prefetches by itself, so it fetches the step this far on.
+/// The dry run hops between more rows than a processor prefetches by itself, so it fetches the step this far on.
 const LOOK_AHEAD: usize = 6;
 
 /// What a worker does when its turn comes.
@@ -19,7 +19,7 @@ pub(super) enum Turn {
 }
 
 /// Decides whose turn it is.
-pub(super) trait Agenda {
+pub(super) trait TurnOrder {
     fn next(&mut self) -> Option<(WorkerId, Turn)>;
 
     /// Gives a worker a turn to start a step.
@@ -36,30 +36,30 @@ struct Worker<'a> {
     is_waiting: bool,
 }
 
-struct Sweep<'a, A> {
+struct DryRun<'a, A> {
     pipeline: &'a Pipeline,
-    agenda: A,
+    order: A,
     workers: Vec<Worker<'a>>,
     has_arrived: Vec<bool>,
 }
 
 /// Adds the sends and receives to `rows`, which hold the pipeline's work and no transfers.
-pub(super) fn add_transfers(pipeline: &Pipeline, rows: &[Vec<Step>], mut agenda: impl Agenda) -> Vec<Vec<Step>> {
-    pipeline.workers().for_each(|(id, _)| agenda.wake(id));
+pub(super) fn add_transfers(pipeline: &Pipeline, rows: &[Vec<Step>], mut order: impl TurnOrder) -> Vec<Vec<Step>> {
+    pipeline.workers().for_each(|(id, _)| order.wake(id));
     let workers =
         rows.iter().map(|row| Worker { ahead: row, placed: Vec::with_capacity(3 * row.len()), is_waiting: false });
     let has_arrived = vec![false; pipeline.message_count()];
-    let mut sweep = Sweep { pipeline, agenda, workers: workers.collect(), has_arrived };
-    while let Some((id, turn)) = sweep.agenda.next() {
-        if turn == Turn::End || sweep.start(id).is_some_and(|step| !sweep.agenda.lasts(id, step)) {
-            sweep.end(id);
+    let mut run = DryRun { pipeline, order, workers: workers.collect(), has_arrived };
+    while let Some((id, turn)) = run.order.next() {
+        if turn == Turn::End || run.start(id).is_some_and(|step| !run.order.lasts(id, step)) {
+            run.end(id);
         }
     }
-    let workers = (0..).map(WorkerId).zip(sweep.workers);
-    workers.map(|(id, worker)| finish(pipeline, id, worker, &sweep.has_arrived)).collect()
+    let workers = (0..).map(WorkerId).zip(run.workers);
+    workers.map(|(id, worker)| finish(pipeline, id, worker, &run.has_arrived)).collect()
 }
 
-impl<A: Agenda> Sweep<'_, A> {
+impl<A: TurnOrder> DryRun<'_, A> {
     /// Starts a worker's next step, if it has one whose inputs have arrived.
     #[inline]
     fn start(&mut self, id: WorkerId) -> Option<Step> {
@@ -89,10 +89,10 @@ impl<A: Agenda> Sweep<'_, A> {
             let receiver = &mut self.workers[peer.index()];
             receiver.placed.push(Step::Recv(message));
             if std::mem::take(&mut receiver.is_waiting) {
-                self.agenda.wake(peer);
+                self.order.wake(peer);
             }
         }
-        self.agenda.wake(id);
+        self.order.wake(id);
     }
 }
 

@@ -2,19 +2,19 @@
 
 use debubble_sim::WorkerId;
 
-use super::Work;
+use super::work::Work;
 
 /// A table by stage and microbatch. A stage may live on two workers, as in DualPipe, and a faulty
 /// file may leave a microbatch out. When neither happens it has one column, and stays in the cache.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Homes {
+pub(super) struct StagePlacement {
     workers: Vec<u32>,
     columns: usize,
 }
 
 const NOWHERE: u32 = u32::MAX;
 
-impl Homes {
+impl StagePlacement {
     /// Where rows disagree, the first counts.
     pub(super) fn new(rows: &[Vec<Work>], stages: usize, microbatches: usize) -> Self {
         let mut workers = vec![NOWHERE; stages * microbatches];
@@ -26,8 +26,8 @@ impl Homes {
             }
         }
         let by_stage = || workers.chunks(microbatches.max(1));
-        if by_stage().all(|homes| homes.iter().all(|home| *home == homes[0])) {
-            return Self { workers: by_stage().map(|homes| homes[0]).collect(), columns: 1 };
+        if by_stage().all(|row| row.iter().all(|worker| *worker == row[0])) {
+            return Self { workers: by_stage().map(|row| row[0]).collect(), columns: 1 };
         }
         Self { workers, columns: microbatches }
     }

@@ -1,6 +1,10 @@
 //! Activation recomputation, as a pass over the costs.
 
-use crate::{Costs, StageCosts};
+use std::borrow::Cow;
+
+use debubble_sim::Nanos;
+
+use super::{Costs, StageCosts};
 
 impl Costs {
     /// The costs when a forward keeps only each layer's input, a message's worth, and the backward
@@ -20,6 +24,20 @@ impl Costs {
                 ..stage
             }
         });
-        self
+        Self { recomputes: true, ..self }
+    }
+
+    /// The costs in PyTorch's runtime, where W runs a checkpointed forward yet again. It does so once for each
+    /// group of a layer's parameters, so once is the least. On stage 0, I does nothing and W is the whole backward.
+    pub(crate) fn in_pytorch(&self) -> Cow<'_, Self> {
+        if !self.recomputes {
+            return Cow::Borrowed(self);
+        }
+        let mut costs = Self { recomputes: false, ..self.clone() };
+        costs.map_numbered_stages(|number, stage| match number {
+            0 => StageCosts { backward_input: Nanos::ZERO, backward_weight: stage.backward, ..stage },
+            _ => StageCosts { backward_weight: stage.backward_weight + stage.forward, ..stage },
+        });
+        Cow::Owned(costs)
     }
 }

@@ -5,9 +5,12 @@
 
 use debubble_sim::{EventId, Program, ProgramError};
 
-use super::emit::{COMPUTE, Emitter, Start, Streams, Transfer};
+use super::build::{ReplicaSteps, build_with};
+use super::emit::{Emitter, Start, TransferStream};
 use super::job::Job;
-use crate::{Message, Pipeline, Step, Work};
+use super::streams::COMPUTE;
+use super::templates::Transfer;
+use crate::pipeline::{Message, Pipeline, Step, Work};
 
 /// Transfers that have been posted and not yet awaited.
 pub(super) struct InFlight(Vec<Option<EventId>>);
@@ -17,17 +20,17 @@ impl InFlight {
         Self(vec![None; pipeline.message_count()])
     }
 
-    /// Notes the mark that follows a transfer.
+    /// Notes the event that follows a transfer.
     #[inline]
-    pub(super) fn expect(&mut self, out: &Emitter<'_>, message: Message, mark: EventId) {
-        self.0[out.job.pipeline.message_index(message)] = Some(mark);
+    pub(super) fn expect(&mut self, out: &Emitter<'_>, message: Message, event: EventId) {
+        self.0[out.job.pipeline.message_index(message)] = Some(event);
     }
 
     /// Holds compute for a transfer, unless it has been awaited.
     #[inline]
     pub(super) fn wait(&mut self, out: &mut Emitter<'_>, message: Message) {
-        if let Some(mark) = self.0[out.job.pipeline.message_index(message)].take() {
-            out.wait(COMPUTE, mark);
+        if let Some(event) = self.0[out.job.pipeline.message_index(message)].take() {
+            out.streams.wait(COMPUTE, event);
         }
     }
 
@@ -44,41 +47,40 @@ impl InFlight {
     }
 }
 
-/// Posts a transfer, and marks its end.
+/// Posts a transfer, and records an event at its end.
 #[inline]
 pub(super) fn post(out: &mut Emitter<'_>, transfer: Transfer) -> Result<EventId, ProgramError> {
-    let lane = out.post(transfer, Start::AfterCompute)?;
-    Ok(out.record(lane))
+    let stream = out.post(transfer, Start::AfterCompute)?;
+    Ok(out.streams.record(stream))
 }
 
 pub(super) fn lower(job: Job<'_>, rows: &[Vec<Step>]) -> Result<Program, ProgramError> {
     let pipeline = job.pipeline;
-    let mut arrivals = InFlight::new(pipeline);
-    let mut departures = None;
+    let mut receives = InFlight::new(pipeline);
+    let mut sends = None;
     let write = |out: &mut Emitter<'_>| {
         let row = &rows[out.id.index()];
         let awaits_sends = row.iter().any(|step| matches!(step, Step::WaitSend(_)));
-        let mut departures = awaits_sends.then(|| departures.get_or_insert_with(|| InFlight::new(pipeline)));
+        let mut sends = awaits_sends.then(|| sends.get_or_insert_with(|| InFlight::new(pipeline)));
         for step in row {
-            match (*step, pipeline.peer(out.id, *step), &mut departures) {
-                (Step::Compute(work), ..) => arrivals.compute(out, work)?,
+            match (*step, pipeline.peer(out.id, *step), &mut sends) {
+                (Step::Compute(work), ..) => receives.compute(out, work)?,
                 (Step::Recv(message), Some(peer), _) => {
-                    let mark = post(out, Transfer::Recv(message, peer))?;
-                    arrivals.expect(out, message, mark);
+                    let event = post(out, Transfer::Recv(message, peer))?;
+                    receives.expect(out, message, event);
                 }
                 (Step::Send(message), Some(peer), None) => {
                     out.post(Transfer::Send(message, peer), Start::AfterCompute)?;
                 }
-                (Step::Send(message), Some(peer), Some(departures)) => {
-                    let mark = post(out, Transfer::Send(message, peer))?;
-                    departures.expect(out, message, mark);
+                (Step::Send(message), Some(peer), Some(sends)) => {
+                    let event = post(out, Transfer::Send(message, peer))?;
+                    sends.expect(out, message, event);
                 }
-                (Step::WaitSend(message), Some(_), Some(departures)) => departures.wait(out, message),
-                (step, ..) if job.replicas > 1 => out.replica_step(step)?,
-                _ => {}
+                (Step::WaitSend(message), Some(_), Some(sends)) => sends.wait(out, message),
+                (step, ..) => out.replica_step(step)?,
             }
         }
         Ok(())
     };
-    job.build_with(Streams::Own, |_| Vec::new(), write)
+    build_with(job, TransferStream::Own, ReplicaSteps::Written(rows), write)
 }

@@ -1,15 +1,22 @@
-//! What the workers of a program use in turn: above all, the templates that the current one has made.
+//! The templates that the current worker has made.
+//!
+//! Ops that differ only in their microbatch share a template, which is what keeps a program of
+//! millions of ops small and quick to build.
 
-use debubble_sim::{Action, CommId, EventId, Template, WorkerId};
+use debubble_sim::{Action, Template, WorkerId};
 
-use super::emit::{Lane, Transfer};
-use super::job::Job;
-use crate::{Costs, Work};
+use super::streams::Stream;
+use crate::costs::Costs;
+use crate::pipeline::{Message, Work};
 
-pub(super) struct Scratch {
-    pub events: Vec<EventId>,
-    /// Each replica's communicator of all its workers.
-    pub shared_comms: Vec<Option<CommId>>,
+/// One message, as one end sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Transfer {
+    Send(Message, WorkerId),
+    Recv(Message, WorkerId),
+}
+
+pub(super) struct TemplateCache {
     /// By stage, and then by [kind of microbatch](Costs::kind_of).
     templates: Vec<Templates>,
     kinds: usize,
@@ -18,7 +25,7 @@ pub(super) struct Scratch {
 }
 
 /// The latest peer, with its template and its stream.
-type KnownTransfer = Option<(WorkerId, Template, Lane)>;
+type KnownTransfer = Option<(WorkerId, Template, Stream)>;
 
 #[derive(Clone, Copy, Default)]
 struct Templates {
@@ -28,16 +35,10 @@ struct Templates {
     transfers: [KnownTransfer; 4],
 }
 
-impl Scratch {
-    pub(super) fn new(job: Job<'_>) -> Self {
-        let (stages, kinds) = (job.costs.stages.len(), job.costs.kind_count());
-        Self {
-            events: Vec::new(),
-            shared_comms: vec![None; job.replicas as usize],
-            templates: vec![Templates::default(); stages * kinds],
-            kinds,
-            pairs: vec![None; stages],
-        }
+impl TemplateCache {
+    pub(super) fn new(costs: &Costs) -> Self {
+        let (stages, kinds) = (costs.stages.len(), costs.kind_count());
+        Self { templates: vec![Templates::default(); stages * kinds], kinds, pairs: vec![None; stages] }
     }
 
     /// Drops a stage's templates, which belong to the worker that has just been written.
@@ -82,20 +83,5 @@ impl Scratch {
     #[inline]
     fn of(&mut self, costs: &Costs, stage: u32, microbatch: u32) -> &mut Templates {
         &mut self.templates[stage as usize * self.kinds + costs.kind_of(microbatch)]
-    }
-}
-
-impl Work {
-    /// Its lowest microbatch, and the same work with that taken off its microbatches.
-    #[inline]
-    pub(super) fn rebased(self) -> (u32, Self) {
-        let lowered = |action: Action, by: u32| Action { microbatch: action.microbatch - by, ..action };
-        match self {
-            Self::Single(action) => (action.microbatch, Self::Single(lowered(action, action.microbatch))),
-            Self::Pair(forward, backward) => {
-                let lowest = forward.microbatch.min(backward.microbatch);
-                (lowest, Self::Pair(lowered(forward, lowest), lowered(backward, lowest)))
-            }
-        }
     }
 }

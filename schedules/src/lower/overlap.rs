@@ -8,35 +8,38 @@ use std::slice::Iter;
 use debubble_sim::{Action, EventId, Program, ProgramError, WorkerId};
 use foldhash::HashMap;
 
-use super::emit::{COMPUTE, Emitter, Start, Streams, Transfer};
+use super::build::build;
+use super::emit::{Emitter, Start, TransferStream};
 use super::job::Job;
-use crate::{Message, Pipeline, Work};
+use super::streams::COMPUTE;
+use super::templates::Transfer;
+use crate::pipeline::{Message, Pipeline, Work};
 
 /// The senders to one worker in rising order, each with its messages in its own order.
-type Inbox = Vec<(WorkerId, Vec<Message>)>;
+type Incoming = Vec<(WorkerId, Vec<Message>)>;
 
 /// What one worker has yet to receive.
-struct Mail<'a> {
+struct PendingReceives<'a> {
     /// By sender: the messages whose receive is not posted.
     unposted: Vec<(WorkerId, Iter<'a, Message>)>,
-    /// The mark behind each receive that was posted on the way to another.
+    /// The event after each receive that was posted on the way to another.
     early: HashMap<Message, EventId>,
 }
 
 pub(super) fn lower(job: Job<'_>) -> Result<Program, ProgramError> {
-    let inboxes = inboxes(job.pipeline);
-    job.build(Streams::Own, |out| {
-        let unposted = inboxes[out.id.index()].iter().map(|(sender, messages)| (*sender, messages.iter())).collect();
-        let mut mail = Mail { unposted, early: HashMap::default() };
+    let incoming = incoming_messages(job.pipeline);
+    build(job, TransferStream::Own, |out| {
+        let unposted = incoming[out.id.index()].iter().map(|(sender, messages)| (*sender, messages.iter())).collect();
+        let mut pending = PendingReceives { unposted, early: HashMap::default() };
         for work in out.row() {
             match *work {
                 Work::Single(action) => {
-                    mail.await_input(out, action)?;
+                    pending.await_input(out, action)?;
                     out.compute(Work::Single(action))?;
                     send_output(out, action)?;
                 }
                 pair => {
-                    pair.actions().try_for_each(|action| mail.await_input(out, action))?;
+                    pair.actions().try_for_each(|action| pending.await_input(out, action))?;
                     out.compute(pair)?;
                     pair.actions().try_for_each(|action| send_output(out, action))?;
                 }
@@ -46,22 +49,22 @@ pub(super) fn lower(job: Job<'_>) -> Result<Program, ProgramError> {
     })
 }
 
-impl Mail<'_> {
+impl PendingReceives<'_> {
     #[inline(always)]
     fn await_input(&mut self, out: &mut Emitter<'_>, action: Action) -> Result<(), ProgramError> {
         let Some((wanted, peer)) = out.job.pipeline.input(out.id, action) else { return Ok(()) };
         if !self.early.is_empty()
             && let Some(arrival) = self.early.remove(&wanted)
         {
-            out.wait(COMPUTE, arrival);
+            out.streams.wait(COMPUTE, arrival);
             return Ok(());
         }
         let Ok(sender) = self.unposted.binary_search_by_key(&peer, |(sender, _)| *sender) else { return Ok(()) };
         for &message in &mut self.unposted[sender].1 {
-            let lane = out.post(Transfer::Recv(message, peer), Start::AtOnce)?;
-            let arrival = out.record(lane);
+            let stream = out.post(Transfer::Recv(message, peer), Start::AtOnce)?;
+            let arrival = out.streams.record(stream);
             if message == wanted {
-                out.wait(COMPUTE, arrival);
+                out.streams.wait(COMPUTE, arrival);
                 break;
             }
             self.early.insert(message, arrival);
@@ -77,25 +80,25 @@ fn send_output(out: &mut Emitter<'_>, action: Action) -> Result<(), ProgramError
 }
 
 #[inline(never)]
-fn inboxes(pipeline: &Pipeline) -> Vec<Inbox> {
-    let mut inboxes = vec![Inbox::new(); pipeline.rows().len()];
+fn incoming_messages(pipeline: &Pipeline) -> Vec<Incoming> {
+    let mut incoming = vec![Incoming::new(); pipeline.rows().len()];
     // For each receiver, what the sender in hand has for it.
-    let mut outboxes = vec![Vec::new(); pipeline.rows().len()];
+    let mut outgoing = vec![Vec::new(); pipeline.rows().len()];
     let mut receivers = Vec::new();
     for (sender, row) in pipeline.workers() {
         for work in row {
             for action in work.actions() {
                 let Some((message, receiver)) = pipeline.output(sender, action) else { continue };
-                let outbox = &mut outboxes[receiver.index()];
-                if outbox.is_empty() {
+                let messages = &mut outgoing[receiver.index()];
+                if messages.is_empty() {
                     receivers.push(receiver.index());
                 }
-                outbox.push(message);
+                messages.push(message);
             }
         }
         for receiver in receivers.drain(..) {
-            inboxes[receiver].push((sender, std::mem::take(&mut outboxes[receiver])));
+            incoming[receiver].push((sender, std::mem::take(&mut outgoing[receiver])));
         }
     }
-    inboxes
+    incoming
 }
