@@ -48,7 +48,7 @@ pub struct Action {
     /// The part of the model, counted from the input.
     pub stage: u32,
     /// The part of the batch.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::json::null_as_default")]
     pub microbatch: u32,
 }
 

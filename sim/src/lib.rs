@@ -29,6 +29,7 @@ mod check;
 mod cluster;
 mod engine;
 mod graph;
+mod idle;
 mod ids;
 mod json;
 mod limits;
@@ -42,11 +43,11 @@ mod summary;
 mod timeline;
 mod times;
 mod units;
-mod why;
 
 pub use action::{Action, ActionKind};
 pub use check::{Deadlock, Finding, Link, Verdict, Warning, check};
 pub use graph::{Assumptions, Graph, Queues, Reason};
+pub use idle::{Idle, IdleCause, IdleGap, IdleTime};
 pub use ids::{BufferId, CommId, EventId, OpId, StreamId, WorkerId};
 pub use json::JsonError;
 pub use memory::{Memory, MemorySample};
@@ -57,18 +58,18 @@ pub use program::{
 pub use summary::{Summary, WorkerSummary};
 pub use timeline::{Span, Timeline};
 pub use units::{Bytes, Nanos, UnitError};
-pub use why::{Idle, IdleCause, IdleGap, IdleTime};
-
-use internal::*;
 
 /// For the binary and the other crates of debubble. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::agreement::Agreement;
     pub use crate::check::{BufferNeed, name_workers};
-    pub use crate::cluster::*;
-    pub use crate::engine::Overhead;
-    pub use crate::graph::{Cause, Moment, Phase};
+    pub use crate::cluster::{
+        Bandwidth, BandwidthError, Cluster, DefaultLinks, LinkCurve, LinkOp, LinkSpeed, SizeUnit, Traffic,
+        before_first, on_line, volume,
+    };
+    pub use crate::engine::{Contention, Noise, Overhead, Timing};
+    pub use crate::graph::{Dependency, Node, Phase};
     pub use crate::json::{Unique, null_as_default};
     pub use crate::payload::Payload;
     pub use crate::program::Transfer;
@@ -77,6 +78,6 @@ pub mod internal {
     pub use crate::units::Quantity;
 
     pub mod limits {
-        pub use crate::limits::*;
+        pub use crate::limits::{BYTES, OPS, TOTAL_TIME, WORKERS};
     }
 }

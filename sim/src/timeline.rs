@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::times::{Stamp, Times};
-use crate::{Cause, Graph, Moment, Nanos, OpId, OpKind, OpRef, Phase, Program};
+use crate::engine::last_arrival;
+use crate::graph::{Node, Phase};
+use crate::times::Times;
+use crate::{Graph, Nanos, OpId, OpKind, OpRef, Program};
 
 /// The times of an op that ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,31 +39,6 @@ impl<'g> Timeline<'g> {
         Self { graph, times, starts, step_time, is_complete }
     }
 
-    /// For a run to the end in which work took longer than stated. It began when the last cause of its end came.
-    pub(crate) fn stretched(graph: &'g Graph<'g>, times: Times) -> Self {
-        let time = |moment: Moment| match times.has_room_for(moment) {
-            true => times.get(moment),
-            false => last_cause_of_turn(graph, &times, moment.op),
-        };
-        let start = |op: OpRef<'_>| {
-            let mut latest = time(Moment::ready(op.id()));
-            if matches!(op.kind(), OpKind::Send(_) | OpKind::Collective(_)) && graph.leader(op.id()) == op.id() {
-                graph.causes(Moment::end(op.id()), |cause| {
-                    if let Cause::After(earlier, _) = cause {
-                        latest = latest.max(time(earlier));
-                    }
-                });
-            }
-            latest.time().unwrap_or_default()
-        };
-        let mut starts = Vec::with_capacity(graph.program().op_count());
-        starts.extend(graph.program().ops().map(start));
-        for op in graph.program().ops().map(|op| op.id()) {
-            starts[op.index()] = starts[op.index()].max(starts[graph.leader(op).index()]);
-        }
-        Self::new(graph, times, starts, None)
-    }
-
     /// A timeline from one span for each op, in the order of their ids. `None` is an op that never
     /// ended, and so is any op past the last span.
     pub fn from_spans(graph: &'g Graph<'g>, spans: impl IntoIterator<Item = Option<Span>>) -> Self {
@@ -69,10 +46,10 @@ impl<'g> Timeline<'g> {
         let mut starts = vec![Nanos::ZERO; graph.program().op_count()];
         for (op, span) in graph.program().ops().zip(spans) {
             let Some(span) = span else { continue };
-            times.set(Moment::ready(op.id()), span.ready.into());
-            times.set(Moment::end(op.id()), span.end.into());
+            times.set(Node::ready(op.id()), span.ready.into());
+            times.set(Node::end(op.id()), span.end.into());
             if graph.connects(op.id()) {
-                times.set(Moment { op: op.id(), phase: Phase::Connected }, span.ready.into());
+                times.set(Node { op: op.id(), phase: Phase::Connected }, span.ready.into());
             }
             starts[op.id().index()] = span.start;
         }
@@ -91,33 +68,33 @@ impl<'g> Timeline<'g> {
         self.graph.program()
     }
 
-    /// When a moment came, if it did.
+    /// When a node came, if it did.
     #[inline]
     #[doc(hidden)]
-    pub fn time(&self, moment: Moment) -> Option<Nanos> {
-        if self.times.has_room_for(moment) { self.times.get(moment).time() } else { self.turn_of(moment.op) }
+    pub fn time(&self, node: Node) -> Option<Nanos> {
+        if self.times.has_room_for(node) { self.times.get(node).time() } else { self.ready_time(node.op) }
     }
 
     /// When an op got its turn, worked out from the ends.
     #[inline]
-    fn turn_of(&self, id: OpId) -> Option<Nanos> {
+    fn ready_time(&self, id: OpId) -> Option<Nanos> {
         let op = self.program().op(id);
         match op.kind() {
             OpKind::Compute => self.compute_interval(op).map(|(start, _)| start),
-            _ => last_cause_of_turn(self.graph, &self.times, id).time(),
+            _ => last_arrival(self.graph, &self.times, Node::ready(id), drop).time(),
         }
     }
 
     /// The times of an op, if it ended.
     #[inline]
     pub fn span(&self, op: OpId) -> Option<Span> {
-        let end = self.time(Moment::end(op))?;
-        let ready = self.time(Moment::ready(op))?;
+        let end = self.time(Node::end(op))?;
+        let ready = self.time(Node::ready(op))?;
         let start = match (self.starts.get(op.index()), self.program().op(op).kind()) {
             (Some(start), _) => *start,
             (None, OpKind::Send(_) | OpKind::Recv(_) | OpKind::Collective(_)) => {
                 let leader = self.graph.leader(op);
-                ready.max(self.time(Moment::end(leader))? - self.graph.duration(leader))
+                ready.max(self.time(Node::end(leader))? - self.graph.duration(leader))
             }
             (None, _) => ready,
         };
@@ -140,13 +117,4 @@ impl<'g> Timeline<'g> {
     pub fn is_complete(&self) -> bool {
         self.is_complete
     }
-}
-
-fn last_cause_of_turn(graph: &Graph<'_>, times: &Times, op: OpId) -> Stamp {
-    let mut latest = Stamp::ZERO;
-    graph.causes_of_turn(op, |cause| match cause {
-        Cause::After(earlier, _) => latest = latest.max(times.get(earlier)),
-        Cause::Missing(_) => latest = Stamp::NEVER,
-    });
-    latest
 }

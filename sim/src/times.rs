@@ -1,11 +1,11 @@
-//! A time for every moment of a graph.
+//! A time for every node of a graph.
 
 use foldhash::HashMap;
 
-use crate::graph::MaybeOp;
-use crate::{Moment, Nanos, OpId, Phase};
+use crate::graph::{MaybeOp, Node, Phase};
+use crate::{Nanos, OpId};
 
-/// What is known of a moment's time: the time plus one, so that fresh zeroed pages need no filling.
+/// What is known of a node's time: the time plus one, so that fresh zeroed pages need no filling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Stamp(u64);
 
@@ -44,7 +44,7 @@ pub(crate) struct Times {
 }
 
 impl Times {
-    /// Room for every moment.
+    /// Room for every node.
     pub(crate) fn new(op_count: usize) -> Self {
         Self { readies: vec![0; op_count], ..Self::without_readies(op_count) }
     }
@@ -56,8 +56,8 @@ impl Times {
     }
 
     #[inline]
-    pub(crate) fn has_room_for(&self, moment: Moment) -> bool {
-        moment.phase != Phase::Ready || !self.readies.is_empty()
+    pub(crate) fn has_room_for(&self, node: Node) -> bool {
+        node.phase != Phase::Ready || !self.readies.is_empty()
     }
 
     #[inline]
@@ -66,20 +66,20 @@ impl Times {
     }
 
     #[inline]
-    pub(crate) fn get(&self, moment: Moment) -> Stamp {
-        match moment.phase {
-            Phase::End => self.end(moment.op),
-            Phase::Ready => Stamp(self.readies[moment.op.index()]),
-            Phase::Connected => self.connected(moment.op),
+    pub(crate) fn get(&self, node: Node) -> Stamp {
+        match node.phase {
+            Phase::End => self.end(node.op),
+            Phase::Ready => Stamp(self.readies[node.op.index()]),
+            Phase::Connected => self.connected(node.op),
         }
     }
 
     #[inline]
-    pub(crate) fn set(&mut self, moment: Moment, stamp: Stamp) {
-        match moment.phase {
-            Phase::End => self.ends[MaybeOp::from(moment.op).index()] = stamp.0,
-            Phase::Ready => self.readies[moment.op.index()] = stamp.0,
-            Phase::Connected => _ = self.connected.insert(moment.op, stamp),
+    pub(crate) fn set(&mut self, node: Node, stamp: Stamp) {
+        match node.phase {
+            Phase::End => self.ends[MaybeOp::from(node.op).index()] = stamp.0,
+            Phase::Ready => self.readies[node.op.index()] = stamp.0,
+            Phase::Connected => _ = self.connected.insert(node.op, stamp),
         }
     }
 

@@ -2,8 +2,10 @@
 
 mod support;
 
-use debubble_sim::internal::Overhead;
-use debubble_sim::{Assumptions, Bytes, Graph, Nanos, Program, ProgramFile, Queues, Span, Timeline, check};
+use debubble_sim::internal::{Contention, Noise, Overhead, Timing};
+use debubble_sim::{
+    Assumptions, Bytes, Graph, IdleCause, Nanos, Program, ProgramFile, Queues, Span, Timeline, WorkerId, check,
+};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::{Value, json};
@@ -66,10 +68,45 @@ proptest! {
     }
 
     #[test]
-    fn the_shortcut_for_plain_ops_changes_nothing(draft in any_draft(), assumptions in assumptions()) {
+    fn the_fast_path_equals_the_walk(draft in any_draft(), assumptions in assumptions()) {
         let program = draft.program();
         let graph = Graph::new(&program, assumptions);
-        prop_assert_eq!(spans_of(&graph.simulate()), spans_of(&graph.simulate_with(&Overhead::default())));
+        let noise = Noise { slow_workers: vec![(WorkerId(0), 1.0)], ..Noise::default() };
+        prop_assert_eq!(spans_of(&graph.simulate()), spans_of(&Timing { noise, ..Timing::default() }.simulate(&graph)));
+    }
+
+    #[test]
+    fn the_event_queue_equals_the_walk(draft in any_draft(), assumptions in assumptions(), delays: [u8; 6], jitter in select(&[0.0, 0.2][..])) {
+        let program = draft.program();
+        let graph = Graph::new(&program, assumptions);
+        let mut timing = Timing { noise: Noise { jitter, ..Noise::default() }, ..Timing::default() };
+        let Overhead { launch, post, marker, event, handshake, sync, .. } = &mut timing.overhead;
+        [launch, post, marker, event, handshake, sync].into_iter().zip(delays).for_each(|(it, delay)| *it = Nanos(delay.into()));
+        // The factor is enough to choose the event queue, and too small to add a nanosecond.
+        let queued = Timing { contention: Contention { shared_links: None, slowdown: 1.0 + 1e-14 }, ..timing.clone() };
+        prop_assert_eq!(spans_of(&timing.simulate(&graph)), spans_of(&queued.simulate(&graph)));
+    }
+
+    #[test]
+    fn a_slow_worker_is_timed_as_if_its_compute_were_longer(mut draft in any_draft(), assumptions in assumptions()) {
+        let program = draft.program();
+        let noise = Noise { slow_workers: vec![(WorkerId(1), 3.0)], ..Noise::default() };
+        let slowed = spans_of(&Timing { noise, ..Timing::default() }.simulate(&Graph::new(&program, assumptions)));
+        for op in draft.workers[1].iter_mut().filter(|op| op["op"] == "compute") {
+            op["time"] = json!(format!("{}ns", 3 * op["time"].as_str().unwrap().parse::<Nanos>().unwrap().0));
+        }
+        prop_assert_eq!(slowed, spans_of(&Graph::new(&draft.program(), assumptions).simulate()));
+    }
+
+    #[test]
+    fn no_step_is_longer_without_a_cause_of_idle_time(draft in safe_draft(), assumptions in assumptions()) {
+        let program = draft.program();
+        let graph = Graph::new(&program, assumptions);
+        let timeline = graph.simulate();
+        let idle = timeline.idle();
+        for cause in IdleCause::ALL {
+            prop_assert!(timeline.step_time_without(*cause, &idle) <= timeline.step_time());
+        }
     }
 
     #[test]
@@ -145,5 +182,42 @@ fn overhead_is_added_where_it_belongs() {
     (overhead.launch, overhead.marker, overhead.event) = (Nanos(1), Nanos(10), Nanos(100));
     (overhead.post, overhead.handshake, overhead.sync) = (Nanos(5), Nanos(1000), Nanos(10_000));
     let program = draft.program();
-    assert_eq!(Graph::new(&program, Assumptions::default()).simulate_with(&overhead).step_time(), Nanos(3_011_126));
+    let graph = Graph::new(&program, Assumptions::default());
+    assert_eq!(Timing::from(overhead).simulate(&graph).step_time(), Nanos(3_011_126));
+}
+
+#[test]
+fn jitter_has_the_mean_and_the_deviation_asked_for_and_repeats_with_its_seed() {
+    let program = Draft { workers: vec![vec![json!({"op": "compute", "time": "1ms"}); 2000]; 2] }.program();
+    let graph = Graph::new(&program, Assumptions::default());
+    let shares = |seed| {
+        let timing = Timing { noise: Noise { jitter: 0.2, seed, ..Noise::default() }, ..Timing::default() };
+        let spans = spans_of(&timing.simulate(&graph)).into_iter().flatten();
+        spans.map(|span| (span.end - span.start).0 as f64 / 1e6).collect::<Vec<_>>()
+    };
+    let drawn = shares(1);
+    let mean = drawn.iter().sum::<f64>() / 4000.0;
+    let deviation = (drawn.iter().map(|share| (share - mean).powi(2)).sum::<f64>() / 4000.0).sqrt();
+    assert!((mean - 1.0).abs() < 0.01 && (deviation - 0.2).abs() < 0.01, "{mean} {deviation}");
+    assert!(drawn == shares(1) && drawn != shares(2) && drawn[..2000] != drawn[2000..]);
+}
+
+#[test]
+fn null_means_absent_in_every_optional_field() {
+    let written = |file: Value| {
+        let mut text = Vec::new();
+        ProgramFile::parse(&file.to_string()).unwrap().program.write_json(&mut text).unwrap();
+        String::from_utf8(text).unwrap()
+    };
+    let mut op = json!({"op": "compute", "allocates": {"weights": 1}, "actions": [{"kind": "F", "stage": 0}]});
+    let clean = written(json!({"version": 1, "workers": [[op]]}));
+    for field in "name peer root event data bytes time comm stream carries frees reads writes ops".split(' ') {
+        op[field] = Value::Null;
+    }
+    for part in ["gradients", "optimizer", "activations", "receive_buffers"] {
+        op["allocates"][part] = Value::Null;
+    }
+    op["actions"][0]["microbatch"] = Value::Null;
+    let file = json!({"format": null, "version": 1, "comms": null, "resident": null, "workers": [[op]]});
+    assert_eq!(written(file), clean);
 }

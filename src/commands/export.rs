@@ -114,7 +114,7 @@ impl Args {
             let program = placed.to_program(&loaded.costs, loaded.lowering).map_err(Error::input)?;
             let mut in_pytorch = Schedule::new(schedule.title.clone(), program);
             in_pytorch.knows_activations = schedule.knows_activations;
-            in_pytorch.contention = schedule.contention.clone();
+            in_pytorch.timing = schedule.timing.clone();
             step_time = self.admit(&in_pytorch, "the file, as PyTorch would run it,")?;
         }
 

@@ -78,9 +78,9 @@ fn throughput(timeline: &Timeline<'_>, tokens: f64, gpus: u64) -> Option<Fact> {
     Some(fact.field("tokens_per_second", rate).field("tokens_per_second_per_gpu", each).field("gpus", gpus))
 }
 
-pub fn contention(timeline: &Timeline<'_>, contention: Contention) -> Fact {
+pub fn contention(timeline: &Timeline<'_>, contention: &Contention) -> Fact {
     let causes = [
-        contention.shares_links.then(|| "shared links".into()),
+        contention.shared_links.is_some().then(|| "shared links".into()),
         (contention.slowdown > 1.0).then(|| format!("compute {} times slower under transfers", contention.slowdown)),
     ];
     let causes = causes.into_iter().flatten().collect::<Vec<String>>().join(" and ");

@@ -78,11 +78,8 @@ impl ClusterArgs {
         cluster
     }
 
-    fn contention(&self) -> Option<Contention> {
-        let mut contention = Contention::default();
-        contention.shares_links = self.share_links || self.nics_per_node.is_some();
-        contention.slowdown = self.overlap_slowdown.unwrap_or(contention.slowdown);
-        (contention != Contention::default()).then_some(contention)
+    fn has_contention(&self) -> bool {
+        self.share_links || self.nics_per_node.is_some() || self.overlap_slowdown.is_some_and(|factor| factor > 1.0)
     }
 }
 
@@ -110,9 +107,12 @@ impl CostArgs {
                 schedule.warnings.push(warning);
             }
         }
-        if let Some(contention) = self.cluster.contention() {
-            schedule.contention = Some((cluster.clone(), contention));
-            schedule.reporters.push(Box::new(move |_, timeline| Ok(vec![facts::contention(timeline, contention)])));
+        if self.cluster.has_contention() {
+            let shared_links =
+                (self.cluster.share_links || self.cluster.nics_per_node.is_some()).then(|| cluster.clone());
+            let contention = Contention { shared_links, slowdown: self.cluster.overlap_slowdown.unwrap_or(1.0) };
+            schedule.timing.contention = contention.clone();
+            schedule.reporters.push(Box::new(move |_, timeline| Ok(vec![facts::contention(timeline, &contention)])));
         }
         facts::add_stage_costs(schedule, &loaded.model);
         facts::add_throughput(schedule, &loaded.model);
@@ -123,7 +123,7 @@ impl CostArgs {
     /// `subject` goes before "leaves out".
     pub fn contention_left_out(&self, subject: &str) -> Option<Warning> {
         let message = format!("{subject} leaves out shared links and --overlap-slowdown; only `simulate` applies them");
-        self.cluster.contention().map(|_| Warning::new("contention_left_out", message))
+        self.cluster.has_contention().then(|| Warning::new("contention_left_out", message))
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use debubble_reports::internal::printable;
 use debubble_reports::{Explanation, SourceText, explain};
-use debubble_sim::internal::{Moment, name_workers};
+use debubble_sim::internal::{Node, name_workers};
 use debubble_sim::{Finding, OpId, Timeline, Verdict, WorkerId};
 use debubble_traces::Diagnosis;
 use serde_json::{Map, Value, json};
@@ -199,6 +199,6 @@ fn merely_waiting(verdict: &Verdict, timeline: &Timeline<'_>) -> Vec<WorkerId> {
             culprits.extend(deadlock.culprits(program));
         }
     }
-    let is_stuck = |worker| program.ops_of(worker).rev().any(|op| timeline.time(Moment::end(op.id())).is_none());
+    let is_stuck = |worker| program.ops_of(worker).rev().any(|op| timeline.time(Node::end(op.id())).is_none());
     program.workers().filter(|worker| !culprits.contains(worker) && is_stuck(*worker)).collect()
 }

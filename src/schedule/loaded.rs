@@ -2,10 +2,9 @@
 
 use std::cell::OnceCell;
 use std::path::Path;
-use std::sync::Arc;
 
 use debubble_schedules::internal::TaskGraph;
-use debubble_sim::internal::{Cluster, Contention, CostNote};
+use debubble_sim::internal::{CostNote, Timing};
 use debubble_sim::{Finding, Graph, Places, Program, Timeline, Warning};
 use serde_json::{Map, Value};
 
@@ -34,7 +33,7 @@ pub struct Schedule {
     /// Where there is no pipeline to tell, the microbatches that all workers take together in a step.
     pub microbatches: Option<u64>,
     /// Set if its ops slow each other down, which the program alone cannot say.
-    pub contention: Option<(Arc<Cluster>, Contention)>,
+    pub timing: Timing,
     /// What this kind of schedule adds to a summary. Only a summary pays for working it out.
     pub reporters: Vec<Reporter>,
 }
@@ -75,17 +74,14 @@ impl Schedule {
             layered: None,
             task_graph: None,
             microbatches: None,
-            contention: None,
+            timing: Timing::default(),
             reporters: Vec::new(),
         }
     }
 
     /// Times a graph of this schedule's program on the cluster that the options describe.
     pub fn simulate<'g>(&self, graph: &'g Graph<'g>) -> Timeline<'g> {
-        match &self.contention {
-            Some((cluster, contention)) => cluster.simulate(graph, *contention),
-            None => graph.simulate(),
-        }
+        self.timing.simulate(graph)
     }
 
     pub fn facts(&self, timeline: &Timeline<'_>) -> Result<Vec<Fact>> {

@@ -59,7 +59,7 @@ impl Pipeline {
     pub fn place(&self, costs: &Costs, lowering: impl Into<Lowering>) -> Result<PlacedPipeline, PipelineError> {
         let lowering = lowering.into();
         match lowering.transfers {
-            Transfers::Tuned => self.tuned(costs, lowering),
+            Transfers::Tuned => self.tuned(costs, lowering, Default::default(), &Default::default()),
             Transfers::PyTorch => Ok(self.placed_by_pytorch()),
             Transfers::PyTorch2_16 => Ok(self.placed_by_pytorch_2_16()),
             transfers => Err(PipelineError::NotForPyTorch(format!(

@@ -1,6 +1,6 @@
 //! Repairs: the same work, with its transfers in other places.
 
-mod layout;
+mod op_lists;
 mod pipeline;
 mod program;
 mod rules;

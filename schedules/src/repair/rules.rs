@@ -7,7 +7,7 @@
 
 use debubble_sim::{EventId, OpKind, OpRef, WorkerId};
 
-use super::layout::{Group, Item, Layout, Manner, Move};
+use super::op_lists::{Group, Item, Move, MoveKind, OpLists};
 
 fn is_message(op: OpRef<'_>) -> bool {
     matches!(op.kind(), OpKind::Send(_) | OpKind::Recv(_))
@@ -48,35 +48,35 @@ fn may_feed(earlier: OpRef<'_>, transfer: OpRef<'_>) -> bool {
     sends && (earlier.kind().is_on_host() || is_work && earlier.stream() == transfer.stream())
 }
 
-impl Layout<'_> {
+impl OpLists<'_> {
     pub fn allows(&self, step: Move) -> bool {
-        let Move { worker, from, to, manner } = step;
+        let Move { worker, from, to, kind } = step;
         let (mover, target, call) = (self.op(worker, from), self.op(worker, to), self.call_at(worker, to));
         let row = self.row(worker);
         let can_join = is_message(mover)
             && is_message(target)
             && (mover.comm(), mover.stream()) == (target.comm(), target.stream())
             && !self.lists_buffers(row[to]);
-        let stays_in_group = manner == Manner::Overtake && call.contains(&from);
+        let stays_in_group = kind == MoveKind::Rematch && call.contains(&from);
         if !is_message(mover) && !is_collective(mover) || self.lists_buffers(row[from]) && !stays_in_group {
             return false;
         }
         let passes = |place: usize| {
             let other = self.op(worker, place);
-            let keeps_partners = match manner {
-                Manner::Join if call.contains(&place) => true,
-                Manner::Overtake => mover.data().is_some() && other.data().is_some(),
+            let keeps_partners = match kind {
+                MoveKind::Join if call.contains(&place) => true,
+                MoveKind::Rematch => mover.data().is_some() && other.data().is_some(),
                 _ => false,
             };
             self.can_swap(row[place], row[from]) && (keeps_partners || !share_channel(mover, other))
         };
-        match manner {
-            Manner::Join => can_join && call.end <= from && (call.start..from).all(passes),
-            Manner::Hoist => (to < from || to == from && call.end > from + 1) && (call.start..from).all(passes),
-            Manner::Overtake => {
+        match kind {
+            MoveKind::Join => can_join && call.end <= from && (call.start..from).all(passes),
+            MoveKind::Earlier => (to < from || to == from && call.end > from + 1) && (call.start..from).all(passes),
+            MoveKind::Rematch => {
                 to < from && (stays_in_group || can_join || row[to].group.is_none()) && (to..from).all(passes)
             }
-            Manner::Sink => row[from].group.is_none() && self.can_sink(worker, from, call.end),
+            MoveKind::Later => row[from].group.is_none() && self.can_move_later(worker, from, call.end),
         }
     }
 
@@ -100,7 +100,7 @@ impl Layout<'_> {
     }
 
     /// Whether the transfer at `from` and its records can go to just before `end`.
-    fn can_sink(&self, worker: WorkerId, from: usize, end: usize) -> bool {
+    fn can_move_later(&self, worker: WorkerId, from: usize, end: usize) -> bool {
         let (row, mover, moved) = (self.row(worker), self.op(worker, from), self.with_records(worker, from));
         let own: Vec<EventId> = moved.clone().filter_map(|place| self.op(worker, place).event()).collect();
         // The events that have so far been recorded after the transfer, and no longer would be.

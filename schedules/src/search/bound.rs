@@ -2,14 +2,14 @@
 //!
 //! Three arguments are tried, and the strongest is kept.
 //!
-//! 1. **Chains.** An op waits for its input and for its lane. An F also waits for the I and the W
+//! 1. **Chains.** An op waits for its input and for its queue. An F also waits for the I and the W
 //!    that must have made room for it. The longest chain up to an op is its *head*.
 //! 2. **Forced idling.** Up to any time, a worker can only have run ops whose heads are earlier, and
 //!    only as many as fit its memory. The rest of that time it was idle. The same holds backwards from
 //!    the end of the step, and the worker's load comes on top of both.
 //! 3. **Turnover.** Each activation stays for at least its round trip, and only so many fit at once.
 //!
-//! The model must have no whole backwards; see `Arena::relaxed`.
+//! The model must have no whole backwards; see `SearchJob::relaxed`.
 
 use super::model::{F, I, LONG_AGO, Model, Time, View, W};
 
@@ -26,7 +26,7 @@ pub(super) struct Bound {
     pub windows: Windows,
 }
 
-/// Op `j` of the lane `to` follows op `j - lag` of the lane `from`.
+/// Op `j` of the queue `to` follows op `j - lag` of the queue `from`.
 #[derive(Clone, Copy)]
 struct Lag {
     from: usize,
@@ -35,12 +35,12 @@ struct Lag {
 }
 
 pub(super) fn bound(model: &Model) -> Bound {
-    let sequence: Vec<usize> = model.lane_sequence().collect();
+    let sequence: Vec<usize> = model.queue_sequence().collect();
     let lags = memory_lags(model);
     let heads = earliest_starts(model, &model.forward, &sequence, &lags);
 
-    let mirror = |lane: usize| sequence.len() - 1 - lane;
-    let mirrored_sequence: Vec<usize> = sequence.iter().rev().map(|&lane| mirror(lane)).collect();
+    let mirror = |queue: usize| sequence.len() - 1 - queue;
+    let mirrored_sequence: Vec<usize> = sequence.iter().rev().map(|&queue| mirror(queue)).collect();
     let mirrored_lags: Vec<Lag> =
         lags.iter().map(|lag| Lag { from: mirror(lag.to), to: mirror(lag.from), lag: lag.lag }).collect();
     let mut tails = earliest_starts(model, &model.backward, &mirrored_sequence, &mirrored_lags);
@@ -54,7 +54,8 @@ pub(super) fn bound(model: &Model) -> Bound {
             let early = forced_idling(model, &model.forward, worker, own.clone(), &heads);
             let late = forced_idling(model, &model.backward, worker, own.map(mirror), &tails);
             let first = heads[model.op(3 * model.chunks[worker][0] + F, 0)];
-            with_idling(load, &early, &late, chain).max(first + turnover(model, worker) + model.forward.closing[worker])
+            with_idling(load, &early, &late, chain)
+                .max(first + turnover(model, worker) + model.forward.end_offsets[worker])
         })
         .collect();
     tails.reverse();
@@ -67,36 +68,36 @@ fn memory_lags(model: &Model) -> Vec<Lag> {
     for (chunks, capacity) in model.chunks.iter().zip(&model.capacity) {
         let mut each = 0;
         for &index in chunks {
-            let (stage, lane) = (&model.stages[index], 3 * index);
+            let (stage, queue) = (&model.stages[index], 3 * index);
             each += stage.activation;
             if each > 0 {
-                lags.push(Lag { from: lane + I, to: lane + F, lag: (capacity / each) as usize });
+                lags.push(Lag { from: queue + I, to: queue + F, lag: (capacity / each) as usize });
             }
             if stage.kept > 0 {
-                lags.push(Lag { from: lane + W, to: lane + F, lag: ((capacity - each) / stage.kept) as usize + 1 });
+                lags.push(Lag { from: queue + W, to: queue + F, lag: ((capacity - each) / stage.kept) as usize + 1 });
             }
         }
     }
     lags
 }
 
-/// `sequence` lists the lanes, each after its inputs.
+/// `sequence` lists the queues, each after its inputs.
 fn earliest_starts(model: &Model, view: &View, sequence: &[usize], lags: &[Lag]) -> Vec<Time> {
-    let in_order = |lane| view.inputs(lane).map(|input| (input, 0)).chain([(lane, 1)]).collect();
-    let mut earlier: Vec<Vec<(usize, usize)>> = (0..view.lanes.len()).map(in_order).collect();
+    let in_order = |queue| view.inputs(queue).map(|input| (input, 0)).chain([(queue, 1)]).collect();
+    let mut earlier: Vec<Vec<(usize, usize)>> = (0..view.queues.len()).map(in_order).collect();
     lags.iter().for_each(|lag| earlier[lag.to].push((lag.from, lag.lag)));
 
     let mut starts = vec![LONG_AGO; view.ops.len()];
-    let mut arrivals = vec![LONG_AGO; view.lanes.len()];
+    let mut arrivals = vec![LONG_AGO; view.queues.len()];
     for microbatch in 0..model.microbatches {
-        for &lane in sequence {
+        for &queue in sequence {
             let before =
-                earlier[lane].iter().filter_map(|&(from, lag)| Some(model.op(from, microbatch.checked_sub(lag)?)));
-            let ready = arrivals[lane].max(view.opening[view.lanes[lane].worker]);
-            let op = model.op(lane, microbatch);
+                earlier[queue].iter().filter_map(|&(from, lag)| Some(model.op(from, microbatch.checked_sub(lag)?)));
+            let ready = arrivals[queue].max(view.start_offsets[view.queues[queue].worker]);
+            let op = model.op(queue, microbatch);
             starts[op] = before.map(|op| starts[op] + view.ops[op].time).fold(ready, Time::max);
-            if let Some(link) = view.lanes[lane].output {
-                arrivals[link.lane] = arrivals[link.lane].max(starts[op] + view.ops[op].time) + link.time;
+            if let Some(link) = view.queues[queue].output {
+                arrivals[link.queue] = arrivals[link.queue].max(starts[op] + view.ops[op].time) + link.time;
             }
         }
     }
@@ -115,19 +116,19 @@ fn forced_idling(
     model: &Model,
     view: &View,
     worker: usize,
-    lanes: impl Iterator<Item = usize>,
+    queues: impl Iterator<Item = usize>,
     heads: &[Time],
 ) -> Vec<Idling> {
-    let lanes: Vec<usize> = lanes.collect();
-    let mut releases: Vec<(Time, usize)> = (lanes.iter().enumerate())
-        .flat_map(|(slot, &lane)| {
-            (0..model.microbatches).map(move |microbatch| (heads[model.op(lane, microbatch)], slot))
+    let queues: Vec<usize> = queues.collect();
+    let mut releases: Vec<(Time, usize)> = (queues.iter().enumerate())
+        .flat_map(|(slot, &queue)| {
+            (0..model.microbatches).map(move |microbatch| (heads[model.op(queue, microbatch)], slot))
         })
         .collect();
     releases.sort();
-    let knapsack = Knapsack::new(model, view, &lanes);
-    let mut released = vec![0; lanes.len()];
-    let mut idlings = vec![Idling { time: view.opening[worker], idle: view.opening[worker] }];
+    let knapsack = Knapsack::new(model, view, &queues);
+    let mut released = vec![0; queues.len()];
+    let mut idlings = vec![Idling { time: view.start_offsets[worker], idle: view.start_offsets[worker] }];
     for together in releases.chunk_by(|a, b| a.0 == b.0) {
         let time = together[0].0;
         let idle = time - knapsack.most_work(&released, model.capacity[worker]);
@@ -152,7 +153,7 @@ fn with_idling(load: Time, early: &[Idling], late: &[Idling], known: Time) -> Ti
     lengths.chain(first_apart).max().unwrap_or(load)
 }
 
-/// The most work that fits a worker's memory, as a fractional knapsack over its lanes.
+/// The most work that fits a worker's memory, as a fractional knapsack over its queues.
 struct Knapsack {
     /// What takes no memory, or frees some.
     free: Vec<Item>,
@@ -162,26 +163,26 @@ struct Knapsack {
     grain: i64,
 }
 
-/// An op of the lane `slot`, perhaps bundled with an op that it cannot run without.
+/// An op of the queue `slot`, perhaps bundled with an op that it cannot run without.
 struct Item {
     slot: usize,
-    /// The lane whose items have taken some of this one's ops along.
+    /// The queue whose items have taken some of this one's ops along.
     shared_with: Option<usize>,
     time: Time,
     memory: i64,
 }
 
 impl Knapsack {
-    /// `lanes` come in threes: a stage's F, I and W.
-    fn new(model: &Model, view: &View, lanes: &[usize]) -> Self {
+    /// `queues` come in threes: a stage's F, I and W.
+    fn new(model: &Model, view: &View, queues: &[usize]) -> Self {
         let ops: Vec<(Time, i64)> =
-            lanes.iter().map(|&lane| &view.ops[model.op(lane, 0)]).map(|op| (op.time, op.memory)).collect();
+            queues.iter().map(|&queue| &view.ops[model.op(queue, 0)]).map(|op| (op.time, op.memory)).collect();
         let worth = |a: (Time, i64), b: (Time, i64)| {
             (i128::from(a.0) * i128::from(b.1)).cmp(&(i128::from(b.0) * i128::from(a.1)))
         };
         let mut items = Vec::new();
         for first in (0..ops.len()).step_by(3) {
-            // Seen backwards, an I needs its W first. If the I is the better buy, they go together.
+            // Seen backwards, an I needs its W first. If the I does more work for its memory, they go together.
             let (input, weight) = (ops[first + I], ops[first + W]);
             let is_bundled = input.1 >= 0 && weight.1 > 0 && worth(input, weight).is_gt();
             for (kind, slot) in [F, I, W].map(|kind| (kind, first + kind)) {

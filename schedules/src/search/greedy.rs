@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::model::{F, I, Model, Order, Time, W};
-use super::run::{Run, Turns, overflowing};
+use super::run::{NextWorker, Run, overflowing};
 
 /// The few numbers that steer a greedy order.
 #[derive(Clone, Copy, Debug)]
@@ -104,20 +104,20 @@ fn round_trips(model: &Model) -> Vec<f64> {
 pub(super) fn order(model: &Model, rule: Rule) -> (Order, Option<Time>) {
     let mut greedy = Greedy::new(model, rule);
     let mut order = vec![Vec::with_capacity(model.op_count() / model.workers()); model.workers()];
-    let mut turns = Turns::new(model.workers());
+    let mut next_worker = NextWorker::new(model.workers());
     let mut choices = vec![None; model.workers()];
     let mut changed = [Some(model.stages[0].worker), None];
     loop {
         for worker in changed.into_iter().flatten() {
             choices[worker] = greedy.choose(worker);
-            turns.set(worker, choices[worker].map(|choice| choice.start));
+            next_worker.set(worker, choices[worker].map(|choice| choice.start));
         }
-        let Some(worker) = turns.first() else { break };
+        let Some(worker) = next_worker.first() else { break };
         let op = choices[worker].expect("a worker whose turn it is has a choice").op;
         order[worker].push(op as u32);
         changed = [Some(worker), greedy.run.run(worker, op)];
     }
-    let fits = overflowing(model, &order, &greedy.run.timings).next().is_none();
+    let fits = overflowing(model, &order, &greedy.run.op_times).next().is_none();
     (order, fits.then(|| greedy.run.length()))
 }
 
@@ -161,8 +161,8 @@ impl<'a> Greedy<'a> {
     fn choose(&self, worker: usize) -> Option<Choice> {
         let Self { model, run, .. } = self;
         let mut best: Option<Choice> = None;
-        let mut offer = |lane: usize, rank: f64, patience: f64| {
-            let op = model.op(lane, run.done[lane] as usize);
+        let mut offer = |queue: usize, rank: f64, patience: f64| {
+            let op = model.op(queue, run.done[queue] as usize);
             let start = run.start(worker, op);
             let yields_until = start + (patience * model.forward.ops[op].time as f64) as Time;
             let wins =
@@ -171,42 +171,42 @@ impl<'a> Greedy<'a> {
                 best = Some(Choice { op, start, rank, yields_until });
             }
         };
-        let has_room = |lane: usize| {
-            run.held[worker] + model.forward.ops[model.op(lane, run.done[lane] as usize)].memory
+        let has_room = |queue: usize| {
+            run.held[worker] + model.forward.ops[model.op(queue, run.done[queue] as usize)].memory
                 <= self.capacity[worker]
         };
         // A W is the least urgent op, unless another waits for its memory.
         let mut weight_rank = f64::INFINITY;
         let mut oldest_weight: Option<(f64, usize)> = None;
         for &stage in &model.chunks[worker] {
-            let lane = 3 * stage;
-            let [forwards, inputs, weights] = [F, I, W].map(|kind| run.done[lane + kind]);
+            let queue = 3 * stage;
+            let [forwards, inputs, weights] = [F, I, W].map(|kind| run.done[queue + kind]);
             let [forward_rank, input_rank] = self.ranks[stage];
-            let fed = if stage == 0 { model.microbatches as u32 } else { run.done[lane - 3 + F] };
+            let fed = if stage == 0 { model.microbatches as u32 } else { run.done[queue - 3 + F] };
             if forwards < fed && forwards - inputs < self.caps[stage] && self.leaves_room(worker, stage) {
                 let rank = forward_rank + f64::from(forwards);
-                let delay = run.start(worker, model.op(lane + F, forwards as usize)) - run.free[worker];
-                if has_room(lane + F) {
-                    offer(lane + F, rank, self.rule.patience);
+                let delay = run.start(worker, model.op(queue + F, forwards as usize)) - run.free[worker];
+                if has_room(queue + F) {
+                    offer(queue + F, rank, self.rule.patience);
                 } else if delay <= model.stages[stage].times[W] {
                     weight_rank = weight_rank.min(rank);
                 }
             }
-            if inputs < run.done[model.forward.lanes[lane + I].inputs[0]] {
+            if inputs < run.done[model.forward.queues[queue + I].inputs[0]] {
                 let rank = input_rank + f64::from(inputs);
-                if has_room(lane + I) {
-                    offer(lane + I, rank, self.rule.patience);
+                if has_room(queue + I) {
+                    offer(queue + I, rank, self.rule.patience);
                 } else {
                     weight_rank = weight_rank.min(rank);
                 }
             }
             let age = input_rank + f64::from(weights);
             if weights < inputs && oldest_weight.is_none_or(|(oldest, _)| age < oldest) {
-                oldest_weight = Some((age, lane + W));
+                oldest_weight = Some((age, queue + W));
             }
         }
-        if let Some((_, lane)) = oldest_weight {
-            offer(lane, weight_rank, self.rule.weight_patience);
+        if let Some((_, queue)) = oldest_weight {
+            offer(queue, weight_rank, self.rule.weight_patience);
         }
         best
     }

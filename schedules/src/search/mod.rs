@@ -2,11 +2,12 @@
 //!
 //! | File | Job |
 //! | --- | --- |
+//! | `job` | Scoring a pipeline with the ordinary checker and engine |
 //! | `model`, `run` | A compact form of a pipeline, and its times under ideal transfers |
-//! | `setting` | From costs and pipelines to that form, and back |
+//! | `convert` | From costs and pipelines to that form, and back |
 //! | `greedy`, `sweep` | Making orders, and improving them |
 //! | `bound`, `solver` | What no order can beat |
-//! | `opening`, `track` | The built-ins, and the places to look |
+//! | `baseline`, `subsearch` | The built-ins, and the places to look |
 //! | `attempt`, `rounds` | Sharing the work out, the same way on any number of cores |
 //! | `balance` | Splitting the layers over the stages |
 //! | `megatron` | What Megatron can run |
@@ -15,24 +16,27 @@
 
 mod attempt;
 mod balance;
+mod baseline;
 mod bound;
+mod convert;
 mod greedy;
+mod job;
 mod megatron;
 mod model;
-mod opening;
 mod rounds;
 mod run;
-mod setting;
 mod solver;
+mod subsearch;
 mod sweep;
 #[cfg(test)]
 mod tests;
-mod track;
 
-use debubble_sim::{Assumptions, Bytes, Graph, Nanos, check};
+use debubble_sim::internal::Timing;
+use debubble_sim::{Assumptions, Bytes, Nanos};
 
-use crate::{Costs, Generator, Lowering, Pipeline, PipelineError, StageCosts, Transfers};
-pub use setting::StageOrder;
+use crate::{Costs, Generator, Lowering, Pipeline, PipelineError, StageCosts};
+pub use convert::StageOrder;
+use job::SearchJob;
 
 /// What a search makes as short as it can.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -72,6 +76,10 @@ pub struct Search {
     pub memory_limit: Option<Bytes>,
     /// What to make short.
     pub objective: Objective,
+    /// With several chunks, the only place that stages may have. `None` tries all.
+    pub stage_order: Option<StageOrder>,
+    /// Whether every backward stays whole, so that no order splits B into I and W.
+    pub whole_backward: bool,
     /// The source of all randomness.
     pub seed: u64,
     /// About how many actions to time. The result then repeats exactly, on any number of cores.
@@ -131,13 +139,6 @@ pub enum SearchError {
     Pipeline(#[from] PipelineError),
 }
 
-/// What the checker and the engine say of a pipeline that is safe but for its memory.
-#[derive(Clone, Copy, Debug)]
-struct Score {
-    time: Nanos,
-    peak: Bytes,
-}
-
 impl Search {
     /// The most actions in a pipeline that is searched, with every backward split.
     #[doc(hidden)]
@@ -161,6 +162,8 @@ impl Search {
             assumptions: Assumptions::default(),
             memory_limit: None,
             objective: Objective::default(),
+            stage_order: None,
+            whole_backward: false,
             seed: 0,
             work: Some(Self::USUAL_WORK),
         }
@@ -169,8 +172,19 @@ impl Search {
     /// Finds the best order over all `costs`, which are ways to cut one model into a whole number of
     /// stages for each worker. Of equally good orders it takes a built-in, and then the earlier costs.
     pub fn run(&self, costs: &[Costs], monitor: &dyn SearchMonitor) -> Result<SearchResult, SearchError> {
+        self.run_with(costs, &Timing::default(), monitor)
+    }
+
+    /// As [`Self::run`], with every order timed by `timing`. The bound holds only if that makes no op faster.
+    #[doc(hidden)]
+    pub fn run_with(
+        &self,
+        costs: &[Costs],
+        timing: &Timing,
+        monitor: &dyn SearchMonitor,
+    ) -> Result<SearchResult, SearchError> {
         costs.iter().try_for_each(|costs| self.check(costs))?;
-        rounds::run(self, costs, monitor)
+        rounds::run(&SearchJob { search: *self, timing }, costs, monitor)
     }
 
     /// Refuses a number of stages that cannot be searched, before any costs are made for it.
@@ -189,6 +203,14 @@ impl Search {
             )));
         }
         Ok(())
+    }
+
+    /// The stage orders to try for so many stages.
+    fn stage_orders(&self, stages: usize) -> impl Iterator<Item = StageOrder> + use<> {
+        let all = StageOrder::all(self.workers as usize, stages);
+        // On one worker, or with one chunk, all come to the same.
+        let wanted = self.stage_order.filter(|_| self.workers > 1 && stages > self.workers as usize);
+        all.iter().copied().filter(move |order| wanted.is_none_or(|wanted| wanted == *order))
     }
 
     fn check(&self, costs: &Costs) -> Result<(), SearchError> {
@@ -211,46 +233,5 @@ impl Search {
             ));
         }
         Ok(())
-    }
-
-    /// Whether the search's own model gives the engine's times.
-    fn is_ideal(&self, costs: &Costs) -> bool {
-        self.lowering.transfers == Transfers::Overlap
-            && self.assumptions == Assumptions::default()
-            && costs.replicas() == 1
-            && !costs.varies_by_microbatch()
-    }
-
-    /// The work of scoring an op. Tuning the transfers takes several simulations.
-    fn scoring_work(&self, costs: &Costs) -> u64 {
-        let simulations = if self.lowering.transfers == Transfers::Tuned { 6 } else { 1 };
-        Self::ENGINE_WORK * simulations * u64::from(costs.replicas())
-    }
-
-    /// Among how many GPUs the weights and the optimizer's work are divided.
-    fn shards(&self, costs: &Costs) -> u64 {
-        if self.lowering.shard { costs.replicas().into() } else { 1 }
-    }
-
-    /// `None` if it is unsafe.
-    fn score(&self, pipeline: &Pipeline, costs: &Costs) -> Result<Option<Score>, PipelineError> {
-        let transfers = self.lowering.transfers.with_chunks(pipeline.stages() / self.workers);
-        let program = pipeline.to_program(costs, Lowering { transfers, ..self.lowering })?;
-        let graph = Graph::new(&program, self.assumptions);
-        let timeline = graph.simulate();
-        if !check(&timeline, None).is_safe() {
-            return Ok(None);
-        }
-        let time = match self.objective {
-            Objective::Step => timeline.step_time(),
-            Objective::Span => timeline.summary().longest_span,
-        };
-        let peaks = self.memory_limit.iter().flat_map(|_| program.workers());
-        let peak = peaks.map(|worker| timeline.peak_memory(worker).held.total()).max().unwrap_or_default();
-        Ok(Some(Score { time, peak }))
-    }
-
-    fn admits(&self, score: &Score) -> bool {
-        self.memory_limit.is_none_or(|limit| score.peak <= limit)
     }
 }

@@ -1,8 +1,8 @@
 //! The search's own compact picture of a pipeline.
 //!
-//! Microbatches are alike, so each stage may as well take them in order. That leaves three *lanes*
-//! for each stage, its F, I and W, and a schedule is how each worker interleaves its lanes. An op is
-//! numbered `lane × microbatches + microbatch`.
+//! Microbatches are alike, so each stage may as well take them in order. That leaves three *queues*
+//! for each stage, its F, I and W, and a schedule is how each worker interleaves its queues. An op is
+//! numbered `queue × microbatches + microbatch`.
 //!
 //! Run backwards in time, a pipeline is a problem of the same form: W comes first and takes memory,
 //! and F comes last and frees it. A [`Model`] holds both [`View`]s, so that every algorithm is
@@ -17,19 +17,19 @@ pub(super) type Order = Vec<Vec<u32>>;
 /// Far before any time, and safe to add times to.
 pub(super) const LONG_AGO: Time = Time::MIN / 4;
 
-/// The lanes of a stage in the forward view, counted from `3 × stage`.
+/// The queues of a stage in the forward view, counted from `3 × stage`.
 pub(super) const F: usize = 0;
 pub(super) const I: usize = 1;
 pub(super) const W: usize = 2;
 
 /// What a model is made from. Its fields are the model's own.
 #[derive(Clone, Debug)]
-pub(super) struct Setting {
+pub(super) struct ModelInputs {
     pub stages: Vec<Stage>,
     pub microbatches: usize,
     pub capacity: Vec<i64>,
     pub message: i64,
-    pub closing: Vec<Time>,
+    pub end_offsets: Vec<Time>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -45,20 +45,20 @@ pub(super) struct Stage {
     pub sends: [Time; 2],
 }
 
-/// The way to a lane on another worker.
+/// The way to a queue on another worker.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Link {
-    pub lane: usize,
+    pub queue: usize,
     pub time: Time,
     /// Messages from one worker to another go one at a time.
     pub channel: usize,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Lane {
+pub(super) struct Queue {
     pub worker: usize,
-    /// The lanes whose op of the same microbatch comes first. There are at most two; a place that is
-    /// not needed holds the number of lanes.
+    /// The queues whose op of the same microbatch comes first. There are at most two; a place that is
+    /// not needed holds the number of queues.
     pub inputs: [usize; 2],
     pub output: Option<Link>,
 }
@@ -68,24 +68,24 @@ pub(super) struct Op {
     pub time: Time,
     /// The change in its worker's memory.
     pub memory: i64,
-    pub lane: u32,
+    pub queue: u32,
     pub microbatch: u32,
 }
 
 /// The pipeline in one direction of time.
 #[derive(Clone, Debug)]
 pub(super) struct View {
-    pub lanes: Vec<Lane>,
+    pub queues: Vec<Queue>,
     pub ops: Vec<Op>,
     /// When each worker can begin.
-    pub opening: Vec<Time>,
+    pub start_offsets: Vec<Time>,
     /// What the objective adds to the end of each worker's last op.
-    pub closing: Vec<Time>,
+    pub end_offsets: Vec<Time>,
 }
 
 impl View {
-    pub fn inputs(&self, lane: usize) -> impl Iterator<Item = usize> {
-        self.lanes[lane].inputs.into_iter().filter(|&input| input < self.lanes.len())
+    pub fn inputs(&self, queue: usize) -> impl Iterator<Item = usize> {
+        self.queues[queue].inputs.into_iter().filter(|&input| input < self.queues.len())
     }
 }
 
@@ -109,31 +109,31 @@ pub(super) struct Model {
 }
 
 impl Model {
-    pub fn new(setting: Setting, whole: usize) -> Self {
-        let Setting { stages, microbatches, capacity, message, closing } = setting;
+    pub fn new(inputs: ModelInputs, whole: usize) -> Self {
+        let ModelInputs { stages, microbatches, capacity, message, end_offsets } = inputs;
         let mut chunks = vec![Vec::new(); capacity.len()];
         for (index, stage) in stages.iter().enumerate() {
             chunks[stage.worker].push(index);
         }
         let ops = ops(&stages, microbatches, whole);
-        let (last_lane, last_microbatch) = (3 * stages.len() - 1, microbatches as u32 - 1);
+        let (last_queue, last_microbatch) = (3 * stages.len() - 1, microbatches as u32 - 1);
         let mirrored_ops = ops.iter().rev().map(|op| Op {
             time: op.time,
             memory: -op.memory,
-            lane: last_lane as u32 - op.lane,
+            queue: last_queue as u32 - op.queue,
             microbatch: last_microbatch - op.microbatch,
         });
-        let workers = || (0..last_lane + 1).map(|lane| stages[lane / 3].worker);
+        let workers = || (0..last_queue + 1).map(|queue| stages[queue / 3].worker);
         let edges = edges(&stages);
-        let mirrored_edges = edges.iter().map(|&(from, to, time)| (last_lane - to, last_lane - from, time));
-        let opening = vec![0; capacity.len()];
+        let mirrored_edges = edges.iter().map(|&(from, to, time)| (last_queue - to, last_queue - from, time));
+        let start_offsets = vec![0; capacity.len()];
         let backward = View {
-            lanes: lanes(workers().rev(), mirrored_edges),
+            queues: queues(workers().rev(), mirrored_edges),
             ops: mirrored_ops.collect(),
-            opening: closing.clone(),
-            closing: opening.clone(),
+            start_offsets: end_offsets.clone(),
+            end_offsets: start_offsets.clone(),
         };
-        let forward = View { lanes: lanes(workers(), edges.iter().copied()), ops, opening, closing };
+        let forward = View { queues: queues(workers(), edges.iter().copied()), ops, start_offsets, end_offsets };
         let round_trips = round_trips(&stages);
         Self { stages, microbatches, whole, chunks, capacity, message, round_trips, forward, backward }
     }
@@ -146,21 +146,21 @@ impl Model {
         self.forward.ops.len()
     }
 
-    pub fn op(&self, lane: usize, microbatch: usize) -> usize {
-        lane * self.microbatches + microbatch
+    pub fn op(&self, queue: usize, microbatch: usize) -> usize {
+        queue * self.microbatches + microbatch
     }
 
-    /// The lanes of the forward view, each after its inputs.
-    pub fn lane_sequence(&self) -> impl Iterator<Item = usize> {
-        let lanes = |kind: usize| (0..self.stages.len()).map(move |stage| 3 * stage + kind);
-        lanes(F).chain(lanes(I).rev()).chain(lanes(W))
+    /// The queues of the forward view, each after its inputs.
+    pub fn queue_sequence(&self) -> impl Iterator<Item = usize> {
+        let queues = |kind: usize| (0..self.stages.len()).map(move |stage| 3 * stage + kind);
+        queues(F).chain(queues(I).rev()).chain(queues(W))
     }
 
     /// The time that each worker computes.
     pub fn loads(&self) -> Vec<Time> {
         let mut loads = vec![0; self.workers()];
         for op in &self.forward.ops {
-            loads[self.forward.lanes[op.lane as usize].worker] += op.time;
+            loads[self.forward.queues[op.queue as usize].worker] += op.time;
         }
         loads
     }
@@ -168,7 +168,7 @@ impl Model {
     /// The mean time of an op, which is the scale of every move. It is never zero.
     pub fn mean_time(&self) -> f64 {
         let total: Time = self.stages.iter().flat_map(|stage| stage.times).sum();
-        (total as f64 / self.forward.lanes.len() as f64).max(1.0)
+        (total as f64 / self.forward.queues.len() as f64).max(1.0)
     }
 
     /// The most activation memory that a row holds.
@@ -188,9 +188,9 @@ impl Model {
     /// The activations that a worker cannot do without. A microbatch holds all its stages at once, and
     /// after recomputing, an I may keep more for W than F took.
     pub fn least_memory(&self, worker: usize) -> i64 {
-        let change = |lane: usize| self.forward.ops[self.op(lane + 1, 0) - 1].memory;
-        let lanes = |kind: usize| self.chunks[worker].iter().map(move |stage| 3 * stage + kind);
-        lanes(F).map(change).sum::<i64>() + lanes(I).map(change).fold(0, i64::max)
+        let change = |queue: usize| self.forward.ops[self.op(queue + 1, 0) - 1].memory;
+        let queues = |kind: usize| self.chunks[worker].iter().map(move |stage| 3 * stage + kind);
+        queues(F).map(change).sum::<i64>() + queues(I).map(change).fold(0, i64::max)
     }
 
     pub fn is_feasible(&self) -> bool {
@@ -210,7 +210,7 @@ fn ops(stages: &[Stage], microbatches: usize, whole: usize) -> Vec<Op> {
                     (_, true) => (0, 0),
                     (_, false) => (stage.times[W], -stage.kept),
                 };
-                Op { time, memory, lane: (3 * index + kind) as u32, microbatch: microbatch as u32 }
+                Op { time, memory, queue: (3 * index + kind) as u32, microbatch: microbatch as u32 }
             }));
         }
     }
@@ -226,36 +226,36 @@ fn round_trips(stages: &[Stage]) -> Vec<Time> {
     trips
 }
 
-/// From which lane to which, and how long the message takes if they are on different workers.
+/// From which queue to which, and how long the message takes if they are on different workers.
 fn edges(stages: &[Stage]) -> Vec<(usize, usize, Time)> {
     let mut edges = Vec::new();
     for (index, stage) in stages.iter().enumerate() {
-        let lane = 3 * index;
-        edges.push((lane + I, lane + W, 0));
+        let queue = 3 * index;
+        edges.push((queue + I, queue + W, 0));
         match stages.get(index + 1) {
             Some(next) => {
-                edges.extend([(lane + F, lane + 3 + F, stage.sends[0]), (lane + 3 + I, lane + I, next.sends[1])])
+                edges.extend([(queue + F, queue + 3 + F, stage.sends[0]), (queue + 3 + I, queue + I, next.sends[1])])
             }
-            None => edges.push((lane + F, lane + I, 0)),
+            None => edges.push((queue + F, queue + I, 0)),
         }
     }
     edges
 }
 
-fn lanes(
+fn queues(
     workers: impl ExactSizeIterator<Item = usize>,
     edges: impl Iterator<Item = (usize, usize, Time)>,
-) -> Vec<Lane> {
+) -> Vec<Queue> {
     let none = workers.len();
-    let mut lanes: Vec<Lane> = workers.map(|worker| Lane { worker, inputs: [none; 2], output: None }).collect();
+    let mut queues: Vec<Queue> = workers.map(|worker| Queue { worker, inputs: [none; 2], output: None }).collect();
     let mut channels = std::collections::BTreeMap::new();
     for (from, to, time) in edges {
-        lanes[to].inputs = [from, lanes[to].inputs[0]];
-        let ends = (lanes[from].worker, lanes[to].worker);
+        queues[to].inputs = [from, queues[to].inputs[0]];
+        let ends = (queues[from].worker, queues[to].worker);
         if ends.0 != ends.1 {
             let channel = *channels.entry(ends).or_insert(from);
-            lanes[from].output = Some(Link { lane: to, time, channel });
+            queues[from].output = Some(Link { queue: to, time, channel });
         }
     }
-    lanes
+    queues
 }

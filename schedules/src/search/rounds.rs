@@ -7,12 +7,12 @@ use debubble_sim::Nanos;
 use fastrand::Rng;
 use rayon::prelude::*;
 
-use super::attempt::{Attempt, Record, Start};
+use super::attempt::{Attempt, Best, Start};
+use super::baseline::{Baseline, Winner};
 use super::model::{Order, Time};
-use super::opening::{Opening, Winner};
 use super::solver::{self, Answer};
-use super::track::{Ground, Track};
-use super::{Search, SearchError, SearchMonitor, SearchResult, setting};
+use super::subsearch::{Partition, Subsearch};
+use super::{SearchError, SearchJob, SearchMonitor, SearchResult, convert};
 use crate::Costs;
 
 /// The attempts in a round. A search without a fixed amount of work has one for each core, if that is more.
@@ -24,18 +24,23 @@ const FIRST_PASSES: u64 = 8;
 const SOLVER_WORK: u64 = 6;
 
 struct Rounds<'a> {
-    search: &'a Search,
+    search: &'a SearchJob<'a>,
     costs: &'a [Costs],
     monitor: &'a dyn SearchMonitor,
-    grounds: Vec<Ground>,
-    tracks: Vec<Track>,
+    partitions: Vec<Partition>,
+    subsearches: Vec<Subsearch>,
     winner: Winner,
     rng: Rng,
 }
 
-pub(super) fn run(search: &Search, costs: &[Costs], monitor: &dyn SearchMonitor) -> Result<SearchResult, SearchError> {
-    let Opening { grounds, tracks, winner, best_built_in } = Opening::new(search, costs)?;
-    let mut rounds = Rounds { search, costs, monitor, grounds, tracks, winner, rng: Rng::with_seed(search.seed) };
+pub(super) fn run(
+    search: &SearchJob<'_>,
+    costs: &[Costs],
+    monitor: &dyn SearchMonitor,
+) -> Result<SearchResult, SearchError> {
+    let Baseline { partitions, subsearches, winner, best_built_in } = Baseline::new(search, costs)?;
+    let mut rounds =
+        Rounds { search, costs, monitor, partitions, subsearches, winner, rng: Rng::with_seed(search.seed) };
     rounds.run();
     let lower_bound = Nanos(rounds.bound() as u64);
     let Winner { pipeline, costs, stage_order, length } = rounds.winner;
@@ -44,19 +49,19 @@ pub(super) fn run(search: &Search, costs: &[Costs], monitor: &dyn SearchMonitor)
 
 impl Rounds<'_> {
     fn run(&mut self) {
-        let largest = self.tracks.iter().map(|track| track.model.op_count()).max().unwrap_or(0);
+        let largest = self.subsearches.iter().map(|subsearch| subsearch.model.op_count()).max().unwrap_or(0);
         let mut work = (FIRST_PASSES * largest as u64).clamp(FIRST_WORK.0, FIRST_WORK.1);
         let mut spent: u64 = 0;
         for round in 0.. {
             self.monitor.report(Nanos(self.winner.length as u64), Nanos(self.bound() as u64));
-            self.tracks.retain(|track| self.grounds[track.ground].bound < self.winner.length);
+            self.subsearches.retain(|subsearch| self.partitions[subsearch.partition].bound < self.winner.length);
             let is_spent = self.search.work.is_some_and(|allowed| spent + work * ATTEMPTS as u64 > allowed);
             // However short the time, there is one greedy order from each attempt of the first round.
-            if self.tracks.is_empty() || round > 0 && (is_spent || self.monitor.should_stop()) {
+            if self.subsearches.is_empty() || round > 0 && (is_spent || self.monitor.should_stop()) {
                 return;
             }
             // Where the solver can settle the matter, attempts have long found what there is to find.
-            let is_small = self.open_grounds().all(|(_, ground)| ground.small.is_some());
+            let is_small = self.open_partitions().all(|(_, partition)| partition.small.is_some());
             self.attempt(round, if is_small && round > 1 { work / 4 } else { work });
             if is_small && round % 2 == 1 {
                 self.solve(work * ATTEMPTS as u64);
@@ -67,20 +72,20 @@ impl Rounds<'_> {
     }
 
     fn bound(&self) -> Time {
-        self.grounds.iter().map(|ground| ground.bound).min().unwrap_or(0)
+        self.partitions.iter().map(|partition| partition.bound).min().unwrap_or(0)
     }
 
-    fn open_grounds(&self) -> impl Iterator<Item = (usize, &Ground)> {
-        self.grounds.iter().enumerate().filter(|(_, ground)| ground.bound < self.winner.length)
+    fn open_partitions(&self) -> impl Iterator<Item = (usize, &Partition)> {
+        self.partitions.iter().enumerate().filter(|(_, partition)| partition.bound < self.winner.length)
     }
 
-    /// The track of each attempt: at first all alike, and later the leader above all.
+    /// The subsearch of each attempt: at first all alike, and later the leader above all.
     fn share_out(&self, round: usize) -> Vec<usize> {
-        let mut ranked: Vec<usize> = (0..self.tracks.len()).collect();
+        let mut ranked: Vec<usize> = (0..self.subsearches.len()).collect();
         ranked.sort_by_key(|&index| {
-            let track = &self.tracks[index];
-            let length = track.refereed.length().or(track.own.length()).unwrap_or(Time::MAX);
-            if track.is_untried() { self.grounds[track.ground].bound } else { length }
+            let subsearch = &self.subsearches[index];
+            let length = subsearch.simulated.length().or(subsearch.own.length()).unwrap_or(Time::MAX);
+            if subsearch.is_untried() { self.partitions[subsearch.partition].bound } else { length }
         });
         let cores = if self.search.work.is_none() { rayon::current_num_threads() } else { 0 };
         let count = ATTEMPTS.max(cores);
@@ -98,95 +103,99 @@ impl Rounds<'_> {
         let mut plans = Vec::new();
         for index in shares {
             let is_ideal = self.is_ideal(index);
-            let (start, is_refereed) = self.tracks[index].next_start(is_ideal);
-            plans.push((index, start, is_refereed, self.rng.fork()));
+            let (start, uses_engine) = self.subsearches[index].next_start(is_ideal);
+            plans.push((index, start, uses_engine, self.rng.fork()));
         }
-        let records: Vec<(usize, Record, Record)> = (plans.into_par_iter().with_max_len(1))
-            .map(|(index, start, is_refereed, rng)| {
-                let record = self.run_attempt(index, start, is_refereed, work, rng);
-                if is_refereed {
-                    return (index, Record::default(), record);
+        let results: Vec<(usize, Best, Best)> = (plans.into_par_iter().with_max_len(1))
+            .map(|(index, start, uses_engine, rng)| {
+                let found = self.run_attempt(index, start, uses_engine, work, rng);
+                if uses_engine {
+                    return (index, Best::default(), found);
                 }
-                let unsure = record.order.as_ref().filter(|_| !self.is_ideal(index));
-                let order = unsure.and_then(|(order, _)| Some((order.clone(), self.referee(index, order)?)));
-                (index, record, Record { order, rule: None })
+                let unsure = found.order.as_ref().filter(|_| !self.is_ideal(index));
+                let order = unsure.and_then(|(order, _)| Some((order.clone(), self.simulate(index, order)?)));
+                (index, found, Best { order, rule: None })
             })
             .collect();
-        for (index, own, refereed) in records {
-            self.tracks[index].own.merge(&own);
-            self.tracks[index].refereed.merge(&refereed);
+        for (index, own, simulated) in results {
+            self.subsearches[index].own.merge(&own);
+            self.subsearches[index].simulated.merge(&simulated);
         }
-        self.crown();
+        self.update_winner();
     }
 
-    fn run_attempt(&self, index: usize, start: Start, is_refereed: bool, work: u64, rng: Rng) -> Record {
-        let track = &self.tracks[index];
-        let referee = |order: &Order| self.referee(index, order);
+    fn run_attempt(&self, index: usize, start: Start, uses_engine: bool, work: u64, rng: Rng) -> Best {
+        let subsearch = &self.subsearches[index];
+        let simulate = |order: &Order| self.simulate(index, order);
         let attempt = Attempt {
-            model: &track.model,
-            referee: is_refereed.then_some(&referee),
-            referee_work: self.search.scoring_work(&self.costs[self.grounds[track.ground].costs]),
-            bound: self.grounds[track.ground].bound,
+            model: &subsearch.model,
+            simulate: uses_engine.then_some(&simulate),
+            engine_work: self.search.scoring_work(&self.costs[self.partitions[subsearch.partition].costs]),
+            bound: self.partitions[subsearch.partition].bound,
             work,
             rng,
             should_stop: &|| self.monitor.should_stop(),
-            record: Record::default(),
+            found: Best::default(),
         };
         attempt.run(start)
     }
 
-    fn is_ideal(&self, track: usize) -> bool {
-        self.search.is_ideal(&self.costs[self.grounds[self.tracks[track].ground].costs])
+    fn is_ideal(&self, subsearch: usize) -> bool {
+        self.search.is_ideal(&self.costs[self.partitions[self.subsearches[subsearch].partition].costs])
     }
 
-    fn referee(&self, track: usize, order: &Order) -> Option<Time> {
-        let track = &self.tracks[track];
-        let pipeline = setting::pipeline(&track.model, order);
-        let score = self.search.score(&pipeline, &self.costs[self.grounds[track.ground].costs]).ok()??;
+    fn simulate(&self, subsearch: usize, order: &Order) -> Option<Time> {
+        let subsearch = &self.subsearches[subsearch];
+        let pipeline = convert::pipeline(&subsearch.model, order);
+        let score = self.search.score(&pipeline, &self.costs[self.partitions[subsearch.partition].costs]).ok()??;
         self.search.admits(&score).then_some(score.time.0 as Time)
     }
 
-    /// Puts the tracks' best orders to the engine, best first, for as long as they might win.
-    fn crown(&mut self) {
+    /// Puts the subsearches' best orders to the engine, best first, for as long as they might win.
+    fn update_winner(&mut self) {
         let best = |index: usize| {
-            let track = &self.tracks[index];
-            Some((index, if self.is_ideal(index) { &track.own } else { &track.refereed }.order.as_ref()?))
+            let subsearch = &self.subsearches[index];
+            Some((index, if self.is_ideal(index) { &subsearch.own } else { &subsearch.simulated }.order.as_ref()?))
         };
-        let mut claims: Vec<(usize, &(Order, Time))> = (0..self.tracks.len()).filter_map(best).collect();
+        let mut claims: Vec<(usize, &(Order, Time))> = (0..self.subsearches.len()).filter_map(best).collect();
         claims.sort_by_key(|(_, (_, length))| *length);
-        let upheld = claims.into_iter().take_while(|(_, (_, claimed))| *claimed < self.winner.length).find_map(
+        let confirmed = claims.into_iter().take_while(|(_, (_, claimed))| *claimed < self.winner.length).find_map(
             |(index, (order, _))| {
-                Some((index, order, self.referee(index, order).filter(|length| *length < self.winner.length)?))
+                Some((index, order, self.simulate(index, order).filter(|length| *length < self.winner.length)?))
             },
         );
-        if let Some((index, order, length)) = upheld {
-            let track = &self.tracks[index];
-            let Ground { costs, stage_order, .. } = self.grounds[track.ground];
-            self.winner = Winner { pipeline: setting::pipeline(&track.model, order), costs, stage_order, length };
+        if let Some((index, order, length)) = confirmed {
+            let subsearch = &self.subsearches[index];
+            let Partition { costs, stage_order, .. } = self.partitions[subsearch.partition];
+            self.winner = Winner { pipeline: convert::pipeline(&subsearch.model, order), costs, stage_order, length };
         }
     }
 
-    /// Asks the solver, on each open ground, for an order shorter than any known. There being none
-    /// raises the ground's bound.
+    /// Asks the solver, on each open partition, for an order shorter than any known. There being none
+    /// raises the partition's bound.
     fn solve(&mut self, work: u64) {
-        let open: Vec<usize> = self.open_grounds().map(|(index, _)| index).collect();
+        let open: Vec<usize> = self.open_partitions().map(|(index, _)| index).collect();
         let work = work / open.len().div_ceil(2).max(1) as u64;
-        let outcomes: Vec<_> = open.par_iter().map(|&ground| self.solve_ground(ground, work)).collect();
-        for (ground, (bound, order)) in open.into_iter().zip(outcomes) {
-            self.grounds[ground].bound = bound;
-            for track in self.tracks.iter_mut().filter(|track| track.ground == ground) {
-                order.iter().for_each(|order| _ = track.adopt(order));
+        let outcomes: Vec<_> = open.par_iter().map(|&partition| self.solve_partition(partition, work)).collect();
+        for (partition, (bound, order)) in open.into_iter().zip(outcomes) {
+            self.partitions[partition].bound = bound;
+            for subsearch in self.subsearches.iter_mut().filter(|subsearch| subsearch.partition == partition) {
+                order.iter().for_each(|order| _ = subsearch.adopt(order));
             }
         }
-        self.crown();
+        self.update_winner();
     }
 
-    /// The ground's new bound, and the shortest order that the solver found.
-    fn solve_ground(&self, index: usize, work: u64) -> (Time, Option<Order>) {
-        let Ground { bound, small: Some((model, windows)), .. } = &self.grounds[index] else {
-            return (self.grounds[index].bound, None);
+    /// The partition's new bound, and the shortest order that the solver found.
+    fn solve_partition(&self, index: usize, work: u64) -> (Time, Option<Order>) {
+        let Partition { bound, small: Some((model, windows)), .. } = &self.partitions[index] else {
+            return (self.partitions[index].bound, None);
         };
-        let known = self.tracks.iter().filter(|track| track.ground == index).filter_map(|track| track.own.length());
+        let known = self
+            .subsearches
+            .iter()
+            .filter(|subsearch| subsearch.partition == index)
+            .filter_map(|subsearch| subsearch.own.length());
         let mut shortest = (known.fold(self.winner.length, Time::min), None);
         let mut steps = work / (SOLVER_WORK * model.op_count() as u64);
         while shortest.0 > *bound {

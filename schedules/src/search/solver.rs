@@ -5,7 +5,7 @@
 //! those literals.
 //!
 //! The solver's numbers are `i32`, so times and sizes are divided by a common unit, rounding down. That
-//! and its ignorance of queues on a channel only ever admit more orders, so "impossible" is a proof,
+//! and its ignorance of backlogs on a channel only ever admit more orders, so "impossible" is a proof,
 //! while an order that it finds has to be timed again.
 
 use pumpkin_conflict_resolvers::resolvers::ResolutionResolver;
@@ -60,8 +60,8 @@ pub(super) fn solve(model: &Model, windows: &Windows, target: Time, stop: impl F
 fn order_by_start(model: &Model, start: impl Fn(usize) -> i32) -> Order {
     let mut order = vec![Vec::new(); model.workers()];
     for microbatch in 0..model.microbatches {
-        for lane in model.lane_sequence() {
-            order[model.forward.lanes[lane].worker].push(model.op(lane, microbatch) as u32);
+        for queue in model.queue_sequence() {
+            order[model.forward.queues[queue].worker].push(model.op(queue, microbatch) as u32);
         }
     }
     order.iter_mut().for_each(|row| row.sort_by_key(|&op| start(op as usize)));
@@ -96,7 +96,7 @@ impl<'a> Problem<'a> {
     /// `None` if some op has no time left to start.
     fn new(model: &'a Model, windows: &Windows, target: Time) -> Option<Self> {
         let view = &model.forward;
-        let links = view.lanes.iter().filter_map(|lane| Some(lane.output?.time));
+        let links = view.queues.iter().filter_map(|queue| Some(queue.output?.time));
         let latest = |op: usize| target - windows.tails[op] - view.ops[op].time;
         let ops = 0..model.op_count();
         if ops.clone().any(|op| windows.heads[op] > latest(op)) {
@@ -132,8 +132,8 @@ impl<'a> Problem<'a> {
             if op.microbatch > 0 {
                 self.precede(index - 1, index, 0, None);
             }
-            for input in view.inputs(op.lane as usize) {
-                let link = view.lanes[input].output.filter(|link| link.lane == op.lane as usize);
+            for input in view.inputs(op.queue as usize) {
+                let link = view.queues[input].output.filter(|link| link.queue == op.queue as usize);
                 self.precede(model.op(input, op.microbatch as usize), index, link.map_or(0, |link| link.time), None);
             }
         }
@@ -141,15 +141,15 @@ impl<'a> Problem<'a> {
 
     fn add_worker(&mut self, worker: usize) {
         let model = self.model;
-        let lanes = model.chunks[worker].iter().flat_map(|stage| [F, I, W].map(|kind| 3 * stage + kind));
-        let ops: Vec<usize> = lanes.flat_map(|lane| model.op(lane, 0)..model.op(lane + 1, 0)).collect();
+        let queues = model.chunks[worker].iter().flat_map(|stage| [F, I, W].map(|kind| 3 * stage + kind));
+        let ops: Vec<usize> = queues.flat_map(|queue| model.op(queue, 0)..model.op(queue + 1, 0)).collect();
         // Whether the op of the row runs before that of the column. An op counts as before itself.
         let mut before = vec![vec![self.solver.get_true_literal(); ops.len()]; ops.len()];
         for (row, column) in (0..ops.len()).flat_map(|row| (row + 1..ops.len()).map(move |column| (row, column))) {
             before[row][column] = self.choose_first(ops[row], ops[column]);
             before[column][row] = !before[row][column];
         }
-        // What runs after an op runs after the one before it in its lane.
+        // What runs after an op runs after the one before it in its queue.
         for row in (0..ops.len()).filter(|&row| model.forward.ops[ops[row]].microbatch > 0) {
             for (&later, &earlier) in before[row].iter().zip(&before[row - 1]) {
                 if self.solver.get_literal_value(later) != Some(false)
@@ -180,16 +180,16 @@ impl<'a> Problem<'a> {
         literal
     }
 
-    /// Whether a chain of inputs and lanes leads from `earlier` to `later`.
+    /// Whether a chain of inputs and queues leads from `earlier` to `later`.
     fn needs(&self, later: usize, earlier: usize) -> bool {
         let [later, earlier] = [later, earlier].map(|op| &self.model.forward.ops[op]);
         let [(stage, kind), (earlier_stage, earlier_kind)] =
-            [later, earlier].map(|op| (op.lane / 3, op.lane as usize % 3));
+            [later, earlier].map(|op| (op.queue / 3, op.queue as usize % 3));
         earlier.microbatch <= later.microbatch
             && match earlier_kind {
                 F => kind != F || earlier_stage <= stage,
                 I => kind != F && earlier_stage >= stage,
-                _ => earlier.lane == later.lane,
+                _ => earlier.queue == later.queue,
             }
     }
 

@@ -11,7 +11,7 @@
 use fastrand::Rng;
 
 use super::model::{LONG_AGO, Model, Order, Time, View};
-use super::run::{Run, Timing, Turns, overflowing};
+use super::run::{NextWorker, OpTimes, Run, overflowing};
 
 /// How far ahead an op is looked for, for each of the worker's chunks and one more.
 const REACH: usize = 2;
@@ -20,7 +20,7 @@ const FAR: u8 = 8;
 
 /// How freely a sweep makes moves.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Heat {
+pub(super) struct MoveLimits {
     /// The width of the random term that is added to each move's gain, in nanoseconds.
     pub noise: f64,
     /// No move may lengthen a path to more than this.
@@ -36,10 +36,10 @@ pub(super) struct Sweeper<'a> {
     capacity: Vec<i64>,
     /// Paths within this of the longest also count, so that easing one of several is a gain.
     softness: f64,
-    /// The last sweep's timings. Turned round, they are how long before the end of the step each op
+    /// The last sweep's op_times. Reversed, they are how long before the end of the step each op
     /// must start (`end`), and must have ended for the sake of its message (`arrival`).
-    tails: Vec<Timing>,
-    spare: Vec<Timing>,
+    tails: Vec<OpTimes>,
+    spare: Vec<OpTimes>,
 }
 
 impl<'a> Sweeper<'a> {
@@ -59,11 +59,11 @@ impl<'a> Sweeper<'a> {
     }
 
     /// A backward and a forward sweep. Gives the new length, if the buffers still fit.
-    pub fn there_and_back(&mut self, heat: Heat, rng: &mut Rng) -> Option<Time> {
-        self.turn_round();
-        self.sweep(&self.model.backward, Some((heat, rng)));
-        self.turn_round();
-        self.sweep(&self.model.forward, Some((heat, rng))).filter(|_| self.buffers_fit())
+    pub fn there_and_back(&mut self, limits: MoveLimits, rng: &mut Rng) -> Option<Time> {
+        self.reverse();
+        self.sweep(&self.model.backward, Some((limits, rng)));
+        self.reverse();
+        self.sweep(&self.model.forward, Some((limits, rng))).filter(|_| self.buffers_fit())
     }
 
     /// Where they do not, later moves keep the activations below what they are now.
@@ -76,7 +76,7 @@ impl<'a> Sweeper<'a> {
         fits
     }
 
-    fn turn_round(&mut self) {
+    fn reverse(&mut self) {
         let last = self.model.op_count() as u32 - 1;
         for row in &mut self.order {
             row.reverse();
@@ -86,40 +86,40 @@ impl<'a> Sweeper<'a> {
     }
 
     /// The length, unless the workers wait for each other.
-    fn sweep(&mut self, view: &View, mut moves: Option<(Heat, &mut Rng)>) -> Option<Time> {
+    fn sweep(&mut self, view: &View, mut moves: Option<(MoveLimits, &mut Rng)>) -> Option<Time> {
         let mut run = Run::new(self.model, view, std::mem::take(&mut self.spare));
-        let mut turns = Turns::new(self.model.workers());
+        let mut next_worker = NextWorker::new(self.model.workers());
         let mut positions = vec![0; self.model.workers()];
         let next_start = |run: &Run<'_>, worker: usize, op: Option<&u32>| {
             op.map(|&op| op as usize).filter(|&op| run.is_next(&view.ops[op])).map(|op| run.start(worker, op))
         };
         for (worker, row) in self.order.iter().enumerate() {
-            turns.set(worker, next_start(&run, worker, row.first()));
+            next_worker.set(worker, next_start(&run, worker, row.first()));
         }
-        while let Some(worker) = turns.first() {
+        while let Some(worker) = next_worker.first() {
             let position = positions[worker];
-            if let Some((heat, rng)) = &mut moves
-                && (heat.rate >= 1.0 || rng.f32() < heat.rate)
-                && let Some(distance) = self.best_pull(&run, worker, position, *heat, rng)
+            if let Some((limits, rng)) = &mut moves
+                && (limits.rate >= 1.0 || rng.f32() < limits.rate)
+                && let Some(distance) = self.best_pull(&run, worker, position, *limits, rng)
             {
                 self.pull(view, worker, position, distance);
             }
             let receiver = run.run(worker, self.order[worker][position] as usize);
             positions[worker] += 1;
-            turns.set(worker, next_start(&run, worker, self.order[worker].get(position + 1)));
-            if let Some(receiver) = receiver.filter(|&receiver| turns.is_blocked(receiver)) {
-                turns.set(receiver, next_start(&run, receiver, self.order[receiver].get(positions[receiver])));
+            next_worker.set(worker, next_start(&run, worker, self.order[worker].get(position + 1)));
+            if let Some(receiver) = receiver.filter(|&receiver| next_worker.is_blocked(receiver)) {
+                next_worker.set(receiver, next_start(&run, receiver, self.order[receiver].get(positions[receiver])));
             }
         }
         let length = (positions.iter().sum::<usize>() == view.ops.len()).then(|| run.length());
-        self.spare = std::mem::replace(&mut self.tails, run.timings);
+        self.spare = std::mem::replace(&mut self.tails, run.op_times);
         length
     }
 
     /// How long the rest takes from the start of the worker's op at `position`, or from its row's end.
     #[inline]
     fn tail(&self, view: &View, worker: usize, position: usize) -> Time {
-        self.order[worker].get(position).map_or(view.closing[worker], |&op| self.tails[op as usize].end)
+        self.order[worker].get(position).map_or(view.end_offsets[worker], |&op| self.tails[op as usize].end)
     }
 
     fn pull(&mut self, view: &View, worker: usize, position: usize, distance: usize) {
@@ -135,7 +135,14 @@ impl<'a> Sweeper<'a> {
 
     /// How far behind `position` the op stands that is best pulled there.
     #[inline]
-    fn best_pull(&self, run: &Run<'_>, worker: usize, position: usize, heat: Heat, rng: &mut Rng) -> Option<usize> {
+    fn best_pull(
+        &self,
+        run: &Run<'_>,
+        worker: usize,
+        position: usize,
+        limits: MoveLimits,
+        rng: &mut Rng,
+    ) -> Option<usize> {
         let rest = &self.order[worker][position..];
         let start = run.start(worker, rest[0] as usize);
         let looks_far = start > run.free[worker] && rng.u8(..FAR) == 0;
@@ -153,8 +160,8 @@ impl<'a> Sweeper<'a> {
                 let new_start = start.max(new_end);
                 let old = [start + exit, old_end + own_exit, old_end + after];
                 let new = [new_start + exit, new_end + own_exit, new_start + time + after];
-                if longest(new) <= longest(old).max(heat.ceiling) {
-                    let gain = self.softly_longest(old) - self.softly_longest(new) + heat.noise * (rng.f64() - 0.5);
+                if longest(new) <= longest(old).max(limits.ceiling) {
+                    let gain = self.softly_longest(old) - self.softly_longest(new) + limits.noise * (rng.f64() - 0.5);
                     if gain > best_gain {
                         (best, best_gain) = (Some(distance), gain);
                     }

@@ -1,14 +1,23 @@
 //! The search's own model, its bound and its solver, held against the engine and against brute force.
 
+use std::sync::LazyLock;
+
+use debubble_sim::internal::Timing;
 use debubble_sim::{Action, ActionKind, Bytes, Nanos};
 use fastrand::Rng;
 
 use super::greedy::{self, Rule};
 use super::model::{Model, Time};
 use super::solver::{self, Answer};
-use super::sweep::{Heat, Sweeper};
-use super::{Objective, Search, SearchError, StageOrder, bound, setting};
+use super::sweep::{MoveLimits, Sweeper};
+use super::{Objective, Search, SearchError, SearchJob, StageOrder, bound, convert};
 use crate::{Costs, Layout, Pipeline, StageCosts, Transfers, Work};
+
+static AS_STATED: LazyLock<Timing> = LazyLock::new(Timing::default);
+
+fn job(search: &Search) -> SearchJob<'static> {
+    SearchJob { search: *search, timing: &AS_STATED }
+}
 
 /// A search with random costs and a limit under which at least one microbatch fits.
 fn random_case(rng: &mut Rng, workers: u32, chunks: u32, microbatches: u32) -> (Search, Costs) {
@@ -35,7 +44,11 @@ fn stage_orders(search: &Search, costs: &Costs) -> &'static [StageOrder] {
 
 /// The engine's time, if the pipeline is safe and fits.
 fn engine_time(search: &Search, costs: &Costs, pipeline: &Pipeline) -> Option<Time> {
-    search.score(pipeline, costs).unwrap().filter(|score| search.admits(score)).map(|score| score.time.0 as Time)
+    job(search)
+        .score(pipeline, costs)
+        .unwrap()
+        .filter(|score| job(search).admits(score))
+        .map(|score| score.time.0 as Time)
 }
 
 /// Every order of a worker's actions that keeps each microbatch's own in sequence and fits the limit.
@@ -83,9 +96,9 @@ fn brute_force(search: &Search, costs: &Costs, stage_order: StageOrder, kinds: &
     let rows_of = |worker: usize| {
         let stages =
             (0..costs.stages.len()).filter(|&stage| stage_order.worker(search.workers as usize, stage) == worker);
-        let lanes =
+        let queues =
             stages.flat_map(|stage| [ActionKind::Forward].iter().chain(kinds).map(move |&kind| (kind, stage as u32)));
-        let actions: Vec<Action> = lanes
+        let actions: Vec<Action> = queues
             .flat_map(|(kind, stage)| (0..search.microbatches).map(move |each| Action::new(kind, stage, each)))
             .collect();
         let mut rows = Vec::new();
@@ -119,7 +132,7 @@ fn brute_force_beats_neither_the_bound_nor_the_search() {
             .map(|&order| Some((order, brute_force(&search, &costs, order, SPLIT)?)));
         let Some(times) = times.collect::<Option<Vec<_>>>() else { continue };
         for &(stage_order, best) in &times {
-            let bound = bound::bound(&search.relaxed(&costs, stage_order)).length;
+            let bound = bound::bound(&job(&search).relaxed(&costs, stage_order)).length;
             assert!(bound <= best, "{bound} > {best}: {search:?} {costs:?}");
             (cases, tight) = (cases + 1, tight + usize::from(bound == best));
         }
@@ -137,10 +150,27 @@ fn the_bound_holds_when_whole_backwards_are_cheaper() {
     for _ in 0..40 {
         let (search, mut costs) = random_case(&mut rng, 2, 1, 2);
         costs.stages.iter_mut().for_each(|stage| stage.backward = Nanos(rng.u64(..=stage.backward.0)));
-        let bound = bound::bound(&search.relaxed(&costs, StageOrder::Straight)).length;
+        let bound = bound::bound(&job(&search).relaxed(&costs, StageOrder::Straight)).length;
         for kinds in [SPLIT, &[ActionKind::Backward]] {
             assert!(Some(bound) <= brute_force(&search, &costs, StageOrder::Straight, kinds), "{search:?} {costs:?}");
         }
+    }
+}
+
+#[test]
+fn with_whole_backwards_it_finds_the_best_order_that_splits_none() {
+    let mut rng = Rng::with_seed(7);
+    for &(workers, chunks, microbatches) in TINY.iter().cycle().take(24) {
+        let (mut search, costs) = random_case(&mut rng, workers, chunks, microbatches);
+        (search.whole_backward, search.work) = (true, Some(1_200_000));
+        let best_of = |&order: &StageOrder| brute_force(&search, &costs, order, &[ActionKind::Backward]);
+        let Some(times) = stage_orders(&search, &costs).iter().map(best_of).collect::<Option<Vec<_>>>() else {
+            continue;
+        };
+        let best = Nanos(times.into_iter().min().unwrap() as u64);
+        let found = search.run(std::slice::from_ref(&costs), &()).unwrap();
+        assert!(!found.pipeline.splits_backward());
+        assert!(found.lower_bound <= best && found.time == best, "{best}: {found:?} {search:?} {costs:?}");
     }
 }
 
@@ -150,7 +180,7 @@ fn the_solver_draws_the_line_where_brute_force_does() {
     let mut cases = 0;
     for &(workers, chunks, microbatches) in TINY.iter().cycle().take(80) {
         let (search, mut costs) = random_case(&mut rng, workers, chunks, microbatches);
-        // The solver knows of no queues on a channel, and may order ops that take no time as it likes.
+        // The solver knows of no backlog on a channel, and may order ops that take no time as it likes.
         costs.transfer = costs.transfer.min(Nanos(1));
         costs.map_stages(|stage| {
             let [backward_input, backward_weight] =
@@ -159,7 +189,7 @@ fn the_solver_draws_the_line_where_brute_force_does() {
         });
         let stage_order = stage_orders(&search, &costs)[0];
         let Some(best) = brute_force(&search, &costs, stage_order, SPLIT) else { continue };
-        let model = search.relaxed(&costs, stage_order);
+        let model = job(&search).relaxed(&costs, stage_order);
         let solve = |target| solver::solve(&model, &bound::bound(&model).windows, target, || false);
         assert!(matches!(solve(best), Answer::Found(_, length) if length == best), "{search:?} {costs:?}");
         assert!(matches!(solve(best - 1), Answer::Impossible), "{search:?} {costs:?}");
@@ -182,15 +212,15 @@ fn greedy_orders_and_sweeps_are_timed_and_fit_as_the_engine_says() {
             ..stage
         });
         let stage_order = *rng.choice(stage_orders(&search, &costs)).unwrap();
-        let model = Model::new(search.setting(&costs, stage_order), rng.usize(..=microbatches as usize));
-        let engine = |order: &_| engine_time(&search, &costs, &setting::pipeline(&model, order));
+        let model = Model::new(job(&search).model_inputs(&costs, stage_order), rng.usize(..=microbatches as usize));
+        let engine = |order: &_| engine_time(&search, &costs, &convert::pipeline(&model, order));
 
         let (order, length) = greedy::order(&model, Rule::random(&model, &mut rng));
         assert!(model.fits(&order));
         assert_eq!(length, engine(&order), "{search:?} {costs:?}");
         let mut sweeper = Sweeper::new(&model);
         assert_eq!(sweeper.load(&order), length);
-        let swept = sweeper.there_and_back(Heat { noise: 100.0, ceiling: Time::MAX, rate: 1.0 }, &mut rng);
+        let swept = sweeper.there_and_back(MoveLimits { noise: 100.0, ceiling: Time::MAX, rate: 1.0 }, &mut rng);
         assert!(model.fits(sweeper.order()));
         assert_eq!(swept, engine(sweeper.order()), "{search:?} {costs:?}");
         overflows += usize::from(length.is_none());
@@ -237,13 +267,13 @@ fn the_result_is_the_same_on_any_number_of_cores() {
 }
 
 #[test]
-fn a_dear_head_takes_layers_from_the_last_stage() {
+fn an_expensive_head_takes_layers_from_the_last_stage() {
     let costs_of = |layout: &Layout| {
         let head = |stage: usize| if stage == 3 { 4 } else { 0 };
         let times =
             layout.layers().iter().enumerate().map(|(stage, layers)| Nanos::from_millis((layers + head(stage)).into()));
         Some(Costs::new(times.map(|time| StageCosts::new(time, time, time)).collect()))
     };
-    let layouts = Search::new(4, 32).balance(&Layout::even(20, 4), &costs_of, &());
+    let layouts = Search::new(4, 32).balance(&Layout::even(20, 4), &costs_of, &AS_STATED, &());
     assert_eq!(layouts, [Layout::even(20, 4), Layout::new(vec![6, 6, 6, 2])]);
 }

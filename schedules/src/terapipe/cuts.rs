@@ -19,16 +19,16 @@ const NEVER: Nanos = Nanos(u64::MAX);
 /// Slicings that are good for a pipeline whose stages are all like `stage`.
 pub(super) fn propose(shape: TeraPipe, costs: &SliceCosts<'_>, stage: u32) -> Vec<Slicing> {
     let points = cut_points(costs);
-    let prices: Vec<Prices> =
-        group_sizes(costs.batch()).map(|batch| Prices::new(shape, costs, stage, batch, &points)).collect();
-    // A transfer delays the next stage, and may or may not hold up its own, so both readings get a try.
-    let has_transfers = prices.iter().any(|prices| prices.with_transfers != prices.compute);
-    let readings: &[Reading] = &[|prices| &prices.compute, |prices| &prices.with_transfers];
+    let slice_times: Vec<SliceTimes> =
+        group_sizes(costs.batch()).map(|batch| SliceTimes::new(shape, costs, stage, batch, &points)).collect();
+    // A transfer delays the next stage, and may or may not hold up its own, so both cases are tried.
+    let has_transfers = slice_times.iter().any(|slice_times| slice_times.with_transfers != slice_times.compute);
+    let cases: &[TimesOf] = &[|slice_times| &slice_times.compute, |slice_times| &slice_times.with_transfers];
 
     let mut proposals = Vec::new();
-    for reading in &readings[..1 + usize::from(has_transfers)] {
+    for times_of in &cases[..1 + usize::from(has_transfers)] {
         let (mut cap, mut best) = (NEVER, NEVER);
-        while let Some(plan) = cheapest_under(cap, &prices, *reading, costs.batch()) {
+        while let Some(plan) = cheapest_under(cap, &slice_times, *times_of, costs.batch()) {
             let work = plan.sum * shape.microbatches.into();
             best = best.min(work + plan.longest * u64::from(shape.workers - 1));
             if work > best {
@@ -58,23 +58,23 @@ fn group_sizes(batch: u32) -> impl Iterator<Item = u32> {
 }
 
 /// The forward and backward time of every slice of `batch` sequences, by its end and then its start.
-struct Prices {
+struct SliceTimes {
     batch: u32,
     compute: Vec<Vec<Nanos>>,
     with_transfers: Vec<Vec<Nanos>>,
 }
 
-type Reading = fn(&Prices) -> &Vec<Vec<Nanos>>;
+type TimesOf = fn(&SliceTimes) -> &Vec<Vec<Nanos>>;
 
-impl Prices {
+impl SliceTimes {
     fn new(shape: TeraPipe, costs: &SliceCosts<'_>, stage: u32, batch: u32, points: &[u32]) -> Self {
-        let price = |start: u32, end: u32| {
+        let cost_of = |start: u32, end: u32| {
             let slice = Slice { batch, tokens: end - start, context: start };
             let transfer = shape.workers.checked_sub(2).map(|last| transfer_after(costs, stage.min(last), slice));
             let compute = shape.time_on(costs.stage(stage, slice));
             (compute, compute + transfer.unwrap_or_default() * if shape.is_inference { 1 } else { 2 })
         };
-        let ending_at = |end: usize| points[..end].iter().map(|start| price(*start, points[end])).unzip();
+        let ending_at = |end: usize| points[..end].iter().map(|start| cost_of(*start, points[end])).unzip();
         let (compute, with_transfers) = (0..points.len()).map(ending_at).unzip();
         Self { batch, compute, with_transfers }
     }
@@ -131,9 +131,12 @@ fn cut_group(cap: Nanos, batch: u32, times: &[Vec<Nanos>]) -> Option<Plan> {
 }
 
 /// The cheapest plan for `batch` sequences in which no slice takes longer than `cap`.
-fn cheapest_under(cap: Nanos, prices: &[Prices], reading: Reading, batch: u32) -> Option<Plan> {
-    let options: Vec<Plan> =
-        prices.iter().rev().filter_map(|prices| cut_group(cap, prices.batch, reading(prices))).collect();
+fn cheapest_under(cap: Nanos, slice_times: &[SliceTimes], times_of: TimesOf, batch: u32) -> Option<Plan> {
+    let options: Vec<Plan> = slice_times
+        .iter()
+        .rev()
+        .filter_map(|slice_times| cut_group(cap, slice_times.batch, times_of(slice_times)))
+        .collect();
     let groups_ending_at = |sequences: usize| {
         options.iter().filter_map(move |plan| Some((plan, sequences.checked_sub(plan.groups[0].0 as usize)?, plan.sum)))
     };

@@ -52,13 +52,13 @@ impl<'a> Ideal<'a> {
     }
 
     pub(super) fn step_time(&self, slices: &[Slice]) -> Nanos {
-        let price = |slice: &Slice| {
+        let cost_of = |slice: &Slice| {
             let stages = self.stage_kinds.iter().map(|stage| self.costs.stage(*stage, *slice));
             let transfers = self.boundary_kinds.iter().map(|stage| transfer_after(self.costs, *stage, *slice));
             (stages.collect(), transfers.collect())
         };
-        let prices: Vec<(Vec<StageCosts>, Vec<Nanos>)> = slices.iter().map(price).collect();
-        let in_order = || (0..self.shape.microbatches).flat_map(|_| &prices);
+        let slice_times: Vec<(Vec<StageCosts>, Vec<Nanos>)> = slices.iter().map(cost_of).collect();
+        let in_order = || (0..self.shape.microbatches).flat_map(|_| &slice_times);
 
         let mut stages = vec![Nanos::ZERO; self.stages.len()];
         let mut channels = vec![Nanos::ZERO; self.boundaries.len()];

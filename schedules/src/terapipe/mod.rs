@@ -148,7 +148,7 @@ impl TeraPipe {
     }
 }
 
-/// Each action of a slice has costs of its own, which makes it dearer to hold than a microbatch's.
+/// Each action of a slice has costs of its own, which makes it more expensive to hold than a microbatch's.
 fn check_size(workers: u32, slices: u64) -> Result<(), PipelineError> {
     const LIMIT: u64 = ACTION_LIMIT / 25;
     if slices.saturating_mul(workers.into()) > LIMIT {

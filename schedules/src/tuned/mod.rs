@@ -8,16 +8,20 @@
 //! The first order is by when each result would be ready with ideal transfers. With free transfers that
 //! is as fast as the ideal. Otherwise transfers get in each other's way, and the order is sorted again
 //! by the times that it really gives, letting those with time to spare make way for urgent ones.
+//!
+//! Those times only propose. The engine then chooses, under the job's own assumptions and timing,
+//! between that order and PyTorch's placement.
 
 #[cfg(test)]
 mod tests;
-mod traffic;
+mod transfers;
 
-use debubble_sim::{Assumptions, Graph, Nanos};
+use debubble_sim::internal::Timing;
+use debubble_sim::{Assumptions, Graph, Nanos, Queues};
 
 use crate::pipeline::replica_steps;
 use crate::{Communicators, Costs, Lowering, Pipeline, PipelineError, PlacedPipeline, Step};
-use traffic::{Timed, Traffic};
+use transfers::{Timed, TransferList};
 
 /// How long a transfer with time to spare may be put off, in quarters of its own time. Each is tried in turn.
 const DEFERRALS: [u64; 6] = [0, 4, 2, 8, 1, 16];
@@ -27,34 +31,63 @@ const MOST_SORTS: usize = 48;
 const SORTED_TRANSFERS: usize = 2_000_000;
 
 impl Pipeline {
-    /// Its transfers where simulation finds them cheapest, which is at worst where PyTorch puts them.
-    /// `costs` must have an entry for each stage.
-    pub(crate) fn tuned(&self, costs: &Costs, lowering: Lowering) -> Result<PlacedPipeline, PipelineError> {
-        let to_beat = step_time(&self.placed_by_pytorch(), costs, lowering)?;
+    /// Its transfers where simulation under `assumptions` and `timing` finds them cheapest, which is
+    /// at worst where PyTorch puts them.
+    #[doc(hidden)]
+    pub fn tuned(
+        &self,
+        costs: &Costs,
+        lowering: Lowering,
+        assumptions: Assumptions,
+        timing: &Timing,
+    ) -> Result<PlacedPipeline, PipelineError> {
+        let time = |placed: &PlacedPipeline| step_time(placed, costs, lowering, assumptions, timing);
+        let by_pytorch = self.placed_by_pytorch();
+        let mut best = (time(&by_pytorch)?, by_pytorch);
         // No placement mends an order that is itself unsound, and the checker will say what is wrong.
-        Ok(match self.in_best_order(costs, lowering) {
-            Some(tuned) if step_time(&tuned, costs, lowering)? <= to_beat => tuned,
-            _ => self.placed_by_pytorch(),
-        })
-    }
-
-    fn in_best_order(&self, costs: &Costs, lowering: Lowering) -> Option<PlacedPipeline> {
-        let (traffic, order) = Traffic::of(self, costs)?;
-        let order = best_order(&traffic, order, lowering.communicators_for(self.rows().len()));
-        Some(self.with_steps(rows(self, &traffic, &order)))
+        let Some((list, order)) = TransferList::of(self, costs) else { return Ok(best.1) };
+        let timed = best_order(&list, order, lowering.communicators_for(self.rows().len()));
+        let choices: &[Receives] = match assumptions.queues == Queues::Independent && !assumptions.cold {
+            true => &[Receives::Early],
+            false => &[Receives::WhenSent, Receives::Early],
+        };
+        for &receives in choices {
+            let placed = self.with_steps(rows(self, &list, &timed, receives));
+            let time = time(&placed)?;
+            if time <= best.0 {
+                best = (time, placed);
+            }
+        }
+        Ok(best.1)
     }
 }
 
-fn step_time(placed: &PlacedPipeline, costs: &Costs, lowering: Lowering) -> Result<Nanos, PipelineError> {
+/// When a worker posts a receive.
+#[derive(Clone, Copy, PartialEq)]
+enum Receives {
+    /// Straight after the transfer before it.
+    Early,
+    /// After the work that begins before the message is ready. Where streams share a queue, an
+    /// earlier receive would hold that work up.
+    WhenSent,
+}
+
+fn step_time(
+    placed: &PlacedPipeline,
+    costs: &Costs,
+    lowering: Lowering,
+    assumptions: Assumptions,
+    timing: &Timing,
+) -> Result<Nanos, PipelineError> {
     let program = placed.to_program(costs, lowering)?;
-    let graph = Graph::new(&program, Assumptions::default());
-    let timeline = graph.simulate();
+    let graph = Graph::new(&program, assumptions);
+    let timeline = timing.simulate(&graph);
     Ok(if timeline.is_complete() { timeline.step_time() } else { Nanos(u64::MAX) })
 }
 
-fn best_order(traffic: &Traffic, order: Vec<u32>, communicators: Communicators) -> Vec<u32> {
-    let ideal = traffic.play(order, None);
-    let sort = |timed: &Timed, deferral: u64| traffic.play(traffic.sorted(timed, deferral), Some(communicators));
+fn best_order(list: &TransferList, order: Vec<u32>, communicators: Communicators) -> Timed {
+    let ideal = list.time(order, None);
+    let sort = |timed: &Timed, deferral: u64| list.time(list.sorted(timed, deferral), Some(communicators));
     let mut best = sort(&ideal, 0);
     let mut latest: Option<Timed> = None;
     let sorts = (SORTED_TRANSFERS / best.order.len().max(1)).clamp(2, MOST_SORTS);
@@ -71,24 +104,29 @@ fn best_order(traffic: &Traffic, order: Vec<u32>, communicators: Communicators) 
             latest = Some(next);
         }
     }
-    best.order
+    best
 }
 
-/// The pipeline's rows, with the steps that serve replicas where PyTorch puts them, and the transfers in `order`.
-fn rows(pipeline: &Pipeline, traffic: &Traffic, order: &[u32]) -> Vec<Vec<Step>> {
+/// The pipeline's rows, with the steps that serve replicas where PyTorch puts them, and the transfers in order.
+fn rows(pipeline: &Pipeline, list: &TransferList, timed: &Timed, receives: Receives) -> Vec<Vec<Step>> {
     let mut rest: Vec<_> = pipeline.rows().iter().map(|row| replica_steps(row).into_iter()).collect();
     let mut rows: Vec<Vec<Step>> = rest.iter().map(|row| Vec::with_capacity(3 * row.len())).collect();
     let mut computed = vec![0; rows.len()];
-    for transfer in order.iter().map(|&index| traffic.transfer(index)) {
-        let sender = transfer.producer.worker;
-        while computed[sender] <= transfer.producer.index
-            && let Some(step) = rest[sender].next()
+    let mut compute_up_to = |rows: &mut [Vec<Step>], worker: usize, count: usize| {
+        while computed[worker] < count
+            && let Some(step) = rest[worker].next()
         {
-            computed[sender] += usize::from(step.work().is_some());
-            rows[sender].push(step);
+            computed[worker] += usize::from(step.work().is_some());
+            rows[worker].push(step);
         }
+    };
+    let begun = if receives == Receives::WhenSent { list.begun_when_ready(timed) } else { Vec::new() };
+    for (position, transfer) in timed.order.iter().map(|&index| list.transfer(index)).enumerate() {
+        let (sender, receiver) = (transfer.producer.worker, transfer.consumer.worker);
+        compute_up_to(&mut rows, sender, transfer.producer.index + 1);
         rows[sender].push(Step::Send(transfer.message));
-        rows[transfer.consumer.worker].push(Step::Recv(transfer.message));
+        compute_up_to(&mut rows, receiver, begun.get(position).copied().unwrap_or(0));
+        rows[receiver].push(Step::Recv(transfer.message));
     }
     rows.iter_mut().zip(rest).for_each(|(row, rest)| row.extend(rest));
     rows

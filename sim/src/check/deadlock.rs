@@ -7,8 +7,9 @@
 use std::collections::HashSet;
 
 use super::cycles::{Digraph, Edge};
-use super::moments::PerMoment;
-use crate::{Cause, Graph, Moment, OpId, OpKind, Phase, Program, Reason, Timeline, WorkerId};
+use super::per_node::PerNode;
+use crate::graph::{Dependency, Node, Phase};
+use crate::{Graph, OpId, OpKind, Program, Reason, Timeline, WorkerId};
 
 /// One op waiting for another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +80,7 @@ pub(super) fn find(timeline: &Timeline<'_>) -> Vec<Deadlock> {
         return Vec::new();
     }
     let (mut deadlocks, unreached): (Vec<_>, Vec<_>) =
-        without_partner(timeline).partition(|deadlock| timeline.time(Moment::ready(deadlock.ops()[0])).is_some());
+        without_partner(timeline).partition(|deadlock| timeline.time(Node::ready(deadlock.ops()[0])).is_some());
     deadlocks.extend(cycles(timeline));
     deadlocks.extend(unreached);
     deadlocks
@@ -88,7 +89,7 @@ pub(super) fn find(timeline: &Timeline<'_>) -> Vec<Deadlock> {
 fn without_partner<'a>(timeline: &'a Timeline<'a>) -> impl Iterator<Item = Deadlock> + 'a {
     let graph = timeline.graph();
     let mut told = HashSet::new();
-    let stuck = graph.program().ops().filter(|op| timeline.time(Moment::end(op.id())).is_none());
+    let stuck = graph.program().ops().filter(|op| timeline.time(Node::end(op.id())).is_none());
     stuck.filter_map(move |op| {
         let (worker, channel) = match op.kind() {
             OpKind::Send(peer) | OpKind::Recv(peer) if graph.partner(op.id()).is_none() => {
@@ -103,98 +104,98 @@ fn without_partner<'a>(timeline: &'a Timeline<'a>) -> impl Iterator<Item = Deadl
 
 fn absent_member(graph: &Graph<'_>, collective: OpId) -> Option<WorkerId> {
     let mut absent = None;
-    graph.causes(Moment::end(collective), |cause| {
-        if let Cause::Missing(worker) = cause {
+    graph.dependencies(Node::end(collective), |dependency| {
+        if let Dependency::Missing(worker) = dependency {
             absent = Some(worker);
         }
     });
     absent
 }
 
-fn unmet_causes(timeline: &Timeline<'_>, moment: Moment, mut visit: impl FnMut(Moment, Reason)) {
-    timeline.graph().causes(moment, |cause| match cause {
-        Cause::After(earlier, reason) if timeline.time(earlier).is_none() => visit(earlier, reason),
+fn unmet_dependencies(timeline: &Timeline<'_>, node: Node, mut visit: impl FnMut(Node, Reason)) {
+    timeline.graph().dependencies(node, |dependency| match dependency {
+        Dependency::After(earlier, reason) if timeline.time(earlier).is_none() => visit(earlier, reason),
         _ => {}
     });
 }
 
-fn fronts(timeline: &Timeline<'_>) -> Vec<Moment> {
-    let mut fronts = Vec::new();
+fn blocked_nodes(timeline: &Timeline<'_>) -> Vec<Node> {
+    let mut blocked_nodes = Vec::new();
     for op in timeline.program().ops().filter(|op| op.kind().communicates()).map(|op| op.id()) {
-        if timeline.time(Moment::ready(op)).is_some() {
-            fronts.extend(timeline.time(Moment::end(op)).is_none().then_some(Moment::end(op)));
+        if timeline.time(Node::ready(op)).is_some() {
+            blocked_nodes.extend(timeline.time(Node::end(op)).is_none().then_some(Node::end(op)));
         } else if timeline.graph().assumptions().cold {
-            unmet_causes(timeline, Moment::ready(op), |call, reason| {
+            unmet_dependencies(timeline, Node::ready(op), |call, reason| {
                 if (call.phase, reason) == (Phase::Connected, Reason::Itself) {
                     let mut was_made = true;
-                    unmet_causes(timeline, call, |_, reason| was_made &= reason != Reason::Host);
-                    fronts.extend(was_made.then_some(call));
+                    unmet_dependencies(timeline, call, |_, reason| was_made &= reason != Reason::Host);
+                    blocked_nodes.extend(was_made.then_some(call));
                 }
             });
         }
     }
-    fronts
+    blocked_nodes
 }
 
-/// The unmet causes, with each collective's meeting as a node of its own. In the graph its members
+/// The unmet dependencies, with each collective's meeting as a node of its own. In the graph its members
 /// wait through its first op, whose worker may be a mere bystander.
-fn waits(timeline: &Timeline<'_>, moment: Moment, mut visit: impl FnMut(Moment, Reason)) {
+fn waits(timeline: &Timeline<'_>, node: Node, mut visit: impl FnMut(Node, Reason)) {
     let graph = timeline.graph();
-    if is_meeting_node(graph, moment) {
-        let members = graph.meeting(moment.op).iter().map(|member| Moment::ready(*member));
+    if is_meeting_node(graph, node) {
+        let members = graph.meeting(node.op).iter().map(|member| Node::ready(*member));
         return members.filter(|ready| timeline.time(*ready).is_none()).for_each(|ready| visit(ready, Reason::Itself));
     }
-    let is_collective = matches!(graph.program().op(moment.op).kind(), OpKind::Collective(_));
-    unmet_causes(timeline, moment, |cause, reason| match reason {
-        Reason::Together if is_collective => visit(Moment { phase: Phase::Connected, ..cause }, Reason::Partner),
-        _ => visit(cause, reason),
+    let is_collective = matches!(graph.program().op(node.op).kind(), OpKind::Collective(_));
+    unmet_dependencies(timeline, node, |dependency, reason| match reason {
+        Reason::Together if is_collective => visit(Node { phase: Phase::Connected, ..dependency }, Reason::Partner),
+        _ => visit(dependency, reason),
     });
 }
 
 /// A collective connects no channel, so that phase of a meeting's first op is free to stand for the meeting.
-fn is_meeting_node(graph: &Graph<'_>, moment: Moment) -> bool {
-    moment.phase == Phase::Connected && matches!(graph.program().op(moment.op).kind(), OpKind::Collective(_))
+fn is_meeting_node(graph: &Graph<'_>, node: Node) -> bool {
+    node.phase == Phase::Connected && matches!(graph.program().op(node.op).kind(), OpKind::Collective(_))
 }
 
 fn cycles(timeline: &Timeline<'_>) -> Vec<Deadlock> {
     /// More than any number of steps within workers.
     const MEETING: u32 = 1 << 31;
     let graph = timeline.graph();
-    let mut moments = fronts(timeline);
-    let front_count = moments.len() as u32;
-    // Each moment's place in `moments`, plus one.
-    let mut numbers = PerMoment::new(graph);
-    (1..).zip(&moments).for_each(|(number, front)| numbers[*front] = number);
+    let mut nodes = blocked_nodes(timeline);
+    let blocked_count = nodes.len() as u32;
+    // Each node's place in `nodes`, plus one.
+    let mut numbers = PerNode::new(graph);
+    (1..).zip(&nodes).for_each(|(number, front)| numbers[*front] = number);
 
     let mut stuck = Digraph::default();
     let mut edges = Vec::new();
     for index in 0.. {
-        let Some(moment) = moments.get(index).copied() else { break };
-        waits(timeline, moment, |cause, reason| {
-            if numbers[cause] == 0 {
-                moments.push(cause);
-                numbers[cause] = moments.len() as u32;
+        let Some(node) = nodes.get(index).copied() else { break };
+        waits(timeline, node, |dependency, reason| {
+            if numbers[dependency] == 0 {
+                nodes.push(dependency);
+                numbers[dependency] = nodes.len() as u32;
             }
             let length = if is_meeting(reason) { MEETING } else { 1 };
-            edges.push(Edge { target: numbers[cause] - 1, length });
+            edges.push(Edge { target: numbers[dependency] - 1, length });
         });
         stuck.add_node(edges.drain(..));
     }
     drop(numbers);
-    let cycles = stuck.shortest_cycles(front_count).into_iter();
-    cycles.map(|cycle| links(timeline, &cycle.iter().map(|node| moments[*node as usize]).collect::<Vec<_>>())).collect()
+    let cycles = stuck.shortest_cycles(blocked_count).into_iter();
+    cycles.map(|cycle| links(timeline, &cycle.iter().map(|node| nodes[*node as usize]).collect::<Vec<_>>())).collect()
 }
 
-/// From a cycle of moments to one of ops.
-fn links(timeline: &Timeline<'_>, cycle: &[Moment]) -> Deadlock {
+/// From a cycle of nodes to one of ops.
+fn links(timeline: &Timeline<'_>, cycle: &[Node]) -> Deadlock {
     let mut steps = Vec::new();
-    for (moment, next) in cycle.iter().zip(cycle.iter().cycle().skip(1)) {
+    for (node, next) in cycle.iter().zip(cycle.iter().cycle().skip(1)) {
         let mut found = None;
-        waits(timeline, *moment, |cause, reason| found = found.or((cause == *next).then_some(reason)));
+        waits(timeline, *node, |dependency, reason| found = found.or((dependency == *next).then_some(reason)));
         match found.expect("the cycle follows the graph's edges") {
             Reason::Itself => {}
-            reason @ Reason::Connect(call) => steps.extend([(moment.op, reason), (call, Reason::Host)]),
-            reason => steps.push((moment.op, reason)),
+            reason @ Reason::Connect(call) => steps.extend([(node.op, reason), (call, Reason::Host)]),
+            reason => steps.push((node.op, reason)),
         }
     }
     let first = (0..steps.len()).filter(|step| is_meeting(steps[*step].1)).min_by_key(|step| steps[*step].0);

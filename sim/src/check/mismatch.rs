@@ -1,12 +1,13 @@
 //! Ops that meet and disagree, and ops that find nothing to meet and go on all the same.
 
-use crate::{Finding, Moment, OpKind, OpRef, Timeline, Verdict, Warning};
+use crate::graph::Node;
+use crate::{Finding, OpKind, OpRef, Timeline, Verdict, Warning};
 
 pub(super) fn find(timeline: &Timeline<'_>, verdict: &mut Verdict) {
     let (graph, program) = (timeline.graph(), timeline.program());
     let mut findings = Vec::new();
     let mut unbound = Vec::new();
-    for op in graph.suspects() {
+    for op in graph.to_check() {
         match op.kind() {
             OpKind::Send(_) => match graph.partner(op.id()) {
                 Some(recv) => findings.extend(compare_payloads(op, program.op(recv))),
@@ -21,7 +22,7 @@ pub(super) fn find(timeline: &Timeline<'_>, verdict: &mut Verdict) {
     }
     // One slip puts all later messages of its channel out of step, so the earliest matters most.
     findings.sort_by_cached_key(|finding| {
-        let time = timeline.time(Moment::ready(finding.ops()[0]));
+        let time = timeline.time(Node::ready(finding.ops()[0]));
         (time.is_none(), time)
     });
     verdict.findings.extend(findings);

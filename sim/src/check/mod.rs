@@ -6,8 +6,8 @@ mod deadlock;
 mod finding;
 mod margin;
 mod mismatch;
-mod moments;
 mod names;
+mod per_node;
 mod race;
 #[cfg(test)]
 mod tests;
@@ -17,7 +17,8 @@ pub use finding::{Finding, Verdict, Warning};
 pub use margin::BufferNeed;
 pub use names::name_workers;
 
-use crate::{Bytes, Moment, Timeline};
+use crate::graph::Node;
+use crate::{Bytes, Timeline};
 
 /// Finds everything that is wrong with the program of a simulated timeline.
 ///
@@ -26,7 +27,7 @@ pub fn check(timeline: &Timeline<'_>, memory_limit: Option<Bytes>) -> Verdict {
     let mut verdict = Verdict::default();
     mismatch::find(timeline, &mut verdict);
     // A mix-up that comes before a stall is likely to be its cause.
-    let happened = verdict.findings.partition_point(|finding| timeline.time(Moment::ready(finding.ops()[0])).is_some());
+    let happened = verdict.findings.partition_point(|finding| timeline.time(Node::ready(finding.ops()[0])).is_some());
     verdict.findings.splice(happened..happened, deadlock::find(timeline).into_iter().map(Finding::Deadlock));
     race::find(timeline, &mut verdict.findings);
     if let Some(limit) = memory_limit {

@@ -6,9 +6,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use crate::{
-    Assumptions, Bytes, Cause, Deadlock, Finding, Graph, Moment, OpId, Program, ProgramFile, Queues, Reason, check,
-};
+use crate::graph::{Dependency, Node};
+use crate::{Assumptions, Bytes, Deadlock, Finding, Graph, OpId, Program, ProgramFile, Queues, Reason, check};
 
 const WORKERS: usize = 3;
 
@@ -82,20 +81,20 @@ fn assumptions() -> impl Strategy<Value = Assumptions> {
 /// Every op that has surely ended when `op` gets its turn.
 fn ended_before(graph: &Graph<'_>, op: OpId) -> HashSet<OpId> {
     let mut seen = HashSet::new();
-    let mut stack = vec![Moment::ready(op)];
-    while let Some(moment) = stack.pop() {
-        if seen.insert(moment) {
-            graph.causes(moment, |cause| {
-                if let Cause::After(earlier, _) = cause {
+    let mut stack = vec![Node::ready(op)];
+    while let Some(node) = stack.pop() {
+        if seen.insert(node) {
+            graph.dependencies(node, |dependency| {
+                if let Dependency::After(earlier, _) = dependency {
                     stack.push(earlier);
                 }
             });
         }
     }
     let has_ended = |op: &OpId| {
-        let mut found = seen.contains(&Moment::end(*op));
-        graph.causes(Moment::end(*op), |cause| {
-            found |= matches!(cause, Cause::After(leader, Reason::Together) if seen.contains(&leader));
+        let mut found = seen.contains(&Node::end(*op));
+        graph.dependencies(Node::end(*op), |dependency| {
+            found |= matches!(dependency, Dependency::After(leader, Reason::Together) if seen.contains(&leader));
         });
         found
     };

@@ -4,7 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::{Collective, Nanos, did_you_mean};
+use crate::suggest::did_you_mean;
+use crate::{Collective, Nanos};
 
 /// What crosses a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,8 +1,9 @@
 //! Choosing what times a transfer: an option, a measured curve or a nominal link.
 
 use super::ring::{Bandwidth, LinkSpeed, volume};
-use super::{Cluster, DefaultLinks, Traffic};
-use crate::{Bytes, Collective, CostNote, LinkCurve, LinkOp, Nanos, Origin, SizeUnit, Warning};
+use super::{Cluster, DefaultLinks, LinkCurve, LinkOp, SizeUnit, Traffic};
+use crate::provenance::{CostNote, Origin};
+use crate::{Bytes, Collective, Nanos, Warning};
 
 enum Source<'a> {
     Given(LinkSpeed),
@@ -81,7 +82,7 @@ impl Cluster {
         }
     }
 
-    /// NCCL runs a ring through each member's network card, so a collective with several members on
+    /// NCCL runs a ring through each member's NIC, so a collective with several members on
     /// each node gets that many times the bandwidth, up to that inside a node.
     fn striped(&self, link: LinkSpeed, traffic: Traffic) -> LinkSpeed {
         let inside = self.inside_node.bandwidth.or(LinkSpeed::NVLINK.bandwidth.filter(|_| self.assumes_nominal_links));

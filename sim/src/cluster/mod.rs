@@ -3,13 +3,11 @@
 //! GPUs are numbered tensor-parallel first, then by replica, then by pipeline worker, and fill the
 //! nodes in that order. There is one kind of link inside a node and one between nodes.
 
-mod contention;
 mod curve;
 mod defaults;
 mod lookup;
 mod ring;
 
-pub use contention::Contention;
 pub use curve::{LinkCurve, LinkOp, SizeUnit, before_first, on_line};
 pub use defaults::DefaultLinks;
 pub use ring::{Bandwidth, BandwidthError, LinkSpeed, volume};
@@ -26,7 +24,7 @@ pub struct Cluster {
     pub replicas: u32,
     /// `None` puts every GPU in one node.
     pub gpus_per_node: Option<u32>,
-    /// The network cards of a node, each serving neighbouring GPUs. `None` is one for each GPU.
+    /// The NICs of a node, each serving neighbouring GPUs. `None` is one for each GPU.
     pub nics_per_node: Option<u32>,
     /// What the user said of the links inside a node. It also serves between nodes, if nothing else does.
     pub inside_node: LinkSpeed,
@@ -86,9 +84,9 @@ impl Cluster {
         u64::from(worker.0) * u64::from(self.tensor_parallel)
     }
 
-    fn card_of(&self, gpu: u64) -> u64 {
-        let gpus_per_card = self.gpus_per_node.zip(self.nics_per_node).map_or(1, |(gpus, cards)| gpus / cards.max(1));
-        gpu / u64::from(gpus_per_card.max(1))
+    pub(crate) fn nic_of(&self, gpu: u64) -> u64 {
+        let gpus_per_nic = self.gpus_per_node.zip(self.nics_per_node).map_or(1, |(gpus, nics)| gpus / nics.max(1));
+        gpu / u64::from(gpus_per_nic.max(1))
     }
 
     /// The node that holds a GPU.

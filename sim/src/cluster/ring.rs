@@ -3,7 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Bytes, Collective, LinkOp, Nanos};
+use super::LinkOp;
+use crate::{Bytes, Collective, Nanos};
 
 /// Bytes a second, in one direction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Graph, Nanos, OpKind, OpRef, Phase, Reason};
+use crate::graph::{Node, Phase};
+use crate::{Graph, Nanos, OpKind, Reason};
 
 /// What a real device adds to the times that a program states. The default adds nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,10 +36,11 @@ impl Overhead {
         if reason == Reason::Event { self.event } else { Nanos::ZERO }
     }
 
-    /// The delay between a moment's last cause and the moment, the op's own time apart.
+    /// The delay between a node's last dependency and the node, the op's own time apart.
     #[inline]
-    pub(crate) fn before(&self, graph: &Graph<'_>, op: OpRef<'_>, phase: Phase) -> Nanos {
-        match (phase, op.kind()) {
+    pub(crate) fn before(&self, graph: &Graph<'_>, node: Node) -> Nanos {
+        let op = graph.program().op(node.op);
+        match (node.phase, op.kind()) {
             (Phase::Ready, OpKind::Compute) => self.launch,
             (Phase::Ready, OpKind::Record | OpKind::Wait) => self.marker,
             (Phase::Ready, kind) if kind.communicates() && graph.group_of(op.id()).is_none() => self.post,

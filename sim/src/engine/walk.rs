@@ -1,112 +1,98 @@
-//! Settling a moment by walking back through its causes. It serves any op under any assumptions.
+//! Settling a node by walking back through its dependencies. It serves any op under any rules.
 
-use super::{LOOK_AHEAD, Overhead};
-use crate::graph::Plain;
+use super::{LOOK_AHEAD, Rules, last_arrival};
+use crate::graph::{Node, SimpleOp};
 use crate::times::{Stamp, Times};
-use crate::{Cause, Graph, Moment, Nanos, OpId, Phase, Queues};
+use crate::{Graph, OpId};
 
-pub(super) struct Walk<'g> {
-    graph: &'g Graph<'g>,
-    overhead: Option<Overhead>,
-    /// Whether each op gets its turn just as some ends come, so that only ends need be settled.
-    pub takes_shortcuts: bool,
-    /// A moment whose causes are being settled reads as `NEVER` meanwhile. That is the right answer
-    /// for whatever finds it so, which lies on a cycle with it.
+pub(crate) struct Walk<'r, R> {
+    rules: &'r R,
+    /// A node whose dependencies are being settled reads as [`Rules::ON_CYCLE`] meanwhile. That is
+    /// the right answer for whatever finds it so, which lies on a cycle with it.
     pub times: Times,
-    /// Moments to settle, causes above what waits for them.
+    /// Nodes to settle, dependencies above what waits for them.
     stack: Vec<Visit>,
-    plain_stack: Vec<Plain>,
+    simple_stack: Vec<SimpleOp>,
 }
 
 #[derive(Clone, Copy)]
 enum Visit {
     /// Some other path may have settled it since it was stacked.
-    First(Moment),
-    /// The causes that were stacked above it are settled now.
-    Again(Moment),
+    First(Node),
+    /// The dependencies that were stacked above it are settled now.
+    Again(Node),
 }
 
-impl<'g> Walk<'g> {
-    pub(super) fn new(graph: &'g Graph<'g>, overhead: Option<Overhead>) -> Self {
-        let takes_shortcuts = overhead.is_none() && graph.assumptions().queues != Queues::One;
-        let op_count = graph.program().op_count();
-        let times = if takes_shortcuts { Times::without_readies(op_count) } else { Times::new(op_count) };
-        Self { graph, overhead, takes_shortcuts, times, stack: Vec::new(), plain_stack: Vec::new() }
+impl<'r, R: Rules> Walk<'r, R> {
+    /// `times` must be empty.
+    pub fn new(rules: &'r R, times: Times) -> Self {
+        Self { rules, times, stack: Vec::new(), simple_stack: Vec::new() }
+    }
+
+    pub fn settle_all(mut self) -> Times {
+        (0..self.rules.graph().program().op_count() as u32).for_each(|op| self.settle(OpId(op)));
+        self.times
     }
 
     /// Settles the end of `op`, and all that it waits for.
-    pub(super) fn settle(&mut self, op: OpId) {
-        self.stack.push(Visit::First(Moment::end(op)));
+    pub fn settle(&mut self, op: OpId) {
+        self.stack.push(Visit::First(Node::end(op)));
         while let Some(visit) = self.stack.pop() {
-            let moment = match visit {
-                Visit::First(moment) if self.times.get(moment) != Stamp::UNSEEN => continue,
-                Visit::First(moment) | Visit::Again(moment) => moment,
+            let node = match visit {
+                Visit::First(node) if self.times.get(node) != Stamp::UNSEEN => continue,
+                Visit::First(node) | Visit::Again(node) => node,
             };
-            match self.graph.plain(moment.op).filter(|_| self.takes_shortcuts) {
-                Some(plain) => self.visit_plain(plain),
-                None => self.visit(moment),
+            match self.rules.as_simple(node.op) {
+                Some(simple) => self.visit_simple(simple),
+                None => self.visit(node),
             }
         }
     }
 
-    /// Settles `moment`, or stacks its unseen causes above it.
-    fn visit(&mut self, moment: Moment) {
-        self.times.set(moment, Stamp::NEVER);
-        let Self { graph, overhead, times, stack, .. } = self;
-        let (height, mut latest) = (stack.len(), Stamp::ZERO);
-        stack.push(Visit::Again(moment));
-        let mut weigh = |cause| match cause {
-            Cause::Missing(_) => latest = Stamp::NEVER,
-            Cause::After(cause, _) if times.get(cause) == Stamp::UNSEEN => stack.push(Visit::First(cause)),
-            Cause::After(cause, reason) => {
-                let delay = overhead.as_ref().map_or(Nanos::ZERO, |overhead| overhead.across(reason));
-                latest = latest.max(times.get(cause).after(delay));
-            }
-        };
-        graph.causes(moment, |cause| match cause {
-            Cause::After(turn, _) if !times.has_room_for(turn) => graph.causes_of_turn(turn.op, &mut weigh),
-            cause => weigh(cause),
-        });
+    /// Settles `node`, or stacks its unseen dependencies above it.
+    fn visit(&mut self, node: Node) {
+        let Self { rules, times, stack, .. } = self;
+        times.set(node, R::ON_CYCLE);
+        let height = stack.len();
+        stack.push(Visit::Again(node));
+        let latest = last_arrival(*rules, times, node, |unseen| stack.push(Visit::First(unseen)));
         if stack.len() == height + 1 {
             stack.pop();
-            let op = graph.program().op(moment.op);
-            let own = if moment.phase == Phase::End { graph.duration_of(op) } else { Nanos::ZERO };
-            let extra = overhead.as_ref().map_or(Nanos::ZERO, |overhead| overhead.before(graph, op, moment.phase));
-            times.set(moment, latest.after(own + extra));
+            times.set(node, latest.after(rules.delay(node)));
         }
     }
 
-    /// The same walk over plain ops alone. At the first other op, what waits goes to the main stack.
-    fn visit_plain(&mut self, plain: Plain) {
-        let waiting = &mut self.plain_stack;
-        if let Some(special) = settle_plain(self.graph, &mut self.times, &plain, waiting) {
-            self.stack.extend(waiting.drain(..).map(|plain| Visit::Again(Moment::end(plain.op))));
-            self.stack.push(Visit::First(Moment::end(special)));
+    /// The same walk over simple ops alone. At the first other op, what waits goes to the main stack.
+    fn visit_simple(&mut self, simple: SimpleOp) {
+        let waiting = &mut self.simple_stack;
+        if let Some(general) = settle_simple(self.rules.graph(), &mut self.times, &simple, waiting) {
+            self.stack.extend(waiting.drain(..).map(|simple| Visit::Again(Node::end(simple.op))));
+            self.stack.push(Visit::First(Node::end(general)));
         }
     }
 }
 
-/// Settles `plain`, unless it comes to an unseen op that is not plain. It returns that, with the
+/// Settles `simple`, unless it comes to an unseen op that is not simple. It returns that, with the
 /// way there in `waiting`.
 #[inline(never)]
-fn settle_plain(graph: &Graph<'_>, times: &mut Times, first: &Plain, waiting: &mut Vec<Plain>) -> Option<OpId> {
-    let mut plain = *first;
+fn settle_simple(graph: &Graph<'_>, times: &mut Times, first: &SimpleOp, waiting: &mut Vec<SimpleOp>) -> Option<OpId> {
+    let mut simple = *first;
     loop {
-        let (previous, other) = (times.end(plain.previous), times.end(plain.other));
+        let (previous, other) = (times.end(simple.previous), times.end(simple.other));
         if previous != Stamp::UNSEEN && other != Stamp::UNSEEN {
-            graph.prefetch(plain.op.index() + LOOK_AHEAD);
-            times.ends().prefetch(plain.op.index() + LOOK_AHEAD);
-            times.set(Moment::end(plain.op), previous.max(other).after(plain.duration));
-            plain = waiting.pop()?;
+            graph.prefetch(simple.op.index() + LOOK_AHEAD);
+            times.ends().prefetch(simple.op.index() + LOOK_AHEAD);
+            times.set(Node::end(simple.op), previous.max(other).after(simple.duration));
+            simple = waiting.pop()?;
             continue;
         }
-        let cause = if previous == Stamp::UNSEEN { plain.previous } else { plain.other };
-        let cause = cause.get().expect("where there is no op, it has ended");
-        times.set(Moment::end(plain.op), Stamp::NEVER);
-        waiting.push(plain);
-        match graph.plain(cause) {
-            Some(next) => plain = next,
-            None => return Some(cause),
+        let dependency = if previous == Stamp::UNSEEN { simple.previous } else { simple.other };
+        let dependency = dependency.get().expect("where there is no op, it has ended");
+        times.set(Node::end(simple.op), Stamp::NEVER);
+        waiting.push(simple);
+        match graph.simple(dependency) {
+            Some(next) => simple = next,
+            None => return Some(dependency),
         }
     }
 }

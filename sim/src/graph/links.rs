@@ -74,24 +74,24 @@ impl Links {
 
 /// The two links that most ops have, side by side, and whether they are all that an op's end waits for.
 #[derive(Clone, Debug)]
-pub(super) struct Ties<T = Vec<[u32; 2]>>(T);
+pub(super) struct MainLinks<T = Vec<[u32; 2]>>(T);
 
 /// As a bare slice they alias nothing, so a loop that sets them need not load all else anew.
-pub(super) type TiesMut<'a> = Ties<&'a mut [[u32; 2]]>;
+pub(super) type MainLinksMut<'a> = MainLinks<&'a mut [[u32; 2]]>;
 
 /// A bit of `previous`, which the limit on ops leaves free.
-const SPECIAL: u32 = 1 << 31;
-const _: () = assert!(limits::OPS < SPECIAL as usize);
+const GENERAL: u32 = 1 << 31;
+const _: () = assert!(limits::OPS < GENERAL as usize);
 
 /// The links of one op.
 #[derive(Clone, Copy)]
-pub(super) struct Tie<'a>(&'a [u32; 2]);
+pub(super) struct OpLinks<'a>(&'a [u32; 2]);
 
-impl Tie<'_> {
+impl OpLinks<'_> {
     /// The op before it on its stream. For a member, its group.
     #[inline]
     pub(super) fn previous(self) -> MaybeOp {
-        MaybeOp(self.0[0] & !SPECIAL)
+        MaybeOp(self.0[0] & !GENERAL)
     }
 
     /// What a send or a receive meets, a wait's record, a sync's one target, or the first op of a
@@ -102,31 +102,31 @@ impl Tie<'_> {
     }
 
     #[inline]
-    pub(super) fn is_plain(self) -> bool {
-        self.0[0] < SPECIAL
+    pub(super) fn is_simple(self) -> bool {
+        self.0[0] < GENERAL
     }
 }
 
-impl Ties {
+impl MainLinks {
     pub(super) fn new(op_count: usize) -> Self {
         Self(vec![[0; 2]; op_count])
     }
 }
 
-impl<T: DerefMut<Target = [[u32; 2]]>> Ties<T> {
+impl<T: DerefMut<Target = [[u32; 2]]>> MainLinks<T> {
     #[inline]
-    pub(super) fn borrow_mut(&mut self) -> TiesMut<'_> {
-        Ties(&mut self.0)
+    pub(super) fn borrow_mut(&mut self) -> MainLinksMut<'_> {
+        MainLinks(&mut self.0)
     }
 
     #[inline]
-    pub(super) fn of(&self, op: OpId) -> Tie<'_> {
-        Tie(&self.0[op.index()])
+    pub(super) fn of(&self, op: OpId) -> OpLinks<'_> {
+        OpLinks(&self.0[op.index()])
     }
 
     #[inline]
-    pub(super) fn along(&self, ops: Range<u32>) -> impl Iterator<Item = Tie<'_>> {
-        self.0[ops.start as usize..ops.end as usize].iter().map(Tie)
+    pub(super) fn along(&self, ops: Range<u32>) -> impl Iterator<Item = OpLinks<'_>> {
+        self.0[ops.start as usize..ops.end as usize].iter().map(OpLinks)
     }
 
     /// An op gets this once.
@@ -141,8 +141,8 @@ impl<T: DerefMut<Target = [[u32; 2]]>> Ties<T> {
     }
 
     #[inline]
-    pub(super) fn make_special(&mut self, op: OpId) {
-        self.0[op.index()][0] |= SPECIAL;
+    pub(super) fn make_general(&mut self, op: OpId) {
+        self.0[op.index()][0] |= GENERAL;
     }
 
     #[inline]

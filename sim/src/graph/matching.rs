@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::links::TiesMut;
+use super::links::MainLinksMut;
 use super::{Assumptions, Graph, MaybeOp};
 use crate::{Bytes, CommId, OpId, OpKind, OpRef, Program, WorkerId};
 
@@ -72,28 +72,28 @@ pub(super) struct OpenChannels<'a> {
 impl OpenChannels<'_> {
     /// Matches a send or a receive outside a group, unless there is more to note about it.
     #[inline(always)]
-    pub(super) fn post(&mut self, op: OpRef<'_>, program: &Program, ties: TiesMut<'_>) -> Option<()> {
+    pub(super) fn post(&mut self, op: OpRef<'_>, program: &Program, links: MainLinksMut<'_>) -> Option<()> {
         let end = self.by_spec[op.spec_index()]? as usize;
         if self.ends[end ^ 1].unmet.get().is_some_and(|partner| !op.surely_agrees_with(program.op(partner))) {
             return None;
         }
-        meet(self.ends, end, op.id(), ties);
+        meet(self.ends, end, op.id(), links);
         Some(())
     }
 }
 
 /// Has an op meet the first that waits at the other end, and returns that. If there is none, it waits itself.
 #[inline(always)]
-fn meet(ends: &mut [End], own: usize, op: OpId, mut ties: TiesMut<'_>) -> Option<OpId> {
+fn meet(ends: &mut [End], own: usize, op: OpId, mut links: MainLinksMut<'_>) -> Option<OpId> {
     let last = std::mem::replace(&mut ends[own].last, op.into());
     let partner = ends[own ^ 1].unmet.get();
     match (partner, last.get()) {
         (Some(partner), _) => {
-            ends[own ^ 1].unmet = ties.of(partner).partner();
-            ties.set_partner(partner, op);
-            ties.set_partner(op, partner);
+            ends[own ^ 1].unmet = links.of(partner).partner();
+            links.set_partner(partner, op);
+            links.set_partner(op, partner);
         }
-        (None, Some(last)) if ends[own].unmet != MaybeOp::NONE => ties.set_partner(last, op),
+        (None, Some(last)) if ends[own].unmet != MaybeOp::NONE => links.set_partner(last, op),
         (None, _) => ends[own].unmet = op.into(),
     }
     partner
@@ -112,10 +112,10 @@ impl Graph<'_> {
         } else if last > call.into() {
             self.previous_on_comm.set(id, last);
         }
-        if let Some(partner) = meet(&mut matching.ends, end, id, self.ties.borrow_mut())
+        if let Some(partner) = meet(&mut matching.ends, end, id, self.links.borrow_mut())
             && !op.surely_agrees_with(self.program.op(partner))
         {
-            self.suspects.push(if let OpKind::Send(_) = op.kind() { id } else { partner });
+            self.to_check.push(if let OpKind::Send(_) = op.kind() { id } else { partner });
         }
     }
 
@@ -124,10 +124,10 @@ impl Graph<'_> {
         for (index, end) in matching.ends.iter().enumerate() {
             let mut unmet = end.unmet;
             while let Some(op) = unmet.get() {
-                unmet = self.ties.of(op).partner();
-                self.ties.set_partner(op, MaybeOp::NONE);
-                self.ties.make_special(op);
-                self.suspects.extend((index % 2 == 0).then_some(op));
+                unmet = self.links.of(op).partner();
+                self.links.set_partner(op, MaybeOp::NONE);
+                self.links.make_general(op);
+                self.to_check.extend((index % 2 == 0).then_some(op));
             }
             if let Some(peers) = end.first_call.get().and_then(|call| self.connects.get_mut(&call)) {
                 let other = &matching.ends[index ^ 1];
@@ -157,11 +157,11 @@ impl Graph<'_> {
                 .count();
             let room = match index.checked_sub(fitting) {
                 _ if fitting == 0 => MaybeOp::NONE,
-                Some(blocking) => self.ties.of(sends[blocking]).partner(),
+                Some(blocking) => self.links.of(sends[blocking]).partner(),
                 None => (*send).into(),
             };
             self.buffered.set(*send, room);
-            self.ties.make_special(*send);
+            self.links.make_general(*send);
         }
     }
 }

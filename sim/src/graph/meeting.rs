@@ -18,14 +18,14 @@ pub(super) struct Meeting {
 /// The meetings of one communicator, as its members join them one worker after another.
 #[derive(Clone, Default)]
 pub(super) struct Meetings {
-    all: Vec<Forming>,
+    all: Vec<PartialMeeting>,
     /// The worker that joined last, and the meeting that it joins next.
     cursor: Option<(WorkerId, usize)>,
 }
 
 /// All is noted as each op joins, since a later pass over a meeting would miss the cache at every member.
 #[derive(Clone, Default)]
-struct Forming {
+struct PartialMeeting {
     ops: Vec<OpId>,
     absent: Option<WorkerId>,
     /// Whether it is given, and the time.
@@ -39,7 +39,10 @@ impl Graph<'_> {
         meetings.cursor = Some((worker, next + 1));
         let members = self.program.comm_members(op.comm());
         if next == meetings.all.len() {
-            meetings.all.push(Forming { ops: Vec::with_capacity(members.len().min(RESERVED)), ..Forming::default() });
+            meetings.all.push(PartialMeeting {
+                ops: Vec::with_capacity(members.len().min(RESERVED)),
+                ..PartialMeeting::default()
+            });
         }
         let meeting = &mut meetings.all[next];
         let expected = members[meeting.ops.len()];
@@ -49,15 +52,15 @@ impl Graph<'_> {
         let first = self.program.op(meeting.ops[0]);
         let is_alike = op.spec_index() == first.spec_index() || (op.kind(), op.root()) == (first.kind(), first.root());
         meeting.may_disagree |= !(is_alike && op.surely_agrees_with(first));
-        self.ties.set_partner(op.id(), first.id());
+        self.links.set_partner(op.id(), first.id());
     }
 
-    pub(super) fn convene(&mut self, meetings: Meetings) {
+    pub(super) fn finish_meetings(&mut self, meetings: Meetings) {
         self.meetings.reserve(meetings.all.len());
-        for Forming { ops, absent, longest: (_, duration), may_disagree } in meetings.all {
+        for PartialMeeting { ops, absent, longest: (_, duration), may_disagree } in meetings.all {
             let first = self.program.op(ops[0]);
             let absent = absent.or(self.program.comm_members(first.comm()).get(ops.len()).copied());
-            self.suspects.extend(may_disagree.then_some(first.id()));
+            self.to_check.extend(may_disagree.then_some(first.id()));
             self.meetings.insert(first.id(), Meeting { ops, absent });
             self.durations.extend((duration != first.time()).then_some((first.id(), duration)));
         }

@@ -1,7 +1,7 @@
-//! The rules of execution, as a graph: which moment of which op waits for which.
+//! The rules of execution, as a graph: which node of which op waits for which.
 //!
-//! Matching never depends on time, so the graph is fixed before anything is timed. A moment comes
-//! as soon as all its causes have, and never if it lies on or behind a cycle. [`Graph::causes`] is
+//! Matching never depends on time, so the graph is fixed before anything is timed. A node comes
+//! as soon as all its dependencies have, and never if it lies on or behind a cycle. [`Graph::dependencies`] is
 //! the only statement of the rules; the engine, the checker and the reports all read it.
 
 mod assumptions;
@@ -9,13 +9,13 @@ mod links;
 mod matching;
 mod meeting;
 mod order;
-mod plain;
+mod simple;
 
 pub use assumptions::{Assumptions, Queues};
 pub(crate) use links::MaybeOp;
-use links::{Links, OpMap, Ties};
+use links::{Links, MainLinks, OpMap};
 use meeting::Meeting;
-pub(crate) use plain::Plain;
+pub(crate) use simple::SimpleOp;
 
 use crate::{Nanos, OpId, OpKind, OpRef, Program, WorkerId};
 
@@ -32,14 +32,14 @@ pub enum Phase {
 
 /// One phase of one op: a node of the graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Moment {
-    /// Whose moment it is.
+pub struct Node {
+    /// Whose node it is.
     pub op: OpId,
-    /// Which of its moments.
+    /// Which of its nodes.
     pub phase: Phase,
 }
 
-impl Moment {
+impl Node {
     /// When `op` gets its turn.
     #[inline]
     pub fn ready(op: OpId) -> Self {
@@ -57,7 +57,7 @@ impl Moment {
     }
 }
 
-/// The rule by which one moment waits for another.
+/// The rule by which one node waits for another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reason {
@@ -89,12 +89,12 @@ pub enum Reason {
     Connect(OpId),
 }
 
-/// One thing that a moment waits for.
+/// One thing that a node waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Cause {
-    /// Another moment.
-    After(Moment, Reason),
+pub enum Dependency {
+    /// Another node.
+    After(Node, Reason),
     /// An op that this worker never issues.
     Missing(WorkerId),
 }
@@ -104,19 +104,19 @@ pub enum Cause {
 pub struct Graph<'p> {
     program: &'p Program,
     assumptions: Assumptions,
-    ties: Ties,
+    links: MainLinks,
     /// The op before it on its communicator, if that ran on another stream. For a member, the one
     /// before it on its channel in the same group.
     previous_on_comm: Links,
     /// The worker's stream op before it, if streams share a queue.
     previous_in_queue: Links,
     /// The last call before it that blocked the host, unless the op before it on its stream already waits for that.
-    gate: Links,
+    host_block: Links,
     /// For a buffered send, itself or the receive that must first make room.
     buffered: Links,
     /// In rising order: the sends and the leaders that may disagree with what they meet, and the sends,
     /// waits and syncs that have nothing to meet.
-    suspects: Vec<OpId>,
+    to_check: Vec<OpId>,
     /// By their first ops.
     meetings: OpMap<Meeting>,
     /// A meeting takes the longest time that any member gives, or else the longest that any has. It is
@@ -136,12 +136,12 @@ impl<'p> Graph<'p> {
         let mut graph = Self {
             program,
             assumptions,
-            ties: Ties::new(program.op_count()),
+            links: MainLinks::new(program.op_count()),
             previous_on_comm: links(),
             previous_in_queue: links(),
-            gate: links(),
+            host_block: links(),
             buffered: links(),
-            suspects: Vec::new(),
+            to_check: Vec::new(),
             meetings: OpMap::default(),
             durations: OpMap::default(),
             drained: OpMap::default(),
@@ -166,7 +166,7 @@ impl<'p> Graph<'p> {
     /// sync is bound to, or the first op of a collective's meeting.
     #[inline]
     pub fn partner(&self, op: OpId) -> Option<OpId> {
-        self.ties.of(op).partner().get()
+        self.links.of(op).partner().get()
     }
 
     /// All ops that meet in the collective `op`, in worker order.
@@ -176,18 +176,18 @@ impl<'p> Graph<'p> {
     }
 
     /// The only ops in which the checker can find a mismatch.
-    pub(crate) fn suspects(&self) -> impl Iterator<Item = OpRef<'p>> {
-        self.suspects.iter().map(|op| self.program.op(*op))
+    pub(crate) fn to_check(&self) -> impl Iterator<Item = OpRef<'p>> {
+        self.to_check.iter().map(|op| self.program.op(*op))
     }
 
     /// The group that `op` is a member of.
     #[inline]
     #[doc(hidden)]
     pub fn group_of(&self, op: OpId) -> Option<OpId> {
-        if self.ties.of(op).is_plain() {
+        if self.links.of(op).is_simple() {
             return None;
         }
-        let previous = self.program.op(self.ties.of(op).previous().get()?);
+        let previous = self.program.op(self.links.of(op).previous().get()?);
         (op.index() - previous.id().index() <= previous.members().len()).then_some(previous.id())
     }
 
@@ -209,7 +209,7 @@ impl<'p> Graph<'p> {
         }
     }
 
-    /// How long after its last cause the end of `op` comes. Only a [leader](Self::leader) takes time.
+    /// How long after its last dependency the end of `op` comes. Only a [leader](Self::leader) takes time.
     #[inline]
     pub fn duration(&self, op: OpId) -> Nanos {
         self.duration_of(self.program.op(op))
@@ -226,23 +226,23 @@ impl<'p> Graph<'p> {
         }
     }
 
-    /// Visits everything that `moment` waits for directly.
+    /// Visits everything that `node` waits for directly.
     #[inline]
     #[doc(hidden)]
-    pub fn causes(&self, moment: Moment, mut visit: impl FnMut(Cause)) {
-        let op = self.program.op(moment.op);
-        match moment.phase {
-            Phase::Connected => self.causes_of_connecting(op.id(), &mut visit),
-            Phase::Ready => self.causes_of_ready(op, &mut visit),
-            Phase::End => self.causes_of_end(op, &mut visit),
+    pub fn dependencies(&self, node: Node, mut visit: impl FnMut(Dependency)) {
+        let op = self.program.op(node.op);
+        match node.phase {
+            Phase::Connected => self.dependencies_of_connecting(op.id(), &mut visit),
+            Phase::Ready => self.ready_dependencies(op, &mut visit),
+            Phase::End => self.dependencies_of_end(op, &mut visit),
         }
     }
 
-    /// The causes of an op's `Ready`, looking through its group. Unless ops start from [one queue](Queues::One),
+    /// The dependencies of an op's `Ready`, looking through its group. Unless ops start from [one queue](Queues::One),
     /// none of them is a `Ready` itself.
     #[inline]
-    pub(crate) fn causes_of_turn(&self, id: OpId, mut visit: impl FnMut(Cause)) {
-        self.causes_of_call(self.program.op(self.group_of(id).unwrap_or(id)), &mut visit);
+    pub(crate) fn dependencies_of_ready(&self, id: OpId, mut visit: impl FnMut(Dependency)) {
+        self.dependencies_of_call(self.program.op(self.group_of(id).unwrap_or(id)), &mut visit);
     }
 
     /// Whether a call is the first on a cold channel, and so has the phase `Connected`.
@@ -252,44 +252,44 @@ impl<'p> Graph<'p> {
     }
 
     #[inline(always)]
-    fn causes_of_ready(&self, op: OpRef<'_>, visit: &mut impl FnMut(Cause)) {
+    fn ready_dependencies(&self, op: OpRef<'_>, visit: &mut impl FnMut(Dependency)) {
         match self.group_of(op.id()) {
-            Some(group) => visit(Cause::After(Moment::ready(group), Reason::Group)),
-            None => self.causes_of_call(op, visit),
+            Some(group) => visit(Dependency::After(Node::ready(group), Reason::Group)),
+            None => self.dependencies_of_call(op, visit),
         }
     }
 
     #[inline(always)]
-    fn causes_of_call(&self, op: OpRef<'_>, visit: &mut impl FnMut(Cause)) {
+    fn dependencies_of_call(&self, op: OpRef<'_>, visit: &mut impl FnMut(Dependency)) {
         let id = op.id();
-        let mut after = |moment, reason| visit(Cause::After(moment, reason));
+        let mut after = |node, reason| visit(Dependency::After(node, reason));
         if let Some(previous) = self.previous_on_comm.get(id) {
-            after(Moment::end(previous), Reason::Communicator);
+            after(Node::end(previous), Reason::Communicator);
         }
-        if let Some(previous) = self.ties.of(id).previous().get() {
-            after(Moment::end(previous), Reason::Stream);
+        if let Some(previous) = self.links.of(id).previous().get() {
+            after(Node::end(previous), Reason::Stream);
         }
         if self.connects(id) {
-            after(Moment::connected(id), Reason::Itself);
-        } else if let Some(gate) = self.gate.get(id) {
-            after(self.return_of(gate), Reason::Host);
+            after(Node::connected(id), Reason::Itself);
+        } else if let Some(host_block) = self.host_block.get(id) {
+            after(self.return_of(host_block), Reason::Host);
         }
         if let Some(previous) = self.previous_in_queue.get(id) {
             let phase = if self.assumptions.queues == Queues::Serial { Phase::End } else { Phase::Ready };
-            after(Moment { op: previous, phase }, Reason::Queue);
+            after(Node { op: previous, phase }, Reason::Queue);
         }
         if op.kind() == OpKind::Wait
             && let Some(record) = self.partner(id)
         {
-            after(Moment::end(record), Reason::Event);
+            after(Node::end(record), Reason::Event);
         }
     }
 
     #[inline(always)]
-    fn causes_of_end(&self, op: OpRef<'_>, visit: &mut impl FnMut(Cause)) {
+    fn dependencies_of_end(&self, op: OpRef<'_>, visit: &mut impl FnMut(Dependency)) {
         let id = op.id();
-        visit(Cause::After(Moment::ready(id), Reason::Itself));
-        let ended = |other, reason| Cause::After(Moment::end(other), reason);
+        visit(Dependency::After(Node::ready(id), Reason::Itself));
+        let ended = |other, reason| Dependency::After(Node::end(other), reason);
         match op.kind() {
             OpKind::Compute | OpKind::Record | OpKind::Wait | OpKind::Host => {}
             OpKind::Send(peer) => {
@@ -297,8 +297,8 @@ impl<'p> Graph<'p> {
                 match (self.buffered.get(id), self.partner(id)) {
                     (Some(itself), _) if itself == id => {}
                     (Some(earlier), _) => visit(ended(earlier, Reason::BufferSpace)),
-                    (None, Some(recv)) => visit(Cause::After(Moment::ready(recv), Reason::Partner)),
-                    (None, None) => visit(Cause::Missing(peer)),
+                    (None, Some(recv)) => visit(Dependency::After(Node::ready(recv), Reason::Partner)),
+                    (None, None) => visit(Dependency::Missing(peer)),
                 }
             }
             OpKind::Recv(peer) => {
@@ -306,7 +306,7 @@ impl<'p> Graph<'p> {
                 visit(match self.partner(id) {
                     Some(send) if self.is_buffered(send) => ended(send, Reason::Partner),
                     Some(send) => ended(send, Reason::Together),
-                    None => Cause::Missing(peer),
+                    None => Dependency::Missing(peer),
                 });
             }
             OpKind::Group => op.members().for_each(|member| visit(ended(member.id(), Reason::Group))),
@@ -315,9 +315,9 @@ impl<'p> Graph<'p> {
                 _ => {
                     let meeting = &self.meetings[&id];
                     for other in &meeting.ops[1..] {
-                        visit(Cause::After(Moment::ready(*other), Reason::Partner));
+                        visit(Dependency::After(Node::ready(*other), Reason::Partner));
                     }
-                    meeting.absent.into_iter().for_each(|worker| visit(Cause::Missing(worker)));
+                    meeting.absent.into_iter().for_each(|worker| visit(Dependency::Missing(worker)));
                 }
             },
             OpKind::SyncEvent => self.partner(id).into_iter().for_each(|record| visit(ended(record, Reason::Event))),
@@ -330,28 +330,26 @@ impl<'p> Graph<'p> {
 
     /// A cold call returns once the first calls at the other ends have been made, and the first
     /// calls at the other ends of those.
-    fn causes_of_connecting(&self, call: OpId, visit: &mut impl FnMut(Cause)) {
-        if let Some(gate) = self.gate.get(call) {
-            visit(Cause::After(self.return_of(gate), Reason::Host));
+    fn dependencies_of_connecting(&self, call: OpId, visit: &mut impl FnMut(Dependency)) {
+        if let Some(host_block) = self.host_block.get(call) {
+            visit(Dependency::After(self.return_of(host_block), Reason::Host));
         }
         let peers_of = |call: &OpId| self.connects.get(call).into_iter().flatten();
         for peer in peers_of(&call).chain(peers_of(&call).flatten().flat_map(peers_of)) {
             match *peer {
                 Ok(other) if other == call => {}
-                Ok(other) => self
-                    .gate
-                    .get(other)
-                    .into_iter()
-                    .for_each(|gate| visit(Cause::After(self.return_of(gate), Reason::Connect(other)))),
-                Err(worker) => visit(Cause::Missing(worker)),
+                Ok(other) => self.host_block.get(other).into_iter().for_each(|host_block| {
+                    visit(Dependency::After(self.return_of(host_block), Reason::Connect(other)))
+                }),
+                Err(worker) => visit(Dependency::Missing(worker)),
             }
         }
     }
 
-    /// The moment at which a call that blocks the host returns.
+    /// The node at which a call that blocks the host returns.
     #[inline]
-    fn return_of(&self, call: OpId) -> Moment {
-        if self.program.op(call).kind().is_on_host() { Moment::end(call) } else { Moment::connected(call) }
+    fn return_of(&self, call: OpId) -> Node {
+        if self.program.op(call).kind().is_on_host() { Node::end(call) } else { Node::connected(call) }
     }
 
     /// Outside a group, the communicator's order already keeps a channel's messages apart.

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::links::TiesMut;
+use super::links::MainLinksMut;
 use super::matching::Matching;
 use super::meeting::Meetings;
 use super::{Graph, MaybeOp, Queues};
@@ -32,7 +32,7 @@ struct Host {
     /// stream has waited for the host through that. Further assumptions put it past all ops.
     horizon: MaybeOp,
     /// The last call that blocked it.
-    gate: MaybeOp,
+    host_block: MaybeOp,
     last_in_queue: MaybeOp,
     last_device_sync: MaybeOp,
     /// The streams that have been given an op since then.
@@ -48,7 +48,7 @@ impl Host {
     /// Returns the call that blocked it before.
     fn block_at(&mut self, call: OpId) -> MaybeOp {
         self.horizon = self.horizon.max(call.into());
-        std::mem::replace(&mut self.gate, call.into())
+        std::mem::replace(&mut self.host_block, call.into())
     }
 }
 
@@ -65,8 +65,8 @@ impl Graph<'_> {
         };
         program.workers().for_each(|worker| self.link_worker(worker, &mut state));
         self.finish_matching(state.matching);
-        state.meetings.into_iter().for_each(|meetings| self.convene(meetings));
-        self.suspects.sort_unstable();
+        state.meetings.into_iter().for_each(|meetings| self.finish_meetings(meetings));
+        self.to_check.sort_unstable();
     }
 
     fn link_worker(&mut self, worker: WorkerId, state: &mut State) {
@@ -74,7 +74,7 @@ impl Graph<'_> {
         let first = OpId(ids.start).into();
         let has_more_rules = self.assumptions.cold || self.assumptions.queues != Queues::Independent;
         state.host = Host { first, horizon: if has_more_rules { MaybeOp::LAST } else { first }, ..Host::default() };
-        while let Some(id) = link_usual(self.program, ids.clone(), self.ties.borrow_mut(), state) {
+        while let Some(id) = link_usual(self.program, ids.clone(), self.links.borrow_mut(), state) {
             let call = self.program.op(id);
             self.link_call(call, worker, state);
             ids.start = id.0 + 1 + call.members().len() as u32;
@@ -85,18 +85,18 @@ impl Graph<'_> {
         let (id, kind) = (call.id(), call.kind());
         match (kind, call.event().map(|event| &mut state.events[event.index()])) {
             (OpKind::Record, Some(record)) => *record = id.into(),
-            (_, Some(record)) if *record >= state.host.first => self.ties.set_partner(id, *record),
-            (_, Some(_)) => self.suspects.push(id),
+            (_, Some(record)) if *record >= state.host.first => self.links.set_partner(id, *record),
+            (_, Some(_)) => self.to_check.push(id),
             (OpKind::Send(_) | OpKind::Recv(_), _) => self.post(call, id, &mut state.matching),
             (OpKind::Collective(_), _) => {
-                self.ties.make_special(id);
+                self.links.make_general(id);
                 self.join(call, worker, &mut state.meetings[call.comm().index()]);
             }
             (OpKind::Group, _) => {
-                self.ties.make_special(id);
+                self.links.make_general(id);
                 for member in call.members() {
-                    self.ties.set_previous(member.id(), id);
-                    self.ties.make_special(member.id());
+                    self.links.set_previous(member.id(), id);
+                    self.links.make_general(member.id());
                     self.post(member, id, &mut state.matching);
                 }
             }
@@ -109,21 +109,21 @@ impl Graph<'_> {
         if previous < state.host.horizon {
             self.order_after_host(id, previous, &mut state.host);
         }
-        self.ties.set_previous(id, previous);
+        self.links.set_previous(id, previous);
         if kind.communicates()
             && let Some(on_comm) =
                 state.host.own(std::mem::replace(&mut state.comms[call.comm().index()], id.into())).get()
             && self.program.op(on_comm).stream() != call.stream()
         {
             self.previous_on_comm.set(id, on_comm);
-            self.ties.make_special(id);
+            self.links.make_general(id);
         }
     }
 
     fn order_on_host(&mut self, call: OpRef<'_>, state: &mut State) {
         let (id, host) = (call.id(), &mut state.host);
         match call.kind() {
-            OpKind::SyncStream => self.ties.set_partner(id, host.own(state.streams[call.stream().index()])),
+            OpKind::SyncStream => self.links.set_partner(id, host.own(state.streams[call.stream().index()])),
             OpKind::SyncDevice => {
                 let lasts = host.undrained.drain(..).filter_map(|stream| state.streams[stream.index()].get());
                 self.drained.insert(id, lasts.collect());
@@ -131,8 +131,8 @@ impl Graph<'_> {
             }
             _ => {}
         }
-        self.gate.set(id, host.block_at(id));
-        self.ties.make_special(id);
+        self.host_block.set(id, host.block_at(id));
+        self.links.make_general(id);
     }
 
     /// Holds a stream op until the host has issued it, and behind those in its queue.
@@ -141,15 +141,15 @@ impl Graph<'_> {
             host.undrained.push(self.program.op(id).stream());
         }
         if self.connects(id) {
-            self.gate.set(id, host.block_at(id));
-            self.ties.make_special(id);
-        } else if previous < host.gate {
-            self.gate.set(id, host.gate);
-            self.ties.make_special(id);
+            self.host_block.set(id, host.block_at(id));
+            self.links.make_general(id);
+        } else if previous < host.host_block {
+            self.host_block.set(id, host.host_block);
+            self.links.make_general(id);
         }
         if self.assumptions.queues != Queues::Independent {
             self.previous_in_queue.set(id, std::mem::replace(&mut host.last_in_queue, id.into()));
-            self.ties.make_special(id);
+            self.links.make_general(id);
         }
     }
 }
@@ -157,7 +157,7 @@ impl Graph<'_> {
 /// Links ops as [`Graph::link_call`] would, up to the first that is at all unusual, which it returns
 /// untouched. Nearly all are usual, and this loop is twice as fast for calling nothing.
 #[inline(never)]
-fn link_usual(program: &Program, ids: Range<u32>, mut ties: TiesMut<'_>, state: &mut State) -> Option<OpId> {
+fn link_usual(program: &Program, ids: Range<u32>, mut links: MainLinksMut<'_>, state: &mut State) -> Option<OpId> {
     let Host { first, horizon, .. } = state.host;
     let (streams, comms, events) = (&mut state.streams[..], &mut state.comms[..], &mut state.events[..]);
     let mut channels = state.matching.open_channels();
@@ -171,12 +171,12 @@ fn link_usual(program: &Program, ids: Range<u32>, mut ties: TiesMut<'_>, state: 
             (OpKind::Compute, _) => {}
             (OpKind::Record, Some(event)) => events[event.index()] = id.into(),
             (OpKind::Wait, Some(event)) if events[event.index()] >= first => {
-                ties.set_partner(id, events[event.index()])
+                links.set_partner(id, events[event.index()])
             }
             (OpKind::Send(_) | OpKind::Recv(_), _) => {
                 let on_comm = &mut comms[op.comm().index()];
                 let is_in_order = |last: OpId| program.op(last).stream() == op.stream();
-                if !on_comm.get().is_some_and(is_in_order) || channels.post(op, program, ties.borrow_mut()).is_none() {
+                if !on_comm.get().is_some_and(is_in_order) || channels.post(op, program, links.borrow_mut()).is_none() {
                     return Some(id);
                 }
                 *on_comm = id.into();
@@ -184,7 +184,7 @@ fn link_usual(program: &Program, ids: Range<u32>, mut ties: TiesMut<'_>, state: 
             _ => return Some(id),
         }
         *on_stream = id.into();
-        ties.set_previous(id, previous);
+        links.set_previous(id, previous);
     }
     None
 }

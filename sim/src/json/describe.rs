@@ -3,7 +3,7 @@
 use serde_json::Error;
 
 use super::Unique;
-use crate::{closest, did_you_mean};
+use crate::suggest::{closest, did_you_mean};
 
 /// Serde's names for what it wanted or found, and ours.
 const WORDS: [(&str, &str); 9] = [

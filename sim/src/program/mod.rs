@@ -19,7 +19,8 @@ pub use json::ProgramFile;
 pub use op::{Collective, Op, OpKind};
 pub use view::{Label, OpRef};
 
-use crate::{Action, BufferId, Bytes, CommId, EventId, Memory, Nanos, OpId, Payload, StreamId, WorkerId, limits};
+use crate::payload::Payload;
+use crate::{Action, BufferId, Bytes, CommId, EventId, Memory, Nanos, OpId, StreamId, WorkerId, limits};
 
 /// What every worker does in one step. Make one with a [`ProgramBuilder`], or read a [`ProgramFile`].
 #[derive(Clone, Debug, Default)]

@@ -1,6 +1,7 @@
 //! An op as its author describes it.
 
-use crate::{Action, Bytes, CommId, Memory, Nanos, Payload, WorkerId};
+use crate::payload::Payload;
+use crate::{Action, Bytes, CommId, Memory, Nanos, WorkerId};
 
 /// An operation over all members of a communicator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::{Extra, Key, Op, OpKind, Program, SHARED, Slot, Spec, UNNUMBERED};
-use crate::{Action, BufferId, Bytes, CommId, EventId, Memory, Nanos, OpId, Payload, StreamId, WorkerId};
+use crate::payload::Payload;
+use crate::{Action, BufferId, Bytes, CommId, EventId, Memory, Nanos, OpId, StreamId, WorkerId};
 
 /// One op of a [`Program`]. It prints as its author would name it.
 #[derive(Clone, Copy)]

@@ -128,7 +128,7 @@ pub fn run(args: &Args) -> Result<Status> {
     };
     let graph = Graph::new(&schedule.program, judge.assumptions());
     let graph_as_run = Graph::new(&as_run, judge.assumptions());
-    let predicted = graph_as_run.simulate_with(&calibration.overhead);
+    let predicted = debubble_sim::internal::Timing::from(calibration.overhead).simulate(&graph_as_run);
 
     let count = args.runs.unwrap_or(if untimed.is_some() && !trains { 1 } else { RUNS });
     let runs = transport.runner().run(&schedule.program, &compute, count)?;

@@ -202,7 +202,12 @@ impl Args {
             layout => return Ok(vec![Cut { layout, resolved }]),
         };
         let resolve = |layout: &Layout| self.costs.resolve_layout(own_stages, layout);
-        let layouts = search.balance(&even, &|layout| Some(self.as_run(resolve(layout).ok()?.costs)), monitor);
+        let layouts = search.balance(
+            &even,
+            &|layout| Some(self.as_run(resolve(layout).ok()?.costs)),
+            &Default::default(),
+            monitor,
+        );
         layouts.into_iter().map(|layout| Ok(Cut { resolved: resolve(&layout)?, layout: Some(layout) })).collect()
     }
 }

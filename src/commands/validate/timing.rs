@@ -97,7 +97,8 @@ pub fn run(runner: &mut dyn Backend, via: Via, workers: usize) -> Result<Bench> 
                 Some(overhead) => overhead,
                 None => *overhead.insert(beside_measured_links(runner.calibrate(&program, &job.compute())?).overhead),
             };
-            let predicted = Graph::new(&program, Assumptions::default()).simulate_with(&overhead).step_time();
+            let graph = Graph::new(&program, Assumptions::default());
+            let predicted = debubble_sim::internal::Timing::from(overhead).simulate(&graph).step_time();
             prepared.push((name, stages, job, program, predicted));
         }
     }

@@ -1,6 +1,6 @@
 //! Shared links and slowed compute, against cases worked out on paper.
 
-use debubble_sim::internal::{Bandwidth, Cluster, Contention, LinkSpeed};
+use debubble_sim::internal::{Bandwidth, Cluster, Contention, LinkSpeed, Timing};
 use debubble_sim::{
     Assumptions, Bytes, Collective, Graph, Nanos, Op, OpKind, Program, ProgramBuilder, ProgramFile, Queues, WorkerId,
 };
@@ -43,7 +43,7 @@ pub fn arrivals(cluster: &Cluster, workers: u32, relays: &[Relay]) -> Vec<u64> {
         })
         .unwrap();
     let graph = Graph::new(&program, Assumptions::default());
-    let timeline = cluster.simulate(&graph, contention(true, 1.0));
+    let timeline = contention(Some(cluster), 1.0).simulate(&graph);
     let mut ends = vec![0; relays.len()];
     for op in program.ops() {
         let end = &mut ends[program.stream_name(op.stream()).parse::<usize>().unwrap()];
@@ -52,10 +52,9 @@ pub fn arrivals(cluster: &Cluster, workers: u32, relays: &[Relay]) -> Vec<u64> {
     ends
 }
 
-fn contention(shares_links: bool, slowdown: f64) -> Contention {
-    let mut contention = Contention::default();
-    (contention.shares_links, contention.slowdown) = (shares_links, slowdown);
-    contention
+fn contention(shared_links: Option<&Cluster>, slowdown: f64) -> Timing {
+    let shared_links = shared_links.map(|cluster| cluster.clone().into());
+    Timing { contention: Contention { shared_links, slowdown }, ..Timing::default() }
 }
 
 /// A byte a nanosecond everywhere.
@@ -92,7 +91,7 @@ fn what_a_slow_send_leaves_goes_to_its_neighbour() {
 }
 
 #[test]
-fn gpus_share_their_nodes_cards() {
+fn gpus_share_their_nodes_nics() {
     let mut cluster = cluster(0);
     cluster.gpus_per_node = Some(4);
     let sends = [(0, 100, 0, 4), (0, 100, 1, 5), (0, 100, 2, 6), (0, 100, 0, 1)];
@@ -123,13 +122,13 @@ fn overlapping() -> Program {
 fn collectives_share_too_and_compute_slows_only_under_a_transfer() {
     let program = overlapping();
     let graph = Graph::new(&program, Assumptions::default());
-    let ends = |contention| {
-        let timeline = Cluster::default().simulate(&graph, contention);
+    let ends = |timing: Timing| {
+        let timeline = timing.simulate(&graph);
         program.ops_of(WorkerId(0)).map(|op| timeline.span(op.id()).unwrap().end.0).collect::<Vec<_>>()
     };
-    assert_eq!(ends(contention(true, 1.0)), [140, 80, 100]);
-    assert_eq!(ends(contention(false, 2.0)), [100, 40, 150]);
-    assert_eq!(ends(contention(true, 2.0)), [140, 80, 170]);
+    assert_eq!(ends(contention(Some(&Cluster::default()), 1.0)), [140, 80, 100]);
+    assert_eq!(ends(contention(None, 2.0)), [100, 40, 150]);
+    assert_eq!(ends(contention(Some(&Cluster::default()), 2.0)), [140, 80, 170]);
 }
 
 #[test]
@@ -153,8 +152,7 @@ fn where_nothing_slows_anything_the_event_queue_equals_the_sweep() {
         for assumptions in variants {
             let graph = Graph::new(&program, assumptions);
             // The factor is enough to choose the event queue, and too small to add a nanosecond.
-            let (swept, queued) =
-                (graph.simulate(), Cluster::default().simulate(&graph, contention(false, 1.0 + 1e-14)));
+            let (swept, queued) = (graph.simulate(), contention(None, 1.0 + 1e-14).simulate(&graph));
             assert!(program.ops().all(|op| swept.span(op.id()) == queued.span(op.id())), "{schedule}, {assumptions:?}");
             transfers += program.ops().filter(|op| swept.is_complete() && matches!(op.kind(), OpKind::Send(_))).count();
         }
@@ -181,7 +179,7 @@ fn contention_is_off_until_asked_for_and_then_says_what_it_cost() {
     let slowed = simulate(&format!("{line} --overlap-slowdown 2"));
     assert_eq!(slowed["step_time_without_contention_ns"], 14 * MS);
     assert_eq!(slowed["step_time_ns"], 15 * MS);
-    let two_cards = "gpipe -p 2 -m 1 --replicas 2 --gpus-per-node 2 --transfer-time 1";
-    assert_eq!(simulate(&format!("{two_cards} --share-links"))["step_time_ns"], 8 * MS);
-    assert_eq!(simulate(&format!("{two_cards} --nics-per-node 1"))["step_time_ns"], 10 * MS);
+    let two_nics = "gpipe -p 2 -m 1 --replicas 2 --gpus-per-node 2 --transfer-time 1";
+    assert_eq!(simulate(&format!("{two_nics} --share-links"))["step_time_ns"], 8 * MS);
+    assert_eq!(simulate(&format!("{two_nics} --nics-per-node 1"))["step_time_ns"], 10 * MS);
 }

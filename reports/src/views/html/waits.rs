@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use debubble_sim::internal::{Cause, Moment, Phase};
+use debubble_sim::internal::{Dependency, Node, Phase};
 use debubble_sim::{OpId, OpKind, Reason, Timeline};
 
 /// How many unseen ops are looked through, which keeps the work linear.
@@ -14,7 +14,7 @@ const MOST_SHOWN: usize = 6;
 pub(super) struct Waits<'a> {
     timeline: &'a Timeline<'a>,
     /// The last to arrive at each collective, by its leader.
-    stragglers: HashMap<OpId, Option<Moment>>,
+    stragglers: HashMap<OpId, Option<Node>>,
 }
 
 impl<'a> Waits<'a> {
@@ -29,49 +29,49 @@ impl<'a> Waits<'a> {
         let mut next = Some(op);
         for _ in 0..DEPTH {
             let Some(current) = next.take() else { break };
-            let end = Moment::end(graph.leader(current));
-            causes.extend(if current == op { self.last_cause(end) } else { Some(end) });
-            graph.causes(Moment::ready(current), |cause| match cause {
-                Cause::After(earlier, Reason::Stream | Reason::Group) if !self.is_seen(earlier) => {
+            let end = Node::end(graph.leader(current));
+            causes.extend(if current == op { self.last_dependency(end) } else { Some(end) });
+            graph.dependencies(Node::ready(current), |dependency| match dependency {
+                Dependency::After(earlier, Reason::Stream | Reason::Group) if !self.is_seen(earlier) => {
                     next = Some(earlier.op)
                 }
-                Cause::After(earlier, _) => causes.push(earlier),
+                Dependency::After(earlier, _) => causes.push(earlier),
                 _ => {}
             });
         }
         let mut found: Vec<OpId> = causes.into_iter().filter_map(|cause| self.first_seen(cause)).collect();
         found.retain(|other| *other != op);
-        found.sort_by_key(|other| (Reverse(self.timeline.time(Moment::end(*other))), *other));
+        found.sort_by_key(|other| (Reverse(self.timeline.time(Node::end(*other))), *other));
         found.dedup();
         found.truncate(MOST_SHOWN);
         found
     }
 
-    /// Whether the moment ends a box that every view has.
-    fn is_seen(&self, moment: Moment) -> bool {
-        let kind = self.timeline.program().op(moment.op).kind();
-        moment.phase == Phase::End
+    /// Whether the node ends a box that every view has.
+    fn is_seen(&self, node: Node) -> bool {
+        let kind = self.timeline.program().op(node.op).kind();
+        node.phase == Phase::End
             && matches!(kind, OpKind::Compute | OpKind::Send(_) | OpKind::Collective(_) | OpKind::Host)
-            && self.timeline.span(moment.op).is_some_and(|span| span.end > span.start)
+            && self.timeline.span(node.op).is_some_and(|span| span.end > span.start)
     }
 
-    fn first_seen(&mut self, mut moment: Moment) -> Option<OpId> {
+    fn first_seen(&mut self, mut node: Node) -> Option<OpId> {
         for _ in 0..DEPTH {
-            if self.is_seen(moment) {
-                return Some(moment.op);
+            if self.is_seen(node) {
+                return Some(node.op);
             }
-            moment = self.last_cause(moment)?;
+            node = self.last_dependency(node)?;
         }
         None
     }
 
-    fn last_cause(&mut self, moment: Moment) -> Option<Moment> {
+    fn last_dependency(&mut self, node: Node) -> Option<Node> {
         let timeline = self.timeline;
-        match (moment.phase, timeline.program().op(moment.op).kind()) {
+        match (node.phase, timeline.program().op(node.op).kind()) {
             (Phase::End, OpKind::Collective(_)) => {
-                *self.stragglers.entry(moment.op).or_insert_with(|| timeline.last_cause(moment))
+                *self.stragglers.entry(node.op).or_insert_with(|| timeline.last_dependency(node))
             }
-            _ => timeline.last_cause(moment),
+            _ => timeline.last_dependency(node),
         }
     }
 }

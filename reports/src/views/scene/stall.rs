@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use debubble_sim::internal::Moment;
+use debubble_sim::internal::Node;
 use debubble_sim::{OpId, OpKind, OpRef, WorkerId};
 
 use crate::views::Panel;
@@ -50,7 +50,7 @@ impl Stall {
                 let stuck = |(column, op)| Stuck { op, column, is_marked: true, waits_for: links.get(&op).copied() };
                 return ops.iter().copied().enumerate().map(stuck).collect();
             }
-            let is_stuck = |op: &OpRef<'_>| is_telling(*op) && timeline.time(Moment::end(op.id())).is_none();
+            let is_stuck = |op: &OpRef<'_>| is_telling(*op) && timeline.time(Node::end(op.id())).is_none();
             let first = program.ops_of(*worker).find(is_stuck);
             Vec::from_iter(first.map(|op| Stuck { op: op.id(), column: 0, is_marked: false, waits_for: None }))
         };

@@ -12,7 +12,9 @@ use serde_json::value::RawValue;
 
 pub use read::ProgramFile;
 
-use crate::{Action, Bytes, Memory, Nanos, Payload, Quantity};
+use crate::payload::Payload;
+use crate::units::Quantity;
+use crate::{Action, Bytes, Memory, Nanos};
 
 const FORMAT: &str = "debubble-program";
 const VERSION: u32 = 1;
@@ -62,14 +64,14 @@ type Size = Quantity<Bytes>;
 #[derive(Clone, Copy)]
 struct MemoryJson(Memory);
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct MemoryParts {
-    weights: Size,
-    gradients: Size,
-    optimizer: Size,
-    activations: Size,
-    receive_buffers: Size,
+    weights: Option<Size>,
+    gradients: Option<Size>,
+    optimizer: Option<Size>,
+    activations: Option<Size>,
+    receive_buffers: Option<Size>,
 }
 
 impl<'de> Deserialize<'de> for MemoryJson {
@@ -98,11 +100,11 @@ impl<'de> Deserialize<'de> for MemoryJson {
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Memory, A::Error> {
                 let parts = MemoryParts::deserialize(de::value::MapAccessDeserializer::new(map))?;
                 Ok(Memory {
-                    weights: parts.weights.0,
-                    gradients: parts.gradients.0,
-                    optimizer: parts.optimizer.0,
-                    activations: parts.activations.0,
-                    receive_buffers: parts.receive_buffers.0,
+                    weights: parts.weights.unwrap_or_default().0,
+                    gradients: parts.gradients.unwrap_or_default().0,
+                    optimizer: parts.optimizer.unwrap_or_default().0,
+                    activations: parts.activations.unwrap_or_default().0,
+                    receive_buffers: parts.receive_buffers.unwrap_or_default().0,
                 })
             }
         }

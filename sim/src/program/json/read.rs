@@ -8,10 +8,10 @@ use serde_json::value::RawValue;
 
 use super::share::Shared;
 use super::{FORMAT, MemoryJson, OpJson, VERSION};
-use crate::json::{Unique, place};
+use crate::json::{Unique, null_as_default, place};
+use crate::suggest::did_you_mean;
 use crate::{
-    Collective, JsonError, Op, OpKind, Places, Program, ProgramBuilder, ProgramError, WorkerBuilder, WorkerId,
-    did_you_mean, limits,
+    Collective, JsonError, Op, OpKind, Places, Program, ProgramBuilder, ProgramError, WorkerBuilder, WorkerId, limits,
 };
 
 /// A program, and where each of its ops stands in the text that it was read from.
@@ -31,7 +31,7 @@ struct FileJson<'a> {
     _format: Option<String>,
     #[serde(rename = "version")]
     _version: u32,
-    #[serde(default, borrow)]
+    #[serde(default, borrow, deserialize_with = "null_as_default")]
     comms: Unique<'a>,
     #[serde(borrow)]
     resident: Option<&'a RawValue>,

@@ -2,8 +2,9 @@
 
 use foldhash::HashMap;
 
+use crate::payload::Payload;
 use crate::program::UNNUMBERED;
-use crate::{Op, Payload, ProgramError, Template, WorkerBuilder};
+use crate::{Op, ProgramError, Template, WorkerBuilder};
 
 /// A file in which no op repeats must not be held twice.
 const MOST_KNOWN: usize = 1 << 12;

@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use serde_json::value::to_raw_value;
 
 use super::{FORMAT, MemoryJson, OpJson, VERSION};
-use crate::{CommId, Memory, OpKind, OpRef, Program, Quantity, StreamId};
+use crate::units::Quantity;
+use crate::{CommId, Memory, OpKind, OpRef, Program, StreamId};
 
 impl Program {
     /// Writes the JSON that [`ProgramFile::parse`](crate::ProgramFile::parse) reads.

@@ -1,27 +1,27 @@
-//! The places where a search looks.
+//! The parts into which a search is divided.
 
-use super::attempt::{Record, Start};
+use super::attempt::{Best, Start};
 use super::bound::{Windows, bound};
+use super::convert::{self, StageOrder};
 use super::greedy::Rule;
 use super::model::{I, Model, Order, Time, W};
-use super::setting::{self, StageOrder};
 use super::sweep::Sweeper;
-use super::{Search, solver};
+use super::{SearchJob, solver};
 use crate::{Costs, Pipeline};
 
 /// One set of costs with one [`StageOrder`]. It has its own lower bound.
-pub(super) struct Ground {
+pub(super) struct Partition {
     /// An index into the costs offered.
     pub costs: usize,
     pub stage_order: StageOrder,
     pub bound: Time,
-    /// What the solver needs, if the ground is small enough for it.
+    /// What the solver needs, if the partition is small enough for it.
     pub small: Option<(Model, Windows)>,
 }
 
-impl Ground {
+impl Partition {
     /// `None` if not even one microbatch fits.
-    pub fn new(search: &Search, index: usize, costs: &Costs, stage_order: StageOrder) -> Option<Self> {
+    pub fn new(search: &SearchJob<'_>, index: usize, costs: &Costs, stage_order: StageOrder) -> Option<Self> {
         let relaxed = Some(search.relaxed(costs, stage_order)).filter(Model::is_feasible)?;
         let bound = bound(&relaxed);
         let small = (relaxed.op_count() <= solver::OP_LIMIT).then_some((relaxed, bound.windows));
@@ -29,15 +29,15 @@ impl Ground {
     }
 }
 
-/// A ground with a choice of which backwards are whole, and the best that has been found on it.
-pub(super) struct Track {
-    /// An index into the grounds.
-    pub ground: usize,
+/// A partition with a choice of which backwards are whole, and the best that has been found on it.
+pub(super) struct Subsearch {
+    /// An index into the partitions.
+    pub partition: usize,
     pub model: Model,
     /// By the model's own times.
-    pub own: Record,
+    pub own: Best,
     /// By the engine's, where the two differ.
-    pub refereed: Record,
+    pub simulated: Best,
     /// Built-in orders that no attempt has begun from yet, the best last.
     unused: Vec<(Order, Time)>,
     /// The same for the usual rules.
@@ -45,14 +45,14 @@ pub(super) struct Track {
     attempts: usize,
 }
 
-impl Track {
+impl Subsearch {
     /// A split backward can do all that a whole one does, unless it takes more time or memory. Then
     /// whole ones are tried as well: throughout, and until the pipeline drains.
-    pub fn all(search: &Search, index: usize, ground: &Ground, costs: &Costs) -> Vec<Self> {
-        let setting = search.setting(costs, ground.stage_order);
-        let (microbatches, workers) = (setting.microbatches, setting.capacity.len());
-        let mut wholes = vec![0];
-        if setting
+    pub fn all(search: &SearchJob<'_>, index: usize, partition: &Partition, costs: &Costs) -> Vec<Self> {
+        let inputs = search.model_inputs(costs, partition.stage_order);
+        let (microbatches, workers) = (inputs.microbatches, inputs.capacity.len());
+        let mut wholes = vec![if search.whole_backward { microbatches } else { 0 }];
+        if inputs
             .stages
             .iter()
             .any(|stage| stage.whole < stage.times[I] + stage.times[W] || stage.kept > stage.activation)
@@ -60,17 +60,17 @@ impl Track {
             wholes.extend([2 * workers, workers, 0].map(|split| microbatches.saturating_sub(split)));
             wholes.dedup();
         }
-        let models = wholes.into_iter().map(|whole| Model::new(setting.clone(), whole)).filter(Model::is_feasible);
-        let track = |model| Self {
-            ground: index,
+        let models = wholes.into_iter().map(|whole| Model::new(inputs.clone(), whole)).filter(Model::is_feasible);
+        let subsearch = |model| Self {
+            partition: index,
             unused_rules: Rule::usual(&model),
             model,
-            own: Record::default(),
-            refereed: Record::default(),
+            own: Best::default(),
+            simulated: Best::default(),
             unused: Vec::new(),
             attempts: 0,
         };
-        models.map(track).collect()
+        models.map(subsearch).collect()
     }
 
     /// Offers an order from elsewhere, and gives its length if it fits.
@@ -82,7 +82,7 @@ impl Track {
 
     /// Takes a built-in with these stages as a start.
     pub fn add_built_in(&mut self, pipeline: &Pipeline) {
-        let order = setting::order(&self.model, pipeline);
+        let order = convert::order(&self.model, pipeline);
         if let Some(length) = self.adopt(&order) {
             self.unused.insert(self.unused.partition_point(|(_, other)| *other > length), (order, length));
         }
@@ -92,22 +92,22 @@ impl Track {
         self.attempts == 0
     }
 
-    /// Where the next attempt begins, and whether the engine referees it. They take turns.
+    /// Where the next attempt begins, and whether the engine times its orders. They take turns.
     pub fn next_start(&mut self, is_ideal: bool) -> (Start, bool) {
-        let (turn, is_refereed) =
+        let (turn, uses_engine) =
             if is_ideal { (self.attempts, false) } else { (self.attempts / 3, !self.attempts.is_multiple_of(3)) };
-        // Two refereed attempts in a row are of different kinds.
-        let turn = turn + usize::from(is_refereed && self.attempts % 3 == 2);
+        // Two attempts that use the engine in a row are of different kinds.
+        let turn = turn + usize::from(uses_engine && self.attempts % 3 == 2);
         self.attempts += 1;
-        let record = if is_refereed { &self.refereed } else { &self.own };
-        let best_order = || record.order.as_ref().map(|(order, _)| Start::Order(order.clone()));
-        let best_rule = || record.rule.map(|(rule, _)| Start::Rule(Some(rule)));
+        let found = if uses_engine { &self.simulated } else { &self.own };
+        let best_order = || found.order.as_ref().map(|(order, _)| Start::Order(order.clone()));
+        let best_rule = || found.rule.map(|(rule, _)| Start::Rule(Some(rule)));
         let start = match turn % 7 {
             1 | 5 => best_order(),
             2 | 6 => best_rule(),
             3 => self.unused.pop().map(|(order, _)| Start::Order(order)).or_else(best_rule),
             _ => None,
         };
-        (start.unwrap_or_else(|| Start::Rule(self.unused_rules.pop())), is_refereed)
+        (start.unwrap_or_else(|| Start::Rule(self.unused_rules.pop())), uses_engine)
     }
 }

@@ -2,8 +2,8 @@
 
 use debubble_sim::{Action, ActionKind, Bytes, Nanos, WorkerId};
 
-use super::model::{F, I, Model, Order, Setting, Stage, Time, W};
-use super::{Objective, Search};
+use super::model::{F, I, Model, ModelInputs, Order, Stage, Time, W};
+use super::{Objective, Search, SearchJob};
 use crate::{Costs, Direction, Message, Pipeline, Work};
 
 /// Which worker each stage is on.
@@ -55,56 +55,60 @@ fn time(nanos: Nanos) -> Time {
     nanos.0 as Time
 }
 
-impl Search {
-    /// The setting in which orders are made. It leaves room for what is held only now and then: a
+impl SearchJob<'_> {
+    /// The inputs from which orders are made. They leave room for what is held only now and then: a
     /// recomputed activation, and a sharded stage's whole weights and gradients.
-    pub(super) fn setting(&self, costs: &Costs, stage_order: StageOrder) -> Setting {
-        let mut setting = self.plain_setting(costs, stage_order);
-        let mut recomputed = vec![0; setting.capacity.len()];
-        for (stage, own) in setting.stages.iter().zip(&costs.stages).filter(|_| self.memory_limit.is_some()) {
+    pub(super) fn model_inputs(&self, costs: &Costs, stage_order: StageOrder) -> ModelInputs {
+        let mut inputs = self.plain_inputs(costs, stage_order);
+        let mut recomputed = vec![0; inputs.capacity.len()];
+        for (stage, own) in inputs.stages.iter().zip(&costs.stages).filter(|_| self.memory_limit.is_some()) {
             let more = (own.recomputed.0 as i64 - recomputed[stage.worker]).max(0);
             let gathered =
                 if self.shards(costs) > 1 { own.resident.weights + own.resident.gradients } else { Bytes(0) };
             recomputed[stage.worker] += more;
-            setting.capacity[stage.worker] -= more + gathered.0 as i64;
+            inputs.capacity[stage.worker] -= more + gathered.0 as i64;
         }
-        setting
+        inputs
     }
 
     /// A model that is nowhere harder than the real thing, whichever backwards are whole and whichever
     /// actions are paired, so that its bound holds for all of them.
     pub(super) fn relaxed(&self, costs: &Costs, stage_order: StageOrder) -> Model {
-        let mut setting = self.plain_setting(costs, stage_order);
-        for (index, stage) in setting.stages.iter_mut().enumerate() {
+        let mut inputs = self.plain_inputs(costs, stage_order);
+        for (index, stage) in inputs.stages.iter_mut().enumerate() {
             let microbatches = 0..if costs.varies_by_microbatch() { self.microbatches } else { 1 };
             let least =
                 |kind| microbatches.clone().map(|each| time(costs.time(Action::new(kind, index as u32, each)))).min();
             let kinds =
                 [ActionKind::Forward, ActionKind::BackwardInput, ActionKind::BackwardWeight, ActionKind::Backward];
             let [forward, input, weight, whole] = kinds.map(|kind| least(kind).unwrap_or(0));
+            let [input, weight] = if self.whole_backward { [whole, 0] } else { [input, weight] };
             stage.whole = whole.min(input + weight);
             stage.times = [forward, input.min(whole), stage.whole - input.min(whole)];
             stage.kept = stage.kept.min(stage.activation);
         }
-        shorten_for_pairs(&mut setting, costs);
+        shorten_for_pairs(&mut inputs, costs);
         if self.objective == Objective::Span && !self.is_ideal(costs) {
             // A worker may then start late, so that only the first one's span is tied to the others.
             let lone = |stage: &Stage| stage.times[F] + stage.whole + stage.sends[0] + stage.sends[1];
-            let longest = setting.stages.iter().map(lone).sum::<Time>() * setting.microbatches as Time;
-            setting.closing[1..].fill(-longest);
+            let longest = inputs.stages.iter().map(lone).sum::<Time>() * inputs.microbatches as Time;
+            inputs.end_offsets[1..].fill(-longest);
         }
-        Model::new(setting, 0)
+        Model::new(inputs, 0)
     }
 
-    fn plain_setting(&self, costs: &Costs, stage_order: StageOrder) -> Setting {
+    fn plain_inputs(&self, costs: &Costs, stage_order: StageOrder) -> ModelInputs {
         let (workers, microbatches) = (self.workers as usize, self.microbatches as usize);
-        let stages: Vec<Stage> =
+        let mut stages: Vec<Stage> =
             (0..costs.stages.len()).map(|index| stage(costs, stage_order, workers, index)).collect();
+        for stage in stages.iter_mut().filter(|_| self.whole_backward) {
+            (stage.times[I], stage.times[W], stage.kept) = (stage.whole, 0, 0);
+        }
         let everything = stages.iter().map(|stage| stage.activation.max(stage.kept)).sum::<i64>() * microbatches as i64;
-        let mut capacity = vec![self.memory_limit.map_or(0, |limit| limit.0.min(Self::LARGEST) as i64); workers];
-        let mut closing = vec![0; workers];
+        let mut capacity = vec![self.memory_limit.map_or(0, |limit| limit.0.min(Search::LARGEST) as i64); workers];
+        let mut end_offsets = vec![0; workers];
         for (stage, own) in stages.iter().zip(&costs.stages) {
-            closing[stage.worker] += time(own.update / self.shards(costs));
+            end_offsets[stage.worker] += time(own.update / self.shards(costs));
             capacity[stage.worker] -= (own.resident.total() / self.shards(costs)).0 as i64;
         }
         if self.memory_limit.is_none() {
@@ -114,12 +118,12 @@ impl Search {
             // Each worker starts with the first microbatch, the moment that it arrives.
             let mut start = 0;
             for (index, stage) in stages[..workers].iter().enumerate() {
-                closing[stage.worker] -= start;
+                end_offsets[stage.worker] -= start;
                 start += time(costs.time(Action::new(ActionKind::Forward, index as u32, 0))) + stage.sends[0];
             }
         }
         let message = self.memory_limit.map_or(0, |_| costs.message.0 as i64);
-        Setting { stages, microbatches, capacity, message, closing }
+        ModelInputs { stages, microbatches, capacity, message, end_offsets }
     }
 }
 
@@ -143,19 +147,19 @@ fn stage(costs: &Costs, stage_order: StageOrder, workers: usize, index: usize) -
 }
 
 /// Shortens all of a worker's ops by the largest share that any of its pairs saves.
-fn shorten_for_pairs(setting: &mut Setting, costs: &Costs) {
-    let mut longest_backwards = vec![0; setting.capacity.len()];
-    for stage in &setting.stages {
+fn shorten_for_pairs(inputs: &mut ModelInputs, costs: &Costs) {
+    let mut longest_backwards = vec![0; inputs.capacity.len()];
+    for stage in &inputs.stages {
         longest_backwards[stage.worker] = longest_backwards[stage.worker].max(stage.whole);
     }
-    let mut shares = vec![1.0_f64; setting.capacity.len()];
-    for (stage, own) in setting.stages.iter().zip(&costs.stages) {
+    let mut shares = vec![1.0_f64; inputs.capacity.len()];
+    for (stage, own) in inputs.stages.iter().zip(&costs.stages) {
         let apart = stage.times[F] + longest_backwards[stage.worker];
         if let Some(pair) = own.pair.filter(|pair| time(*pair) < apart) {
             shares[stage.worker] = shares[stage.worker].min(pair.0 as f64 / apart as f64);
         }
     }
-    for stage in setting.stages.iter_mut().filter(|stage| shares[stage.worker] < 1.0) {
+    for stage in inputs.stages.iter_mut().filter(|stage| shares[stage.worker] < 1.0) {
         stage.times = stage.times.map(|time| (time as f64 * shares[stage.worker]) as Time);
         stage.whole = stage.times[I] + stage.times[W];
     }
@@ -164,25 +168,25 @@ fn shorten_for_pairs(setting: &mut Setting, costs: &Costs) {
 pub(super) fn pipeline(model: &Model, order: &Order) -> Pipeline {
     let work = |&op: &u32| {
         let op = &model.forward.ops[op as usize];
-        let kind = match (op.lane as usize % 3, (op.microbatch as usize) < model.whole) {
+        let kind = match (op.queue as usize % 3, (op.microbatch as usize) < model.whole) {
             (F, _) => ActionKind::Forward,
             (I, true) => ActionKind::Backward,
             (I, false) => ActionKind::BackwardInput,
             (_, true) => return None,
             (_, false) => ActionKind::BackwardWeight,
         };
-        Some(Work::Single(Action::new(kind, op.lane / 3, op.microbatch)))
+        Some(Work::Single(Action::new(kind, op.queue / 3, op.microbatch)))
     };
     let rows = order.iter().map(|row| row.iter().filter_map(work).collect()).collect();
     Pipeline::new(rows).expect("the search's limit is below that of a pipeline")
 }
 
-/// A complete pipeline on the model's stages as an order, with its pairs taken apart and each lane's
+/// A complete pipeline on the model's stages as an order, with its pairs taken apart and each queue's
 /// microbatches renumbered to rise.
 pub(super) fn order(model: &Model, pipeline: &Pipeline) -> Order {
-    let mut counts = vec![0; model.forward.lanes.len()];
+    let mut counts = vec![0; model.forward.queues.len()];
     let mut row = |row: &Vec<Work>| {
-        let lanes = row.iter().flat_map(|work| work.actions()).flat_map(|action| {
+        let queues = row.iter().flat_map(|work| work.actions()).flat_map(|action| {
             let kinds: &[usize] = match action.kind {
                 ActionKind::Forward => &[F],
                 ActionKind::Backward => &[I, W],
@@ -191,11 +195,11 @@ pub(super) fn order(model: &Model, pipeline: &Pipeline) -> Order {
             };
             kinds.iter().map(move |kind| 3 * action.stage as usize + kind)
         });
-        let next = |lane: usize| {
-            counts[lane] += 1;
-            model.op(lane, counts[lane] - 1) as u32
+        let next = |queue: usize| {
+            counts[queue] += 1;
+            model.op(queue, counts[queue] - 1) as u32
         };
-        lanes.map(next).collect()
+        queues.map(next).collect()
     };
     pipeline.rows().iter().map(&mut row).collect()
 }

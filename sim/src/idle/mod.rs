@@ -1,6 +1,6 @@
 //! Why a step takes as long as it does: its critical path, and the cause of all idle time.
 //!
-//! Every moment of a timeline came last after one of its causes, so a chain of ops leads from it
+//! Every node of a timeline came last after one of its dependencies, so a chain of ops leads from it
 //! back to time zero. The chain of the last op is the critical path.
 //!
 //! An idle gap lies between two compute ops of a worker, and its length is the difference between
@@ -9,7 +9,7 @@
 //! late because of a transfer far upstream does not pass for a slow one. The rest of the gap is
 //! compute on other workers, and [`IdleCause`] says how that is divided.
 //!
-//! Only times and [`Graph::causes`](crate::Graph::causes) are read, so a measured timeline serves
+//! Only times and [`Graph::dependencies`](crate::Graph::dependencies) are read, so a measured timeline serves
 //! as well as a simulated one.
 
 mod cause;

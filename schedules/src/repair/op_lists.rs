@@ -24,37 +24,37 @@ pub(super) struct Move {
     pub worker: WorkerId,
     pub from: usize,
     pub to: usize,
-    pub manner: Manner,
+    pub kind: MoveKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Manner {
+pub(super) enum MoveKind {
     /// Into one group with it.
     Join,
     /// Before it and its group.
-    Hoist,
+    Earlier,
     /// After it and its group, along with the records that follow the transfer.
-    Sink,
+    Later,
     /// Just before it, on the same channel, so that other partners meet.
-    Overtake,
+    Rematch,
 }
 
 #[derive(Clone)]
-pub(super) struct Layout<'p> {
+pub(super) struct OpLists<'p> {
     pub original: &'p Program,
     pub rows: Vec<Vec<Item>>,
     /// Each moved op, and where it went.
-    pub changes: Vec<(OpId, Manner, OpId)>,
+    pub changes: Vec<(OpId, MoveKind, OpId)>,
 }
 
-/// A layout as a program.
+/// The lists as a program.
 pub(super) struct Built {
     pub program: Program,
     /// For each op, the place of its item in its row. A group has that of its first member.
     pub places: Vec<usize>,
 }
 
-impl<'p> Layout<'p> {
+impl<'p> OpLists<'p> {
     pub fn new(original: &'p Program) -> Self {
         let items = |call: OpRef<'p>| {
             let alone = (call.members().len() == 0).then_some(Item { op: call.id(), group: None });
@@ -76,9 +76,9 @@ impl<'p> Layout<'p> {
     /// The items that are issued in one call with the one at `place`.
     pub fn call_at(&self, worker: WorkerId, place: usize) -> Range<usize> {
         let row = self.row(worker);
-        let is_fellow = |item: &&Item| item.group.is_some() && item.group == row[place].group;
-        let before = row[..place].iter().rev().take_while(is_fellow).count();
-        place - before..place + 1 + row[place + 1..].iter().take_while(is_fellow).count()
+        let is_in_same_group = |item: &&Item| item.group.is_some() && item.group == row[place].group;
+        let before = row[..place].iter().rev().take_while(is_in_same_group).count();
+        place - before..place + 1 + row[place + 1..].iter().take_while(is_in_same_group).count()
     }
 
     /// The transfer at `place`, and the records on its stream that directly follow it.
@@ -88,22 +88,22 @@ impl<'p> Layout<'p> {
         place..place + 1 + next.take_while(|op| op.kind() == OpKind::Record && op.stream() == stream).count()
     }
 
-    pub fn apply(&mut self, Move { worker, from, to, manner }: Move) {
+    pub fn apply(&mut self, Move { worker, from, to, kind }: Move) {
         let (call, moved) = (self.call_at(worker, to), self.with_records(worker, from));
         let row = &mut self.rows[worker.index()];
-        let beside = if manner == Manner::Hoist && from == to { to + 1 } else { to };
-        self.changes.push((row[from].op, manner, row[beside].op));
-        match manner {
-            Manner::Join => {
+        let beside = if kind == MoveKind::Earlier && from == to { to + 1 } else { to };
+        self.changes.push((row[from].op, kind, row[beside].op));
+        match kind {
+            MoveKind::Join => {
                 row[from].group = Some(*row[to].group.get_or_insert(Group::New(self.changes.len())));
                 row[call.end..=from].rotate_right(1);
             }
-            Manner::Hoist => {
+            MoveKind::Earlier => {
                 row[from].group = None;
                 row[call.start..=from].rotate_right(1);
             }
-            Manner::Sink => row[from..call.end].rotate_left(moved.len()),
-            Manner::Overtake => {
+            MoveKind::Later => row[from..call.end].rotate_left(moved.len()),
+            MoveKind::Rematch => {
                 row[from].group = row[to].group;
                 row[to..=from].rotate_right(1);
             }

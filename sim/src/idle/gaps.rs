@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::cause::scaled;
 use super::chain::Walker;
 use super::{IdleCause, IdleTime};
-use crate::{ActionKind, Moment, Nanos, OpId, OpKind, Timeline, WorkerId};
+use crate::graph::Node;
+use crate::{ActionKind, Nanos, OpId, OpKind, Timeline, WorkerId};
 
 /// Until a gap is placed in the step, all compute on other workers is held under this cause.
 const ELSEWHERE: IdleCause = IdleCause::Dependency;
@@ -68,7 +69,7 @@ impl Idle {
 impl Timeline<'_> {
     /// Explains all idle time, in time linear in the number of ops but for sorting the gaps.
     pub fn idle(&self) -> Idle {
-        let last = self.last_moment();
+        let last = self.last_node();
         // Room that is never filled takes no memory, and growing would hold the gaps twice.
         let most_gaps = self.program().ops().filter(|op| op.kind() == OpKind::Compute).count();
         let gaps = Vec::with_capacity(most_gaps + self.program().worker_count());
@@ -77,7 +78,7 @@ impl Timeline<'_> {
         for worker in self.program().workers() {
             self.find_gaps(worker, &mut computes, &mut idle);
         }
-        self.blame(&mut idle, last);
+        self.assign_causes(&mut idle, last);
         let most_busy = self.program().workers().map(|worker| idle.busy(worker)).max().unwrap_or_default();
         for worker in self.program().workers() {
             let (spare, range) = (most_busy - idle.busy(worker), idle.range_of(worker));
@@ -107,19 +108,19 @@ impl Timeline<'_> {
 
     /// Works out what the chain to the end of each gap is made of, compute apart, and gives the gap
     /// what that has more than the chain to the end of the gap before.
-    fn blame(&self, idle: &mut Idle, last: Option<Moment>) {
-        // Legs are walked in program order, which the caches like, and only joined in order of time.
+    fn assign_causes(&self, idle: &mut Idle, last: Option<Node>) {
+        // Parts are walked in program order, which the caches like, and only joined in order of time.
         let mut walker = Walker::new(self);
-        let last_leg = last.map(|last| walker.leg(last, idle.step_time)).unwrap_or_default();
+        let last_part = last.map(|last| walker.part(last, idle.step_time)).unwrap_or_default();
         let (mut joins, mut in_flight) = (Vec::with_capacity(idle.gaps.len()), Vec::with_capacity(idle.gaps.len()));
         for index in 0..idle.gaps.len() {
             let IdleGap { end, next, .. } = idle.gaps[index];
-            let leg = next.map_or(last_leg, |op| walker.leg(Moment::ready(op), end));
+            let part = next.map_or(last_part, |op| walker.part(Node::ready(op), end));
             joins.extend(
-                leg.source.and_then(|source| self.gap_before(source, idle)).map(|from| (end, index as u32, from)),
+                part.source.and_then(|source| self.gap_before(source, idle)).map(|from| (end, index as u32, from)),
             );
-            in_flight.push(leg.spent[IdleCause::Transfer]);
-            idle.gaps[index].causes = leg.spent;
+            in_flight.push(part.spent[IdleCause::Transfer]);
+            idle.gaps[index].causes = part.spent;
         }
         joins.sort_by_key(|(end, ..)| *end);
         for (_, index, from) in joins {

@@ -179,7 +179,7 @@ proptest! {
         jitter in prop::collection::vec(0..4u64, 7),
     ) {
         let graph = Graph::new(&program, assumptions);
-        let late = graph.simulate_with(&crate::Overhead { launch: Nanos(3), event: Nanos(2), ..Default::default() });
+        let late = crate::engine::Timing::from(crate::engine::Overhead { launch: Nanos(3), event: Nanos(2), ..Default::default() }).simulate(&graph);
         let mut jitter = jitter.into_iter().map(Nanos).cycle();
         let spans = program.ops().map(|op| {
             let (span, shift) = (late.span(op.id())?, jitter.next()?);

@@ -21,7 +21,7 @@ pub(super) struct Transfer {
     time: Nanos,
 }
 
-pub(super) struct Traffic {
+pub(super) struct TransferList {
     /// The time of each piece of work, row by row.
     times: Vec<Vec<Nanos>>,
     transfers: Vec<Transfer>,
@@ -35,7 +35,7 @@ pub(super) struct Timed {
     ready: Vec<Nanos>,
 }
 
-impl Traffic {
+impl TransferList {
     /// The transfers and an order of them, unless a message is made or used other than once, or the
     /// workers wait for each other.
     pub fn of(pipeline: &Pipeline, costs: &Costs) -> Option<(Self, Vec<u32>)> {
@@ -54,9 +54,9 @@ impl Traffic {
     }
 
     /// Times an order on these communicators, or with `None` as if transfers never met.
-    pub fn play(&self, order: Vec<u32>, communicators: Option<Communicators>) -> Timed {
+    pub fn time(&self, order: Vec<u32>, communicators: Option<Communicators>) -> Timed {
         let mut rows: Vec<Row> = self.times.iter().map(|times| Row::new(times.iter().copied())).collect();
-        let mut lines = Lines::new(rows.len());
+        let mut clocks = CommClocks::new(rows.len());
         let mut ready = vec![Nanos::ZERO; order.len()];
         for &index in &order {
             let &Transfer { producer, consumer, time, .. } = self.transfer(index);
@@ -64,13 +64,32 @@ impl Traffic {
             let end = match communicators {
                 Some(communicators) => {
                     let posted = rows[producer.worker].free.max(rows[consumer.worker].free);
-                    lines.take(communicators, [producer.worker, consumer.worker], posted, time)
+                    clocks.take(communicators, [producer.worker, consumer.worker], posted, time)
                 }
                 None => ready[index as usize] + time,
             };
             rows[consumer.worker].await_until(consumer.index, end);
         }
         Timed { order, ready, length: rows.iter_mut().map(Row::end).max().unwrap_or_default() }
+    }
+
+    /// For each transfer in order, how much work its receiver can have begun by the time that it is
+    /// ready, without this transfer or a later one.
+    pub fn begun_when_ready(&self, timed: &Timed) -> Vec<usize> {
+        let mut missing: Vec<Vec<u8>> = self.times.iter().map(|times| vec![0; times.len()]).collect();
+        self.transfers.iter().for_each(|transfer| missing[transfer.consumer.worker][transfer.consumer.index] += 1);
+        let mut rows: Vec<Row> = self.times.iter().map(|times| Row::new(times.iter().copied())).collect();
+        let begun = |&index: &u32| {
+            let (&Transfer { consumer, time, .. }, ready) = (self.transfer(index), timed.ready[index as usize]);
+            let (row, missing) = (&mut rows[consumer.worker], &mut missing[consumer.worker]);
+            while missing[row.run] == 0 && row.free.max(row.work[row.run].1) < ready {
+                row.end_of(row.run);
+            }
+            missing[consumer.index] -= 1;
+            row.await_until(consumer.index, ready + time);
+            row.run
+        };
+        timed.order.iter().map(begun).collect()
     }
 
     /// The order by when each transfer is ready, plus so many `quarters` of its time, but no later
@@ -149,9 +168,9 @@ impl Row {
 
     fn end_of(&mut self, index: usize) -> Nanos {
         while self.run <= index {
-            let (time, moment) = &mut self.work[self.run];
-            self.free = self.free.max(*moment) + *time;
-            *moment = self.free;
+            let (time, when) = &mut self.work[self.run];
+            self.free = self.free.max(*when) + *time;
+            *when = self.free;
             self.run += 1;
         }
         self.work[index].1
@@ -163,12 +182,12 @@ impl Row {
 }
 
 /// When each communicator is next free.
-struct Lines {
+struct CommClocks {
     shared: Vec<Nanos>,
     separate: BTreeMap<[usize; 2], Nanos>,
 }
 
-impl Lines {
+impl CommClocks {
     fn new(workers: usize) -> Self {
         Self { shared: vec![Nanos::ZERO; workers], separate: BTreeMap::new() }
     }
