@@ -1,4 +1,4 @@
-//! Time against memory, with a dot for each contender.
+//! Time against memory, with a dot for each candidate.
 
 use std::io::{self, Write};
 use std::ops::Range;
@@ -7,7 +7,7 @@ use debubble_sim::{Bytes, Nanos};
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
-use super::{Ranking, Standing};
+use super::{Ranking, RankedSchedule};
 use crate::printable;
 
 const SIZE: (u32, u32) = (900, 560);
@@ -46,6 +46,7 @@ impl Axis {
 
 impl Ranking {
     /// Writes an SVG chart of time against peak memory. A line joins those that nothing beats in both.
+    #[doc(hidden)]
     pub fn write_chart(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut svg = String::new();
         self.draw(&SVGBackend::with_string(&mut svg, SIZE).into_drawing_area()).map_err(io::Error::other)?;
@@ -55,12 +56,12 @@ impl Ranking {
     /// From the least memory to the most.
     fn dots(&self) -> Vec<Dot> {
         let has_one_size = self.has_one_batch_size();
-        let dot = |standing: &Standing| {
-            let time = if has_one_size { standing.step_time.0 as f64 } else { standing.time_per_microbatch() };
-            let label = printable(self.label(&standing.contender));
-            Some(Dot { label, place: (standing.peak_memory?.0 as f64, time), is_unbeaten: false })
+        let dot = |ranked: &RankedSchedule| {
+            let time = if has_one_size { ranked.step_time.0 as f64 } else { ranked.time_per_microbatch() };
+            let label = printable(self.label(&ranked.candidate));
+            Some(Dot { label, place: (ranked.peak_memory?.0 as f64, time), is_unbeaten: false })
         };
-        let mut dots: Vec<Dot> = self.standings.iter().filter_map(dot).collect();
+        let mut dots: Vec<Dot> = self.schedules.iter().filter_map(dot).collect();
         dots.sort_by(|a, b| a.place.0.total_cmp(&b.place.0).then(a.place.1.total_cmp(&b.place.1)));
         let mut fastest = (0.0, f64::INFINITY);
         for dot in &mut dots {

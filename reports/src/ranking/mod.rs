@@ -1,4 +1,4 @@
-//! Schedules ranked against each other: a table, its JSON, and a chart of time against memory.
+//! Schedules ranked against each other: a table, and a chart of time against memory.
 
 mod chart;
 mod text;
@@ -6,12 +6,11 @@ mod text;
 use debubble_sim::internal::CostNote;
 use debubble_sim::{Bytes, Nanos, Summary};
 use serde::Serialize;
-use serde_json::{Map, Value, json};
 
 /// A schedule in one shape.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct Contender {
+pub struct Candidate {
     /// The schedule's name.
     pub name: String,
     /// p.
@@ -22,13 +21,13 @@ pub struct Contender {
     pub chunks: u32,
 }
 
-/// A contender's figures.
+/// A candidate's figures.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
-pub struct Standing {
+pub struct RankedSchedule {
     /// Whose they are.
     #[serde(flatten)]
-    pub contender: Contender,
+    pub candidate: Candidate,
     /// As in [`Summary`].
     #[serde(rename = "step_time_ns")]
     pub step_time: Nanos,
@@ -44,43 +43,51 @@ pub struct Standing {
     pub fits: bool,
 }
 
-/// A contender that has no figures.
+/// A candidate that has no figures.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct LeftOut {
     /// Which.
     #[serde(flatten)]
-    pub contender: Contender,
+    pub candidate: Candidate,
     /// Why.
     pub reason: String,
 }
 
-/// Contenders in order: those that fit first, by their time for each microbatch and then by memory.
-#[derive(Clone, Debug)]
+/// Candidates in order: those that fit first, by their time for each microbatch and then by memory.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Ranking {
-    transfers: String,
-    standings: Vec<Standing>,
-    left_out: Vec<LeftOut>,
+    /// The placement that they were timed under.
+    pub transfers: String,
     /// The memory of each worker.
+    #[serde(rename = "memory_limit_bytes", skip_serializing_if = "Option::is_none")]
     pub memory_limit: Option<Bytes>,
+    /// Best first.
+    pub schedules: Vec<RankedSchedule>,
+    /// Those that could not be timed.
+    pub left_out: Vec<LeftOut>,
+    /// What makes Megatron run the winner.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub megatron_flags: Option<String>,
     /// Where each cost came from.
     pub costs: Vec<CostNote>,
-    /// What makes Megatron run the winner.
-    pub megatron_flags: Option<String>,
 }
 
-impl Contender {
+impl Candidate {
     /// The schedule `name` in this shape.
+    #[doc(hidden)]
     pub fn new(name: impl Into<String>, workers: u32, microbatches: u32, chunks: u32) -> Self {
         Self { name: name.into(), workers, microbatches, chunks }
     }
 }
 
-impl Standing {
+impl RankedSchedule {
     /// The figures of a step, which is taken to fit.
-    pub fn new(contender: Contender, summary: &Summary) -> Self {
+    #[doc(hidden)]
+    pub fn new(candidate: Candidate, summary: &Summary) -> Self {
         Self {
-            contender,
+            candidate,
             step_time: summary.step_time,
             longest_span: summary.longest_span,
             bubble: summary.bubble,
@@ -91,27 +98,29 @@ impl Standing {
 
     /// In nanoseconds. Steps with different numbers of microbatches do different amounts of work.
     fn time_per_microbatch(&self) -> f64 {
-        self.step_time.0 as f64 / f64::from(self.contender.microbatches.max(1))
+        self.step_time.0 as f64 / f64::from(self.candidate.microbatches.max(1))
     }
 }
 
 impl LeftOut {
-    /// `contender`, for this reason.
-    pub fn new(contender: Contender, reason: impl Into<String>) -> Self {
-        Self { contender, reason: reason.into() }
+    /// `candidate`, for this reason.
+    #[doc(hidden)]
+    pub fn new(candidate: Candidate, reason: impl Into<String>) -> Self {
+        Self { candidate, reason: reason.into() }
     }
 }
 
 impl Ranking {
     /// Ranks what was timed under the placement named `transfers`. Equals keep their order.
-    pub fn new(transfers: impl Into<String>, mut standings: Vec<Standing>, left_out: Vec<LeftOut>) -> Self {
-        standings.sort_by(|a, b| {
+    #[doc(hidden)]
+    pub fn new(transfers: impl Into<String>, mut schedules: Vec<RankedSchedule>, left_out: Vec<LeftOut>) -> Self {
+        schedules.sort_by(|a, b| {
             let by_time = a.time_per_microbatch().total_cmp(&b.time_per_microbatch());
             b.fits.cmp(&a.fits).then(by_time).then(a.peak_memory.cmp(&b.peak_memory))
         });
         Self {
             transfers: transfers.into(),
-            standings,
+            schedules,
             left_out,
             memory_limit: None,
             costs: Vec::new(),
@@ -119,70 +128,53 @@ impl Ranking {
         }
     }
 
-    /// Best first.
-    pub fn standings(&self) -> &[Standing] {
-        &self.standings
-    }
-
     /// The fastest that fits.
-    pub fn winner(&self) -> Option<&Standing> {
-        self.standings.first().filter(|standing| standing.fits)
+    pub fn winner(&self) -> Option<&RankedSchedule> {
+        self.schedules.first().filter(|ranked| ranked.fits)
     }
 
     /// The least memory that any of them needs.
     pub fn least_memory(&self) -> Option<Bytes> {
-        self.standings.iter().filter_map(|standing| standing.peak_memory).min()
+        self.schedules.iter().filter_map(|ranked| ranked.peak_memory).min()
     }
 
     /// What all have in common.
+    #[doc(hidden)]
     pub fn title(&self) -> String {
-        let workers = self.common(|contender| contender.workers).map(|count| counted(count, "worker", "workers"));
+        let workers = self.common(|candidate| candidate.workers).map(|count| counted(count, "worker", "workers"));
         let microbatches =
-            self.common(|contender| contender.microbatches).map(|count| counted(count, "microbatch", "microbatches"));
+            self.common(|candidate| candidate.microbatches).map(|count| counted(count, "microbatch", "microbatches"));
         let parts = [workers, microbatches, Some(format!("{} transfers", self.transfers))];
         parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
     }
 
-    /// A contender's name, with as much of its shape as tells it from the others.
-    pub fn label(&self, contender: &Contender) -> String {
-        let differs = |count: fn(&Contender) -> u32, among: &dyn Fn(&&Contender) -> bool| {
-            self.contenders().filter(among).any(|other| count(other) != count(contender))
+    /// A candidate's name, with as much of its shape as tells it from the others.
+    #[doc(hidden)]
+    pub fn label(&self, candidate: &Candidate) -> String {
+        let differs = |count: fn(&Candidate) -> u32, among: &dyn Fn(&&Candidate) -> bool| {
+            self.candidates().filter(among).any(|other| count(other) != count(candidate))
         };
         let options = [
-            differs(|each| each.workers, &|_| true).then(|| format!(" -p {}", contender.workers)),
-            differs(|each| each.microbatches, &|_| true).then(|| format!(" -m {}", contender.microbatches)),
-            differs(|each| each.chunks, &|other| other.name == contender.name)
-                .then(|| format!(" -v {}", contender.chunks)),
+            differs(|each| each.workers, &|_| true).then(|| format!(" -p {}", candidate.workers)),
+            differs(|each| each.microbatches, &|_| true).then(|| format!(" -m {}", candidate.microbatches)),
+            differs(|each| each.chunks, &|other| other.name == candidate.name)
+                .then(|| format!(" -v {}", candidate.chunks)),
         ];
-        options.into_iter().flatten().fold(contender.name.clone(), |label, option| label + &option)
+        options.into_iter().flatten().fold(candidate.name.clone(), |label, option| label + &option)
     }
 
-    /// The fields `transfers`, `schedules` (best first), `left_out`, `costs` and, where they apply,
-    /// `memory_limit_bytes` and `megatron_flags`.
-    pub fn json(&self) -> Map<String, Value> {
-        let fields = [
-            ("transfers", Some(json!(self.transfers))),
-            ("memory_limit_bytes", self.memory_limit.map(|limit| json!(limit))),
-            ("schedules", Some(json!(self.standings))),
-            ("left_out", Some(json!(self.left_out))),
-            ("megatron_flags", self.megatron_flags.as_ref().map(|flags| json!(flags))),
-            ("costs", Some(json!(self.costs))),
-        ];
-        fields.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect()
+    fn candidates(&self) -> impl Iterator<Item = &Candidate> {
+        let ranked = self.schedules.iter().map(|ranked| &ranked.candidate);
+        ranked.chain(self.left_out.iter().map(|left_out| &left_out.candidate))
     }
 
-    fn contenders(&self) -> impl Iterator<Item = &Contender> {
-        let ranked = self.standings.iter().map(|standing| &standing.contender);
-        ranked.chain(self.left_out.iter().map(|left_out| &left_out.contender))
-    }
-
-    fn common(&self, count: fn(&Contender) -> u32) -> Option<u32> {
-        let mut counts = self.contenders().map(count);
+    fn common(&self, count: fn(&Candidate) -> u32) -> Option<u32> {
+        let mut counts = self.candidates().map(count);
         counts.next().filter(|first| counts.all(|other| other == *first))
     }
 
     fn has_one_batch_size(&self) -> bool {
-        self.common(|contender| contender.microbatches).is_some()
+        self.common(|candidate| candidate.microbatches).is_some()
     }
 }
 

@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use debubble_sim::Nanos;
 use debubble_sim::internal::Origin;
 
-use super::{LeftOut, Ranking, Standing};
+use super::{LeftOut, Ranking, RankedSchedule};
 use crate::printable;
 
-/// The most contenders that are named for one reason.
+/// The most candidates that are named for one reason.
 const NAMED: usize = 10;
 
 struct Column {
@@ -18,9 +18,10 @@ struct Column {
 
 impl Ranking {
     /// Writes the table, the reasons for those left out, and where the costs came from.
+    #[doc(hidden)]
     pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "{}", self.title())?;
-        if !self.standings.is_empty() {
+        if !self.schedules.is_empty() {
             writeln!(out)?;
             write_table(&self.columns(), out)?;
         }
@@ -38,30 +39,30 @@ impl Ranking {
     }
 
     fn columns(&self) -> Vec<Column> {
-        let column = |is_shown: bool, heading, cell: &dyn Fn(&Standing) -> String| {
-            is_shown.then(|| Column { heading, cells: self.standings.iter().map(cell).collect() })
+        let column = |is_shown: bool, heading, cell: &dyn Fn(&RankedSchedule) -> String| {
+            is_shown.then(|| Column { heading, cells: self.schedules.iter().map(cell).collect() })
         };
-        let best = self.standings[0].time_per_microbatch();
-        let against_best = |standing: &Standing| match standing.time_per_microbatch() {
+        let best = self.schedules[0].time_per_microbatch();
+        let against_best = |ranked: &RankedSchedule| match ranked.time_per_microbatch() {
             time if time == best => String::new(),
             time => format!("{:+.1}%", 100.0 * (time / best - 1.0)),
         };
         let has_one_size = self.has_one_batch_size();
         let columns = [
-            column(true, "schedule", &|standing| printable(&standing.contender.name)),
-            column(self.common(|each| each.workers).is_none(), "p", &|standing| standing.contender.workers.to_string()),
-            column(!has_one_size, "m", &|standing| standing.contender.microbatches.to_string()),
-            column(true, "v", &|standing| standing.contender.chunks.to_string()),
-            column(true, "step time", &|standing| standing.step_time.to_string()),
-            column(!has_one_size, "a microbatch", &|standing| {
-                Nanos(standing.time_per_microbatch().round() as u64).to_string()
+            column(true, "schedule", &|ranked| printable(&ranked.candidate.name)),
+            column(self.common(|each| each.workers).is_none(), "p", &|ranked| ranked.candidate.workers.to_string()),
+            column(!has_one_size, "m", &|ranked| ranked.candidate.microbatches.to_string()),
+            column(true, "v", &|ranked| ranked.candidate.chunks.to_string()),
+            column(true, "step time", &|ranked| ranked.step_time.to_string()),
+            column(!has_one_size, "a microbatch", &|ranked| {
+                Nanos(ranked.time_per_microbatch().round() as u64).to_string()
             }),
             column(true, "to best", &against_best),
-            column(true, "bubble", &|standing| format!("{:.1}%", 100.0 * standing.bubble)),
-            column(self.least_memory().is_some(), "peak memory", &|standing| {
-                standing.peak_memory.unwrap_or_default().to_string()
+            column(true, "bubble", &|ranked| format!("{:.1}%", 100.0 * ranked.bubble)),
+            column(self.least_memory().is_some(), "peak memory", &|ranked| {
+                ranked.peak_memory.unwrap_or_default().to_string()
             }),
-            column(self.memory_limit.is_some(), "fits", &|standing| if standing.fits { "yes" } else { "no" }.into()),
+            column(self.memory_limit.is_some(), "fits", &|ranked| if ranked.fits { "yes" } else { "no" }.into()),
         ];
         columns.into_iter().flatten().collect()
     }
@@ -80,10 +81,10 @@ impl Ranking {
         }
         for (reason, all) in reasons {
             let mut labels: Vec<String> = Vec::new();
-            for LeftOut { contender, .. } in &all {
-                let shapes = self.contenders().filter(|other| other.name == contender.name).count();
-                let is_whole = all.iter().filter(|other| other.contender.name == contender.name).count() == shapes;
-                let label = if is_whole { contender.name.clone() } else { self.label(contender) };
+            for LeftOut { candidate, .. } in &all {
+                let shapes = self.candidates().filter(|other| other.name == candidate.name).count();
+                let is_whole = all.iter().filter(|other| other.candidate.name == candidate.name).count() == shapes;
+                let label = if is_whole { candidate.name.clone() } else { self.label(candidate) };
                 labels.extend((!labels.contains(&label)).then_some(label));
             }
             let more = labels.split_off(labels.len().min(NAMED)).len();

@@ -5,6 +5,7 @@
 mod html;
 mod perfetto;
 mod scene;
+mod step;
 mod summary;
 mod svg;
 mod terminal;
@@ -15,9 +16,10 @@ use std::ops::{Range, RangeInclusive};
 
 use debubble_sim::{Bytes, Nanos, OpId, Timeline, WorkerId};
 
-pub use summary::{StepReport, why_idle};
-pub use terminal::TerminalStyle;
-pub use text::printable;
+pub use step::{CriticalPath, IdleReport, LargestIdle, StepReport, WorkerReport};
+pub use summary::why_idle;
+pub use terminal::{TERMINAL_WORKERS, TerminalStyle};
+pub use text::{is_unprintable, printable};
 
 /// One or more timelines, one above the other on one time axis.
 #[derive(Clone, Debug)]

@@ -1,80 +1,24 @@
-//! The figures of a step, as a few lines of text and as JSON.
+//! The figures of a step, as a few lines of text.
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use debubble_sim::internal::{CostNote, Origin};
-use debubble_sim::{Bytes, IdleTime, Memory, Summary, Timeline, WorkerSummary};
-use serde_json::{Map, Value, json};
+use debubble_sim::{Bytes, Memory, Timeline};
 
+use super::step::{StepReport, WorkerReport};
 use super::text::{percent, printable};
-use super::words::{self, CriticalShares};
+use super::words;
 
 /// Up to so many workers each get a line.
 const LISTED_WORKERS: usize = 16;
 
 const LINE_WIDTH: usize = 100;
 
-/// What there is to say about a timeline in which every op ended.
-#[derive(Clone, Debug)]
-pub struct StepReport<'a> {
-    timeline: &'a Timeline<'a>,
-    summary: Summary,
-}
-
-impl<'a> StepReport<'a> {
-    /// Sums up a timeline.
-    pub fn new(timeline: &'a Timeline<'a>) -> Self {
-        Self { timeline, summary: timeline.summary() }
-    }
-
-    /// The figures, as the fields of a result object.
-    pub fn figures_json(&self) -> Map<String, Value> {
-        let summary = &self.summary;
-        let workers = summary.workers.iter().map(|worker| {
-            let parts = worker.peak_memory.parts().map(|(part, bytes)| (format!("{part}_bytes"), json!(bytes)));
-            Value::from_iter([
-                ("busy_ns", json!(worker.busy)),
-                ("peak_memory_bytes", json!(worker.peak_memory.total())),
-                ("peak_memory", Value::from_iter(parts)),
-            ])
-        });
-        Map::from_iter([
-            ("step_time_ns".into(), json!(summary.step_time)),
-            ("longest_span_ns".into(), json!(summary.longest_span)),
-            ("bubble".into(), json!(summary.bubble)),
-            ("workers".into(), workers.collect()),
-        ])
-    }
-
-    /// The figures, the causes of idle time and the critical path. Working those out takes several
-    /// times as long as the simulation.
-    pub fn json(&self) -> Map<String, Value> {
-        let (mut fields, idle) = (self.figures_json(), self.timeline.idle());
-        let critical = CriticalShares::new(self.timeline, &idle);
-        for id in self.timeline.program().workers() {
-            let worker = &mut fields["workers"][id.index()];
-            worker["idle"] = causes_json(&idle.of(id));
-            worker["critical_compute_ns"] = json!(critical.by_worker[id.index()]);
-        }
-        let total = idle.total();
-        let largest = total.largest().map(|cause| {
-            json!({"cause": cause.name(), "step_time_without_ns": self.timeline.step_time_without(cause, &idle)})
-        });
-        let critical_path = json!({
-            "ops": idle.critical_path().len(),
-            "compute_ns": critical.compute(),
-            "transfer_ns": critical.transfer,
-            "host_ns": critical.host,
-            "overhead_ns": critical.overhead,
-        });
-        let why = [("idle", causes_json(&total)), ("largest_idle", json!(largest)), ("critical_path", critical_path)];
-        fields.extend(why.map(|(name, value)| (name.to_owned(), value)));
-        fields
-    }
-
+impl StepReport {
     /// Writes the figures, further `facts` as a label and a text each, where the costs came from,
     /// and a table of workers. It stays short however many there are.
+    #[doc(hidden)]
     pub fn write_text<'f>(
         &self,
         facts: impl IntoIterator<Item = (&'f str, &'f str)>,
@@ -82,10 +26,10 @@ impl<'a> StepReport<'a> {
         out: &mut dyn Write,
     ) -> io::Result<()> {
         let mut lines = vec![
-            ("step time", self.summary.step_time.to_string()),
-            ("bubble", format!("{:.1}%", 100.0 * self.summary.bubble)),
+            ("step time", self.step_time.to_string()),
+            ("bubble", format!("{:.1}%", 100.0 * self.bubble)),
         ];
-        lines.extend(why_idle(self.timeline).map(|why| ("why", why)));
+        lines.extend(words::why(self).map(|why| ("why", why)));
         lines.extend(facts.into_iter().map(|(label, text)| (label, text.to_owned())));
         lines.extend(cost_lines(costs));
         let width = lines.iter().map(|(label, _)| label.chars().count()).max().unwrap_or(0) + 2;
@@ -99,8 +43,8 @@ impl<'a> StepReport<'a> {
     }
 
     fn write_workers(&self, out: &mut dyn Write) -> io::Result<()> {
-        let Summary { workers, step_time, .. } = &self.summary;
-        let knows_memory = workers.iter().any(|worker| worker.peak_memory.total() > Bytes(0));
+        let Self { workers, step_time, .. } = self;
+        let knows_memory = workers.iter().any(|worker| worker.peak_memory > Bytes(0));
         let hint = if knows_memory { "" } else { "  (needs --activation or --model)" };
         writeln!(out, "worker        busy    idle  peak memory{hint}")?;
         let mut next = 0;
@@ -112,7 +56,7 @@ impl<'a> StepReport<'a> {
             let worker = &workers[index];
             write!(out, "{index:>6}  {:>10}  {:>6}", worker.busy, percent((*step_time - worker.busy).0, step_time.0))?;
             if knows_memory {
-                write!(out, "  {:>11}{}", worker.peak_memory.total(), parts(&worker.peak_memory))?;
+                write!(out, "  {:>11}{}", worker.peak_memory, parts(&worker.memory_parts))?;
             } else {
                 write!(out, "  {:>11}", "unknown")?;
             }
@@ -125,11 +69,7 @@ impl<'a> StepReport<'a> {
 /// The largest cause of a timeline's idle time and what the step would take without it, in words.
 /// `None` if no worker is ever idle, or the step never ends.
 pub fn why_idle(timeline: &Timeline<'_>) -> Option<String> {
-    timeline.is_complete().then(|| words::why(timeline, &timeline.idle())).flatten()
-}
-
-fn causes_json(time: &IdleTime) -> Value {
-    time.parts().map(|(cause, time)| (format!("{}_ns", cause.name()), time.0)).collect()
+    timeline.is_complete().then(|| words::why(&StepReport::explained(timeline))).flatten()
 }
 
 /// A line for each origin. A detail is a value and then, after a comma, its source; neighbours
@@ -153,7 +93,7 @@ fn cost_lines(costs: &[CostNote]) -> [(&'static str, String); 3] {
 }
 
 /// All workers, or of many the ends of the pipeline, the most and least busy, and the fullest.
-fn listed(workers: &[WorkerSummary]) -> BTreeSet<usize> {
+fn listed(workers: &[WorkerReport]) -> BTreeSet<usize> {
     let all = 0..workers.len();
     if all.len() <= LISTED_WORKERS {
         return all.collect();
@@ -161,7 +101,7 @@ fn listed(workers: &[WorkerSummary]) -> BTreeSet<usize> {
     let extremes = [
         all.clone().rev().max_by_key(|index| workers[*index].busy),
         all.clone().min_by_key(|index| workers[*index].busy),
-        all.clone().rev().max_by_key(|index| workers[*index].peak_memory.total()),
+        all.clone().rev().max_by_key(|index| workers[*index].peak_memory),
     ];
     [0, 1, all.end - 2, all.end - 1].into_iter().chain(extremes.into_iter().flatten()).collect()
 }

@@ -8,7 +8,8 @@ use super::scene::{Item, Paint, Painter, Piece, Role, Scene};
 use super::text::shortened;
 use super::{Picture, words};
 
-const MOST_WORKERS: usize = 16;
+/// The most workers in a timeline in text.
+pub const TERMINAL_WORKERS: usize = 16;
 
 /// The width of a worker's number and the bar after it.
 const GUTTER: usize = 8;
@@ -41,7 +42,7 @@ impl Picture<'_> {
 }
 
 fn write_scene(scene: &Scene<'_>, width: usize, style: TerminalStyle, out: &mut dyn Write) -> io::Result<()> {
-    if scene.workers.len() > MOST_WORKERS {
+    if scene.workers.len() > TERMINAL_WORKERS {
         return Ok(());
     }
     let stuck_width = if scene.shown_stall().is_some() { STUCK_NAME + 10 } else { 0 };

@@ -15,7 +15,8 @@ pub fn printable(text: impl Display) -> String {
     shown
 }
 
-fn is_unprintable(character: char) -> bool {
+/// Whether [`printable`] spells it out.
+pub fn is_unprintable(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }

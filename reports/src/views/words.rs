@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 
-use debubble_sim::{Action, ActionKind, Idle, IdleCause, IdleGap, Nanos, OpKind, OpRef, Program, Timeline};
+use debubble_sim::{Action, ActionKind, IdleCause, IdleGap, Nanos, OpKind, OpRef, Program};
 
+use super::step::{LargestIdle, StepReport};
 use super::text::{percent, shortened};
 
 /// The most characters of a name that a picture keeps.
@@ -89,14 +90,13 @@ pub(super) fn gap_causes(gap: &IdleGap) -> Vec<String> {
 }
 
 /// The largest cause of idle time and what the step would take without it, unless none is idle.
-pub(super) fn why(timeline: &Timeline<'_>, idle: &Idle) -> Option<String> {
-    let total = idle.total();
-    let largest = total.largest()?;
+pub(super) fn why(step: &StepReport) -> Option<String> {
+    let total = step.idle.as_ref()?.total;
+    let LargestIdle { cause: largest, step_time_without: without } = step.idle.as_ref()?.largest?;
     let share = |part| percent(total[part].0, total.total().0);
     let mut phrase = cause(largest).1.to_owned();
     if largest == IdleCause::SlowerStage {
-        let by_worker = CriticalShares::new(timeline, idle).by_worker;
-        let slowest = (0..by_worker.len()).rev().max_by_key(|worker| by_worker[*worker])?;
+        let slowest = (0..step.workers.len()).rev().max_by_key(|worker| step.workers[*worker].critical_compute)?;
         phrase += &format!(", on worker {slowest}");
     }
     let remedy = match largest {
@@ -105,8 +105,7 @@ pub(super) fn why(timeline: &Timeline<'_>, idle: &Idle) -> Option<String> {
         IdleCause::Queueing => "If none had to queue",
         _ => "Without it",
     };
-    let without = timeline.step_time_without(largest, idle);
-    let outcome = if without < timeline.step_time() { format!("take {without}") } else { "be no shorter".into() };
+    let outcome = if without < step.step_time { format!("take {without}") } else { "be no shorter".into() };
     let amount = if total[largest] == total.total() { "All".into() } else { share(largest) + " of" };
     let mut text = format!("{amount} idle time is {phrase}. {remedy} the step would {outcome}.");
 
@@ -118,37 +117,4 @@ pub(super) fn why(timeline: &Timeline<'_>, idle: &Idle) -> Option<String> {
         text += &format!(" The rest: {}.", others.join(", "));
     }
     Some(text)
-}
-
-/// What the critical path is made of. The parts add up to the step.
-pub(super) struct CriticalShares {
-    /// Compute.
-    pub by_worker: Vec<Nanos>,
-    pub transfer: Nanos,
-    pub host: Nanos,
-    pub overhead: Nanos,
-}
-
-impl CriticalShares {
-    pub(super) fn new(timeline: &Timeline<'_>, idle: &Idle) -> Self {
-        let program = timeline.program();
-        let by_worker = vec![Nanos::ZERO; program.worker_count()];
-        let mut shares = Self { by_worker, transfer: Nanos::ZERO, host: Nanos::ZERO, overhead: Nanos::ZERO };
-        let mut clock = Nanos::ZERO;
-        for op in idle.critical_path().iter().map(|op| program.op(*op)) {
-            let Some(span) = timeline.span(op.id()) else { continue };
-            *match op.kind() {
-                OpKind::Compute => &mut shares.by_worker[op.worker().index()],
-                OpKind::Host => &mut shares.host,
-                _ => &mut shares.transfer,
-            } += span.end - span.start.max(clock);
-            clock = clock.max(span.end);
-        }
-        shares.overhead = timeline.step_time() - shares.compute() - shares.transfer - shares.host;
-        shares
-    }
-
-    pub(super) fn compute(&self) -> Nanos {
-        self.by_worker.iter().copied().sum()
-    }
 }

@@ -134,7 +134,7 @@ impl Outcome<'_> {
                 "mean_start_error_ns": times.mean_start_error,
                 "worst_start_error_ns": times.worst_start_error,
                 "step_times_ns": self.step_times,
-                "measured": StepReport::new(self.measured).json(),
+                "measured": StepReport::explained(self.measured),
             })
         });
         let parts = [head, self.judgement.json().into(), body, times.unwrap_or_default()];

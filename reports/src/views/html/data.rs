@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::waits::Waits;
+use crate::views::StepReport;
 use crate::views::scene::{Hue, Item, Paint, Painter, Scene, Track};
 use crate::views::text::shortened;
 use crate::views::{Layer, Picture, words};
@@ -61,7 +62,7 @@ fn write_scene(scene: &Scene<'_>, out: &mut dyn Write) -> io::Result<()> {
     let head = json!({
         "title": scene.title,
         "outcome": scene.outcome(idle.as_ref()),
-        "why": idle.as_ref().and_then(|idle| words::why(scene.timeline, idle)),
+        "why": idle.as_ref().and_then(|idle| words::why(&StepReport::with_idle(scene.timeline, idle))),
         "end": scene.timeline.step_time(),
         "critical": idle.as_ref().map_or(&[][..], Idle::critical_path),
     });
