@@ -1,5 +1,7 @@
 //! The command line: reads files, calls the crates and prints. It holds no algorithms.
 
+#![allow(dead_code, unused_imports, reason = "only the GPU commands still use these modules")]
+
 mod commands;
 mod costs;
 mod draw;
@@ -46,6 +48,12 @@ fn take_minus_signs(arg: clap::Arg) -> clap::Arg {
 }
 
 fn main() -> ExitCode {
+    if !std::env::args_os()
+        .nth(1)
+        .is_some_and(|name| <commands::Command as clap::Subcommand>::has_subcommand(&name.to_string_lossy()))
+    {
+        return debubble::run(std::env::args_os()).into();
+    }
     let status = Cli::parse().command.run().unwrap_or_else(|error| {
         files::print_note(format_args!("error: {error}"));
         error.status()

@@ -17,5 +17,8 @@ use internal::*;
 pub mod internal {
     pub use crate::charts::*;
     pub use crate::ranking::*;
-    pub use crate::views::{CriticalPath, IdleReport, LargestIdle, StepReport, TERMINAL_WORKERS, TerminalStyle, WorkerReport, is_unprintable, printable, why_idle};
+    pub use crate::views::{
+        CriticalPath, IdleReport, LargestIdle, StepReport, TERMINAL_WORKERS, TerminalStyle, WorkerReport,
+        is_unprintable, printable, why_idle,
+    };
 }

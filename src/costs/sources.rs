@@ -10,9 +10,9 @@ use crate::files;
 
 /// The presets that have a measured table.
 const SHIPPED: &[(&str, &str)] = &[
-    ("gpt3-13b", include_str!("../../tables/gpt3-13b.json")),
-    ("llama3-8b", include_str!("../../tables/llama3-8b.json")),
-    ("llama3-70b", include_str!("../../tables/llama3-70b.json")),
+    ("gpt3-13b", include_str!("../../api/tables/gpt3-13b.json")),
+    ("llama3-8b", include_str!("../../api/tables/llama3-8b.json")),
+    ("llama3-70b", include_str!("../../api/tables/llama3-70b.json")),
 ];
 
 /// A table in any format that `--costs` takes. What is amiss in a log goes to `warnings`.

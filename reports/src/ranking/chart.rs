@@ -7,7 +7,7 @@ use debubble_sim::{Bytes, Nanos};
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
-use super::{Ranking, RankedSchedule};
+use super::{RankedSchedule, Ranking};
 use crate::printable;
 
 const SIZE: (u32, u32) = (900, 560);

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use debubble_sim::Nanos;
 use debubble_sim::internal::Origin;
 
-use super::{LeftOut, Ranking, RankedSchedule};
+use super::{LeftOut, RankedSchedule, Ranking};
 use crate::printable;
 
 /// The most candidates that are named for one reason.

@@ -122,8 +122,9 @@ impl StepReport {
         for ((id, worker), compute) in (0..).map(WorkerId).zip(&mut report.workers).zip(by_worker) {
             (worker.idle, worker.critical_compute) = (Some(idle.of(id)), Some(compute));
         }
-        let largest =
-            total.largest().map(|cause| LargestIdle { cause, step_time_without: timeline.step_time_without(cause, idle) });
+        let largest = total
+            .largest()
+            .map(|cause| LargestIdle { cause, step_time_without: timeline.step_time_without(cause, idle) });
         Self { idle: Some(IdleReport { total, largest, critical_path }), ..report }
     }
 }

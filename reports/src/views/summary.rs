@@ -25,10 +25,8 @@ impl StepReport {
         costs: &[CostNote],
         out: &mut dyn Write,
     ) -> io::Result<()> {
-        let mut lines = vec![
-            ("step time", self.step_time.to_string()),
-            ("bubble", format!("{:.1}%", 100.0 * self.bubble)),
-        ];
+        let mut lines =
+            vec![("step time", self.step_time.to_string()), ("bubble", format!("{:.1}%", 100.0 * self.bubble))];
         lines.extend(words::why(self).map(|why| ("why", why)));
         lines.extend(facts.into_iter().map(|(label, text)| (label, text.to_owned())));
         lines.extend(cost_lines(costs));

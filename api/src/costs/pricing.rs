@@ -1,0 +1,144 @@
+//! The cost options with their files read.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use debubble_schedules::internal::{CostError, CostModel, CostOptions, Layout, ResolvedCosts};
+use debubble_sim::internal::{Cluster, LinkSpeed, Timing};
+use debubble_sim::{Nanos, Warning};
+
+use super::sources::{load_model, load_table, shipped_table};
+use super::spec::{ClusterSpec, CostSpec};
+use crate::error::{Error, Result};
+use crate::files::Files;
+use crate::spec::PerStage;
+
+/// What everything costs, and how a program is timed.
+#[derive(Clone)]
+pub(crate) struct Pricing {
+    pub options: CostOptions,
+    pub model: CostModel,
+    pub timing: Timing,
+    /// What was amiss in the options and their files.
+    pub warnings: Vec<Warning>,
+}
+
+impl CostSpec {
+    pub(crate) fn resolve(&self, files: &Files) -> Result<Pricing> {
+        let mut options = self.options()?;
+        let mut warnings: Vec<Warning> = self.list_warnings().collect();
+        for input in &self.costs {
+            options.tables.push((input.to_string(), load_table(input, files, &mut warnings)?));
+        }
+        options.model = self.model.as_ref().map(|model| load_model(model, files)).transpose()?;
+        options.cluster.assumes_nominal_links = options.model.is_some();
+        // Measurements from two GPUs must not mix, so the user's own replace the shipped ones whole.
+        if options.tables.iter().all(|(_, table)| table.points.is_empty()) {
+            options.tables.extend(options.model.as_ref().and_then(shipped_table));
+        }
+        let model = CostModel::new(options.clone())?;
+        Ok(Pricing { timing: self.cluster.timing(&model), options, model, warnings })
+    }
+
+    fn list_warnings(&self) -> impl Iterator<Item = Warning> {
+        let Self { forward, backward, backward_input, backward_weight, forward_backward, update, .. } = self;
+        let times = [forward, backward, backward_input, backward_weight, forward_backward, update];
+        let sizes = [&self.activation, &self.kept_for_weight, &self.weights, &self.gradients, &self.optimizer_state];
+        let of_times = times.into_iter().flatten().filter_map(|list| list.warning.clone());
+        of_times.chain(sizes.into_iter().flatten().filter_map(|list| list.warning.clone()))
+    }
+
+    fn options(&self) -> Result<CostOptions> {
+        fn list<T: Clone>(values: &Option<PerStage<T>>) -> Vec<T> {
+            values.as_ref().map_or_else(Vec::new, |values| values.values.clone())
+        }
+        let mut options = CostOptions::default();
+        options.forward = list(&self.forward);
+        options.backward = list(&self.backward);
+        options.backward_input = list(&self.backward_input);
+        options.backward_weight = list(&self.backward_weight);
+        options.pair = list(&self.forward_backward);
+        options.update = list(&self.update);
+        options.activation = list(&self.activation);
+        options.kept_for_weight = list(&self.kept_for_weight);
+        options.weights = list(&self.weights);
+        options.gradients = list(&self.gradients);
+        options.optimizer_state = list(&self.optimizer_state);
+        options.transfer_time = self.transfer_time;
+        options.message = self.message;
+        options.layers = self.layers;
+        options.layout = parsed(&self.layout, "layout")?;
+        options.microbatch_size = self.microbatch_size;
+        options.tokens = self.tokens;
+        options.cluster = self.cluster.cluster()?;
+        Ok(options)
+    }
+}
+
+impl ClusterSpec {
+    fn cluster(&self) -> Result<Cluster> {
+        let mut cluster = Cluster::default();
+        cluster.tensor_parallel = self.tensor_parallel.unwrap_or(1);
+        cluster.replicas = self.replicas.unwrap_or(1);
+        cluster.gpus_per_node = self.gpus_per_node;
+        cluster.inside_node = LinkSpeed::new(self.latency, parsed(&self.bandwidth, "bandwidth")?);
+        cluster.between_nodes =
+            LinkSpeed::new(self.inter_node_latency, parsed(&self.inter_node_bandwidth, "inter_node_bandwidth")?);
+        cluster.nics_per_node = self.nics_per_node;
+        Ok(cluster)
+    }
+
+    fn timing(&self, model: &CostModel) -> Timing {
+        let mut timing = Timing::default();
+        timing.contention.shared_links =
+            (self.share_links || self.nics_per_node.is_some()).then(|| model.cluster().clone());
+        timing.contention.slowdown = self.overlap_slowdown.unwrap_or(1.0);
+        timing
+    }
+}
+
+fn parsed<T: FromStr<Err: Display>>(text: &Option<String>, field: &'static str) -> Result<Option<T>> {
+    text.as_deref().map(str::parse).transpose().map_err(|error| Error::in_field(field, error))
+}
+
+impl Pricing {
+    /// The same with other options, without reading any file again.
+    pub(crate) fn with(&self, change: impl FnOnce(&mut CostOptions)) -> Result<Self> {
+        let mut options = self.options.clone();
+        change(&mut options);
+        let model = CostModel::new(options.clone())?;
+        Ok(Self { options, model, timing: self.timing.clone(), warnings: self.warnings.clone() })
+    }
+
+    /// The costs of a pipeline of so many stages.
+    pub(crate) fn stages(&self, stages: u32) -> Result<ResolvedCosts> {
+        Ok(self.model.resolve(stages, stages)?)
+    }
+
+    /// How the layers are split over so many stages, if they are known.
+    pub(crate) fn layout(&self, stages: u32) -> Result<Option<Layout>> {
+        Ok(self.model.layout(stages)?)
+    }
+
+    pub(crate) fn replicas(&self) -> u32 {
+        self.model.cluster().replicas
+    }
+
+    pub(crate) fn transfer_time(&self) -> Option<Nanos> {
+        self.options.transfer_time
+    }
+
+    /// For a command whose result holds each op's own time alone, a warning if the options ask for more.
+    /// `subject` goes before "leaves out".
+    pub(crate) fn contention_left_out(&self, subject: &str) -> Option<Warning> {
+        let message =
+            format!("{subject} leaves out shared links and --overlap-slowdown; only a simulation applies them");
+        (!self.timing.contention.is_none()).then(|| Warning::new("contention_left_out", message))
+    }
+}
+
+impl From<CostError> for Error {
+    fn from(error: CostError) -> Self {
+        Self::input(error)
+    }
+}

@@ -1,0 +1,63 @@
+//! Every debubble command as a library call: a spec in, a typed report out.
+//!
+//! ```
+//! use debubble_api::{Command, Nanos, SimulateSpec};
+//!
+//! let mut spec = SimulateSpec::new("1f1b");
+//! spec.schedule.shape.workers = Some(2);
+//! let report = spec.run(&())?;
+//! assert_eq!(report.step.unwrap().step_time, Nanos::from_millis(27));
+//! # Ok::<(), debubble_api::Error>(())
+//! ```
+//!
+//! A [`Spec`] is what the user wrote: each field is an option, and may be absent. Running it checks it, resolves it
+//! into a job with nothing left open, and gives a [`Report`]. The command line and Python only fill specs and show
+//! reports.
+//!
+//! This crate reads and writes files. It knows nothing of clap, the terminal, exit codes or Python, and it never
+//! exits, sets an environment variable or handles a signal.
+
+mod check;
+mod command;
+mod compare;
+mod costs;
+mod draw;
+mod error;
+mod export;
+mod files;
+mod import;
+mod monitor;
+mod schedule;
+mod search;
+mod shapes;
+mod simulate;
+mod spec;
+mod text;
+mod verdict;
+
+pub use check::{Change, CheckReport, CheckSpec, Repair};
+pub use command::{Command, Outcome, Report};
+pub use compare::{CompareReport, CompareSpec, ShapeListSpec};
+pub use costs::{ClusterSpec, CostSpec};
+pub use debubble_reports::Explanation;
+pub use debubble_reports::internal::{
+    Candidate, CriticalPath, IdleReport, LargestIdle, LeftOut, RankedSchedule, Ranking, StepReport, WorkerReport,
+};
+pub use debubble_schedules::{Communicators, StageOrder};
+pub use debubble_sim::internal::{CostNote, Origin};
+pub use debubble_sim::{Bytes, IdleCause, IdleTime, Memory, Nanos, Warning, WorkerId};
+pub use draw::{DrawSpec, PictureFormat, Show};
+pub use error::{Error, ErrorKind, Result};
+pub use export::{ExportFormat, ExportReport, ExportSpec};
+pub use files::Input;
+pub use import::{ImportReport, ImportSpec};
+pub use monitor::{Monitor, Progress};
+pub use schedule::{DataParallelSpec, PipelineSpec, ScheduleSpec, ShapeSpec, Slices};
+pub use search::{BuiltInTime, Objective, SearchReport, SearchSpec};
+pub use shapes::Counts;
+pub use simulate::{
+    Communication, Details, HostLoad, SimulateReport, SimulateSpec, SliceReport, StageReport, Throughput,
+};
+pub use spec::{Arity, Choice, Field, PerStage, Spec};
+pub use text::{TextStyle, printable};
+pub use verdict::{AssumptionSpec, Verdict};

@@ -1,0 +1,43 @@
+//! The options of `search`.
+
+use debubble_sim::Nanos;
+
+use crate::costs::CostSpec;
+use crate::draw::DrawSpec;
+use crate::schedule::{PipelineSpec, ShapeSpec};
+use crate::spec::{choices, spec};
+use crate::verdict::AssumptionSpec;
+
+spec! {
+    /// Find the fastest schedule within a memory limit.
+    pub struct SearchSpec in "Search" {
+        /// The size of the pipeline. Without `chunks`, up to 4 are tried.
+        shape: ShapeSpec,
+        /// What to minimise. Defaults to step
+        objective: Option<Objective>,
+        /// Search for this long, or until Ctrl-C
+        ///
+        /// Without it, the search does a fixed amount of work, and so repeats exactly.
+        time_limit | timeout: Option<Nanos>,
+        /// The random seed. Defaults to 0
+        seed: Option<u64>,
+        /// The options of pipelines.
+        pipeline: PipelineSpec,
+        /// What the work costs.
+        costs: CostSpec,
+        /// What the winner must be safe under.
+        assumptions: AssumptionSpec,
+        /// The pictures to write. A name that ends in `.csv` gets the winner, as a PyTorch schedule.
+        draw: DrawSpec,
+    }
+}
+
+choices! {
+    /// What a search minimises.
+    pub enum Objective as "FIGURE" {
+        /// The step time
+        Step = "step",
+        /// The longest time from a worker's first action to its last
+        Span = "span",
+    }
+}

@@ -1,0 +1,94 @@
+//! What a schedule is checked under, and checking it.
+
+use debubble_reports::{Panel, Picture, SourceText};
+use debubble_sim::{Assumptions, Bytes, Graph, Queues, Timeline};
+
+use super::hints;
+use super::report::Verdict;
+use crate::error::{Error, Result};
+use crate::schedule::Schedule;
+use crate::spec::spec;
+
+spec! {
+    /// What to assume of NCCL and the GPU.
+    pub struct AssumptionSpec in "Assumptions" {
+        /// Let a send end without its receive, while at most 8 undelivered messages fit in SIZE
+        buffer: Option<Bytes>,
+        /// Connect each channel at its first use, as NCCL does. That blocks the host until the peer calls
+        cold: bool,
+        /// Start a worker's stream ops in issue order, as with CUDA_DEVICE_MAX_CONNECTIONS=1
+        one_queue: bool,
+        /// Run a worker's stream ops one at a time, as when kernels cannot share the GPU
+        serial: bool,
+        /// The memory that each worker may use
+        memory_limit: Option<Bytes>,
+    }
+}
+
+impl AssumptionSpec {
+    pub(crate) fn resolve(&self) -> Checks {
+        let mut assumptions = Assumptions::default();
+        assumptions.buffer = self.buffer;
+        assumptions.cold = self.cold;
+        assumptions.queues = match (self.serial, self.one_queue) {
+            (true, _) => Queues::Serial,
+            (false, true) => Queues::One,
+            (false, false) => Queues::Independent,
+        };
+        Checks { assumptions, memory_limit: self.memory_limit }
+    }
+}
+
+/// What a job's schedules are checked under.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Checks {
+    pub assumptions: Assumptions,
+    pub memory_limit: Option<Bytes>,
+}
+
+impl Checks {
+    /// The graph of a schedule that is to be checked.
+    pub(crate) fn graph<'s>(&self, schedule: &'s Schedule) -> Graph<'s> {
+        // This takes a graph of its own, so it goes first. The answer is remembered.
+        hints::may_warn(schedule);
+        Graph::new(&schedule.program, self.assumptions)
+    }
+
+    /// Refuses a memory limit that cannot be checked.
+    pub(crate) fn require_activations(&self, knows_activations: bool) -> Result<()> {
+        if self.memory_limit.is_some() && !knows_activations {
+            return Err(Error::input("--memory-limit needs the size of activations; give --activation or --model"));
+        }
+        Ok(())
+    }
+
+    /// The verdict on a schedule, from its simulated timeline.
+    pub(crate) fn verdict(&self, schedule: &Schedule, timeline: &Timeline<'_>) -> Result<Verdict> {
+        self.require_activations(schedule.knows_activations)?;
+        let mut found = debubble_sim::check(timeline, self.memory_limit);
+        found.findings.splice(..0, schedule.findings.iter().cloned());
+        found.warnings.splice(..0, schedule.warnings.iter().cloned());
+        if found.is_safe() {
+            found.warnings.extend(hints::warnings(schedule, self.assumptions));
+        }
+        let hints = hints::of_faults(schedule, self.assumptions, &found.findings);
+        let places = if found.is_safe() { None } else { schedule.places() };
+        let file = schedule.file.as_ref().zip(places.as_deref());
+        let source = file.map(|(file, places)| SourceText::new(&file.name, &file.text, places));
+        Ok(Verdict::of_program(found, timeline, source.as_ref(), hints))
+    }
+
+    /// Simulates a schedule for its verdict alone.
+    pub(crate) fn check(&self, schedule: &Schedule) -> Result<Verdict> {
+        self.verdict(schedule, &schedule.simulate(&self.graph(schedule)))
+    }
+
+    /// The picture of a checked timeline.
+    pub(crate) fn picture<'a>(&self, title: &str, timeline: &'a Timeline<'a>, verdict: &Verdict) -> Picture<'a> {
+        let mut panel = Panel::new("", timeline);
+        panel.cycle.clone_from(&verdict.cycle);
+        let mut picture = Picture::new(title, vec![panel]);
+        picture.memory_limit = self.memory_limit;
+        picture
+    }
+}

@@ -1,0 +1,126 @@
+//! The commands. Their options are declared with their specs, in `debubble-api`.
+
+use debubble_api::{CheckSpec, CompareSpec, ExportSpec, ImportSpec, SearchSpec, SimulateSpec};
+
+use crate::subcommand::Subcommand;
+
+pub fn all() -> Vec<Subcommand> {
+    vec![simulate(), check(), export(), compare(), search(), import()]
+}
+
+fn simulate() -> Subcommand {
+    Subcommand {
+        name: "simulate",
+        about: "Check a schedule, time it, and draw its timeline",
+        examples: &[
+            "simulate 1f1b -p 4 -m 8 --forward 2ms --backward 4ms -o timeline.svg",
+            "simulate interleaved -p 4 -m 16 --model llama3-8b --transfers megatron-overlap",
+            "simulate fsdp -p 8 --model llama3-8b --json",
+            "simulate schedule.csv --transfer-time 200us --show critical-path -o timeline.html",
+        ],
+        argument: Some("schedule"),
+        common: &["workers", "microbatches", "chunks", "model", "forward", "backward", "transfer_time", "output"],
+        adjust: |command| command.mut_arg("why", |arg| arg.requires("json")),
+        ..Subcommand::of::<SimulateSpec>()
+    }
+}
+
+fn check() -> Subcommand {
+    Subcommand {
+        name: "check",
+        about: "Prove a schedule safe or show why it is not, or read a folder of Flight Recorder dumps",
+        examples: &[
+            "check schedule.csv",
+            "check 1f1b -p 8 --transfers batched --cold --one-queue",
+            "check hangs.csv --fix -o fixed.csv",
+            "check dumps/",
+        ],
+        argument: Some("schedule"),
+        common: &["workers", "microbatches", "chunks", "transfers", "one_queue", "memory_limit", "fix", "output"],
+        ..Subcommand::of::<CheckSpec>()
+    }
+}
+
+fn export() -> Subcommand {
+    Subcommand {
+        name: "export",
+        about: "Write a schedule in another format",
+        examples: &[
+            "export zb-v -p 4 -m 16 --to pytorch -o schedule.csv",
+            "export interleaved --transfer-time 200us --transfers tuned --to pytorch-2.11-comms",
+            "export 1f1b -p 2 -m 2 --to program",
+        ],
+        argument: Some("schedule"),
+        common: &["workers", "microbatches", "chunks", "transfers", "to", "output", "allow_unsafe"],
+        has_json: false,
+        adjust: |command| command.mut_arg("to", |arg| arg.required(true)),
+        ..Subcommand::of::<ExportSpec>()
+    }
+}
+
+fn compare() -> Subcommand {
+    Subcommand {
+        name: "compare",
+        about: "Rank every built-in pipeline that fits the shape, for the same model",
+        examples: &[
+            "compare -p 4 -m 8 --transfer-time 100us --activation 1GiB -o all.svg",
+            "compare -p 4,8 -m 16-32:16 --model llama3-8b --memory-limit 70GiB --chart chart.svg",
+            "compare -p 8 -m 32 --model llama3-8b --transfers megatron-overlap",
+        ],
+        common: &[
+            "workers",
+            "microbatches",
+            "model",
+            "transfers",
+            "transfer_time",
+            "activation",
+            "memory_limit",
+            "output",
+        ],
+        ..Subcommand::of::<CompareSpec>()
+    }
+}
+
+fn search() -> Subcommand {
+    const CHUNKS: &str = "Stages on each worker. Defaults to the best of 1 to 4";
+    const OUTPUT: &str = "Write the winner as a PyTorch .csv, or draw it as .svg, .html or .json. May be repeated";
+    Subcommand {
+        name: "search",
+        about: "Find the fastest schedule within a memory limit",
+        examples: &[
+            "search -p 4 -v 2 -m 8 --transfer-time 100us --activation 1GiB --memory-limit 8GiB",
+            "search -p 4 -m 8 --model llama3-8b --memory-limit 70GiB --transfers tuned -o best.csv",
+            "search -p 8 -m 32 --model llama3-8b --transfers megatron-overlap --time-limit 2s",
+        ],
+        common: &[
+            "workers",
+            "microbatches",
+            "model",
+            "transfers",
+            "transfer_time",
+            "activation",
+            "memory_limit",
+            "output",
+        ],
+        adjust: |command| {
+            command.mut_args(|arg| match arg.get_id().as_str() {
+                "chunks" => arg.help(CHUNKS).long_help(CHUNKS),
+                "output" => arg.help(OUTPUT).long_help(OUTPUT),
+                "lead" | "group_size" | "forward_only" => arg.hide(true),
+                _ => arg,
+            })
+        },
+        ..Subcommand::of::<SearchSpec>()
+    }
+}
+
+fn import() -> Subcommand {
+    Subcommand {
+        name: "import",
+        about: "Make a latency table from PyTorch profiler traces",
+        examples: &["import traces/ -o table.json --schedule ran.csv", "import rank0.json.gz rank1.json.gz"],
+        argument: Some("traces"),
+        has_json: false,
+        ..Subcommand::of::<ImportSpec>()
+    }
+}
