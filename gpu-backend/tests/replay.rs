@@ -21,10 +21,7 @@ const SLACK: Nanos = Nanos::from_micros(20);
 /// The `debubble` binary that `DEBUBBLE` names, or else the one that `cargo test` builds at the workspace's root.
 fn child_command() -> ChildCommand {
     let built = || std::env::current_exe().unwrap().parent().unwrap().with_file_name("debubble");
-    ChildCommand {
-        program: std::env::var_os("DEBUBBLE").map_or_else(built, Into::into),
-        args: vec!["gpu-child".into()],
-    }
+    ChildCommand::new(std::env::var_os("DEBUBBLE").map_or_else(built, Into::into), ["gpu-child"])
 }
 
 /// Replays a program, and checks what was seen against the rules: nothing early, and nothing stuck

@@ -61,7 +61,7 @@ mod tests {
     use crate::ChildCommand;
 
     fn shell(script: &str) -> ChildCommand {
-        ChildCommand { program: "sh".into(), args: vec!["-c".into(), script.into()] }
+        ChildCommand::new("sh", ["-c", script])
     }
 
     fn first_reply(command: &ChildCommand) -> Result<String, GpuError> {
@@ -78,7 +78,7 @@ mod tests {
     #[test]
     fn a_child_that_is_missing_dies_or_sends_nonsense_is_an_error() {
         let error = |command| first_reply(&command).unwrap_err().to_string();
-        let missing = ChildCommand { program: "/no/such/program".into(), args: Vec::new() };
+        let missing = ChildCommand::new("/no/such/program", ["gpu-child"]);
         assert!(error(missing).contains("`/no/such/program` could not be started"));
         assert_eq!(error(shell("exit 7")), "the GPU process died (exit status: 7)");
         assert!(error(shell("echo hello >&0")).contains("cannot be read"));

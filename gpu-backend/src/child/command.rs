@@ -16,10 +16,15 @@ const ROLE_VARIABLE: &str = "DEBUBBLE_CHILD_ROLE";
 /// A command line that runs [`serve_as_child`](crate::serve_as_child), from the same version of debubble.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ChildCommand {
-    /// A path, or a name to look for in `PATH`.
-    pub program: PathBuf,
-    /// Its arguments.
-    pub args: Vec<OsString>,
+    pub(super) program: PathBuf,
+    args: Vec<OsString>,
+}
+
+impl ChildCommand {
+    /// `program` is a path, or a name to look for in `PATH`.
+    pub fn new(program: impl Into<PathBuf>, args: impl IntoIterator<Item: Into<OsString>>) -> Self {
+        Self { program: program.into(), args: args.into_iter().map(Into::into).collect() }
+    }
 }
 
 /// What GPU work needs from its caller.

@@ -21,6 +21,9 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(90);
 /// A child that has closed its socket gets this long to exit with a status of its own.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// After a cancel, a child that serves another rank gets this long to report to it.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(3);
+
 /// Refuses a system on which no child can run.
 pub(crate) fn check_system() -> Result<(), GpuError> {
     if cfg!(target_os = "linux") { Ok(()) } else { Err(GpuError::NotLinux) }
@@ -51,6 +54,8 @@ impl Process {
         let mut child = KilledOnDrop::spawn(caller.command, role, stream.into())?;
         while child.is_running() {
             if (caller.is_cancelled)() {
+                // Ctrl-C reaches every rank. The peer then asks the child where it is, and ends it.
+                child.wait_at_most(REPORT_TIMEOUT);
                 return Err(GpuError::Cancelled(String::new()));
             }
             thread::sleep(POLL_INTERVAL);
@@ -91,10 +96,7 @@ impl Process {
             return format!("sent a message that cannot be read ({error})");
         }
         let Some(child) = &mut self.child else { return "died or lost its connection".into() };
-        let began = Instant::now();
-        while child.is_running() && began.elapsed() < EXIT_TIMEOUT {
-            thread::sleep(POLL_INTERVAL);
-        }
+        child.wait_at_most(EXIT_TIMEOUT);
         // Killing a process that is already exiting does not change its status.
         let status = child.0.kill().and_then(|()| child.0.wait());
         status.map_or("died".into(), |status| format!("died ({status})"))
@@ -116,6 +118,13 @@ impl Drop for Process {
 impl KilledOnDrop {
     fn spawn(command: &ChildCommand, role: Role, socket: Socket) -> Result<Self, GpuError> {
         os::spawn_child(role.command(command), socket).map(Self).map_err(|error| cannot_start(command, &error))
+    }
+
+    fn wait_at_most(&mut self, time: Duration) {
+        let began = Instant::now();
+        while self.is_running() && began.elapsed() < time {
+            thread::sleep(POLL_INTERVAL);
+        }
     }
 
     fn is_running(&mut self) -> bool {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use cudarc::driver::{CudaContext, CudaModule, DriverError, result, sys};
 use cudarc::nvrtc::Ptx;
 
-use super::error::describe;
-use super::{GpuError, nvrtc};
+use super::error::{GpuError, describe};
+use super::nvrtc;
 
 /// The most hardware queues that a process can have.
 pub(crate) const QUEUES: usize = 32;

@@ -7,21 +7,7 @@ use super::super::allocator::Pool;
 use super::super::network::{self, PARAMETERS, ROWS, TENSOR};
 use super::super::pass::Kernel;
 use super::super::setup::Untrainable;
-use super::{Location, Planner};
-
-/// What a microbatch has left on a stage.
-#[derive(Clone, Copy)]
-pub(super) enum Kept {
-    /// `hidden` is `z` and its sigmoid, unless they are to be recomputed.
-    ForBackward {
-        x: Location,
-        hidden: Option<[Location; 2]>,
-    },
-    ForWeight {
-        x: Location,
-        dz: Location,
-    },
-}
+use super::{Kept, Location, Planner};
 
 impl Planner<'_> {
     pub(super) fn compute(&mut self, op: OpRef<'_>) -> Result<(), Untrainable> {

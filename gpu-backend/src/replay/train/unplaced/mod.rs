@@ -13,7 +13,6 @@ use super::network::{self, PARAMETERS};
 use super::pass::Kernel;
 use super::setup::{TrainSetup, Untrainable};
 use super::shape::TrainingShape;
-use actions::Kept;
 
 /// Somewhere in a worker's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,6 +101,20 @@ pub(super) struct UnplacedPlan {
     pub buffers: Vec<Buffer>,
     pub passes: Vec<UnplacedPass>,
     pub transfers: Vec<(OpId, TransferMemory<Location>)>,
+}
+
+/// What a microbatch has left on a stage.
+#[derive(Clone, Copy)]
+enum Kept {
+    /// `hidden` is `z` and its sigmoid, unless they are to be recomputed.
+    ForBackward {
+        x: Location,
+        hidden: Option<[Location; 2]>,
+    },
+    ForWeight {
+        x: Location,
+        dz: Location,
+    },
 }
 
 struct Planner<'a> {
