@@ -12,7 +12,11 @@ mod terminal;
 
 use std::ffi::OsString;
 
+use debubble_api::ChildCommand;
 use status::Status;
+
+/// The hidden command under which a process does GPU work for its parent.
+pub const GPU_CHILD: &str = "gpu-child";
 
 const AFTER_HELP: &str = "Examples:
   debubble simulate 1f1b -p 4 -m 8 -o timeline.svg
@@ -26,9 +30,13 @@ Exit status:
   3  no usable GPU or library
   4  inconclusive";
 
-/// Runs a command line, whose first word is the program's name, and gives its exit status.
-pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+/// Runs a command line, whose first word is the program's name, and gives its exit status. `gpu_child` runs this
+/// same function with the one argument [`GPU_CHILD`].
+pub fn run(arguments: impl IntoIterator<Item = OsString>, gpu_child: &ChildCommand) -> u8 {
     let (commands, arguments) = (subcommands::all(), Vec::from_iter(arguments));
+    if arguments.get(1..).is_some_and(|rest| rest == [GPU_CHILD]) {
+        debubble_api::serve_as_child();
+    }
     // Describing every option of every command would take longer than a small simulation.
     let is_wanted = |name: &str| arguments.iter().any(|argument| argument == name || argument == "completions");
     let parsers = commands.iter().map(|command| command.parser(is_wanted(command.name)));
@@ -47,7 +55,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     };
     let (name, options) = matches.subcommand().expect("a command is required");
     let status: Status = match commands.iter().find(|command| command.name == name) {
-        Some(command) => command.run(options),
+        Some(command) => command.run(options, gpu_child),
         None => completions::run(options, parser),
     };
     status as u8

@@ -1,7 +1,7 @@
 //! What the command line adds to a spec: a name, examples, and which options the short help shows.
 
 use clap::{Arg, ArgAction, ArgMatches};
-use debubble_api::{Command, Report};
+use debubble_api::{ChildCommand, Command, Report};
 
 use crate::status::Status;
 use crate::{options, terminal};
@@ -25,7 +25,7 @@ pub struct Subcommand {
 /// The spec that a command fills, with its type forgotten.
 pub struct SpecType {
     arguments: fn(&Subcommand) -> Vec<Arg>,
-    run: fn(&Subcommand, &ArgMatches) -> Status,
+    run: fn(&Subcommand, &ArgMatches, &ChildCommand) -> Status,
 }
 
 impl Subcommand {
@@ -58,8 +58,8 @@ impl Subcommand {
         (self.adjust)(command.after_help(short))
     }
 
-    pub fn run(&self, matches: &ArgMatches) -> Status {
-        (self.spec.run)(self, matches)
+    pub fn run(&self, matches: &ArgMatches, gpu_child: &ChildCommand) -> Status {
+        (self.spec.run)(self, matches, gpu_child)
     }
 }
 
@@ -83,14 +83,14 @@ fn arguments<S: Command>(command: &Subcommand) -> Vec<Arg> {
     .collect()
 }
 
-fn run<S: Command>(command: &Subcommand, matches: &ArgMatches) -> Status {
+fn run<S: Command>(command: &Subcommand, matches: &ArgMatches, gpu_child: &ChildCommand) -> Status {
     let as_json = command.has_json && matches.get_flag("json");
     let report = options::spec::<S>(matches).and_then(|mut spec| {
         // The text always says why workers are idle.
         if !as_json && S::fields().iter().any(|field| field.name == "why") {
             spec.set("why", "true")?;
         }
-        spec.run(&terminal::Monitor::new(spec.finishes_on_stop()))
+        spec.run(&terminal::Monitor::new(spec.finishes_on_stop(), gpu_child.clone()))
     });
     match report {
         Ok(report) => match (terminal::print_report(&report, as_json), report.refusal()) {

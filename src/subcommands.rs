@@ -1,11 +1,14 @@
 //! The commands. Their options are declared with their specs, in `debubble-api`.
 
-use debubble_api::{CheckSpec, CompareSpec, ExportSpec, ImportSpec, SearchSpec, SimulateSpec};
+use debubble_api::{
+    CheckSpec, CompareSpec, ExportSpec, ImportSpec, PlotSpec, ProfileSpec, ReplaySpec, SearchSpec, SimulateSpec,
+    ValidateSpec,
+};
 
 use crate::subcommand::Subcommand;
 
 pub fn all() -> Vec<Subcommand> {
-    vec![simulate(), check(), export(), compare(), search(), import()]
+    vec![simulate(), check(), export(), compare(), search(), profile(), import(), plot(), replay(), validate()]
 }
 
 fn simulate() -> Subcommand {
@@ -122,5 +125,61 @@ fn import() -> Subcommand {
         argument: Some("traces"),
         has_json: false,
         ..Subcommand::of::<ImportSpec>()
+    }
+}
+
+fn profile() -> Subcommand {
+    Subcommand {
+        name: "profile",
+        about: "Measure a latency table on the GPU",
+        examples: &[
+            "profile --model llama3-8b --tensor-parallel 1,2 -o llama3-8b.json",
+            "profile --model config.json --parts layer --tokens 2048,4096 -o table.json",
+            "profile --links -p 8 -o links.json",
+        ],
+        common: &["output", "model", "tensor_parallel", "microbatch_size", "tokens", "links", "workers"],
+        adjust: |command| command.mut_arg("output", |arg| arg.required(true)),
+        ..Subcommand::of::<ProfileSpec>()
+    }
+}
+
+fn plot() -> Subcommand {
+    const OUTPUT: &str = "Draw it as .svg, or a replay also as .html or .json (for Perfetto). May be repeated";
+    Subcommand {
+        name: "plot",
+        about: "Summarise and draw a latency table, a saved replay or a validation",
+        examples: &[
+            "plot llama3-8b",
+            "plot llama3-70b --tensor-parallel 8 -o table.svg",
+            "plot run.json -o replay.html",
+        ],
+        argument: Some("file"),
+        adjust: |command| command.mut_arg("output", |arg| arg.help(OUTPUT).long_help(OUTPUT)),
+        ..Subcommand::of::<PlotSpec>()
+    }
+}
+
+fn replay() -> Subcommand {
+    Subcommand {
+        name: "replay",
+        about: "Run a schedule on the GPU, and compare the result with the simulation",
+        examples: &[
+            "replay 1f1b -p 4 -m 8 --transfer-time 100us -o replay.svg",
+            "replay zb-v -p 4 -m 8 --compute layers --save run.json",
+            "replay dualpipe --compute train --optimizer adam --steps 5",
+            "replay hangs.csv --allow-unsafe --via nccl",
+        ],
+        argument: Some("schedule"),
+        common: &["workers", "microbatches", "compute", "via", "allow_unsafe", "save", "output"],
+        ..Subcommand::of::<ReplaySpec>()
+    }
+}
+
+fn validate() -> Subcommand {
+    Subcommand {
+        name: "validate",
+        about: "Replay a fixed suite, and report how far to trust the simulation on this GPU",
+        examples: &["validate", "validate --only timing -o h100", "plot h100/result.json -o timing.svg"],
+        ..Subcommand::of::<ValidateSpec>()
     }
 }

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use debubble_api::{Error, Progress, Report, TextStyle, printable};
+use debubble_api::{ChildCommand, Error, Progress, Report, TextStyle, printable};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::status::Status;
@@ -71,11 +71,12 @@ fn style() -> TextStyle {
 /// Shows progress on a terminal, in a line that is cleared when this is dropped.
 pub struct Monitor {
     bar: OnceLock<ProgressBar>,
+    gpu_child: ChildCommand,
 }
 
 impl Monitor {
     /// Unless it `handles_ctrl_c`, that ends the process as usual.
-    pub fn new(handles_ctrl_c: bool) -> Self {
+    pub fn new(handles_ctrl_c: bool, gpu_child: ChildCommand) -> Self {
         if handles_ctrl_c {
             _ = ctrlc::set_handler(|| {
                 // A second Ctrl-C does not wait.
@@ -84,7 +85,7 @@ impl Monitor {
                 }
             });
         }
-        Self { bar: OnceLock::new() }
+        Self { bar: OnceLock::new(), gpu_child }
     }
 }
 
@@ -105,6 +106,10 @@ impl debubble_api::Monitor for Monitor {
     fn progress(&self, progress: &Progress) {
         let count = progress.parts.map_or_else(String::new, |(done, total)| format!("[{done}/{total}] "));
         self.bar.get_or_init(spinner).set_message(count + &printable(&progress.message));
+    }
+
+    fn gpu_child(&self) -> ChildCommand {
+        self.gpu_child.clone()
     }
 
     fn note(&self, line: &str) {

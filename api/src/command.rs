@@ -75,3 +75,30 @@ pub trait Report: Serialize + Send + Sync {
     #[doc(hidden)]
     fn render(&self, out: &mut Text<'_>) -> io::Result<()>;
 }
+
+/// Under a launcher such as `torchrun`, only rank 0 has a report. The other ranks write nothing.
+impl<R: Report> Report for Option<R> {
+    fn outcome(&self) -> Outcome {
+        self.as_ref().map_or(Outcome::Safe, R::outcome)
+    }
+
+    fn warnings(&self) -> &[Warning] {
+        self.as_ref().map_or(&[], R::warnings)
+    }
+
+    fn notes(&self) -> Vec<String> {
+        self.as_ref().map_or_else(Vec::new, R::notes)
+    }
+
+    fn refusal(&self) -> Option<Error> {
+        self.as_ref()?.refusal()
+    }
+
+    fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.as_ref().map_or(Ok(()), |report| report.write_json(out))
+    }
+
+    fn render(&self, out: &mut Text<'_>) -> io::Result<()> {
+        self.as_ref().map_or(Ok(()), |report| report.render(out))
+    }
+}

@@ -15,7 +15,8 @@
 //! reports.
 //!
 //! This crate reads and writes files. It knows nothing of clap, the terminal, exit codes or Python, and it never
-//! exits, sets an environment variable or handles a signal.
+//! exits, sets an environment variable or handles a signal. GPU work runs in child processes, which
+//! [`Monitor::gpu_child`] names.
 
 mod check;
 mod command;
@@ -25,26 +26,34 @@ mod draw;
 mod error;
 mod export;
 mod files;
+mod gpu;
 mod import;
 mod monitor;
+mod plot;
+mod profile;
+mod replay;
 mod schedule;
 mod search;
 mod shapes;
 mod simulate;
 mod spec;
+mod table_file;
 mod text;
+mod validate;
 mod verdict;
 
 pub use check::{Change, CheckReport, CheckSpec, Repair};
 pub use command::{Command, Outcome, Report};
 pub use compare::{CompareReport, CompareSpec, ShapeListSpec};
 pub use costs::{ClusterSpec, CostSpec};
+pub use debubble_gpu::{ChildCommand, Optimizer, RankLayout, Sharing, SmClock, serve_as_child};
+pub use debubble_model::ModelPart;
 pub use debubble_reports::Explanation;
 pub use debubble_reports::internal::{
     Candidate, CriticalPath, IdleReport, LargestIdle, LeftOut, RankedSchedule, Ranking, StepReport, WorkerReport,
 };
 pub use debubble_schedules::{Communicators, StageOrder};
-pub use debubble_sim::internal::{CostNote, Origin};
+pub use debubble_sim::internal::{CostNote, Origin, Overhead};
 pub use debubble_sim::{Bytes, IdleCause, IdleTime, Memory, Nanos, Warning, WorkerId};
 pub use draw::{DrawSpec, PictureFormat, Show};
 pub use error::{Error, ErrorKind, Result};
@@ -52,6 +61,12 @@ pub use export::{ExportFormat, ExportReport, ExportSpec};
 pub use files::Input;
 pub use import::{ImportReport, ImportSpec};
 pub use monitor::{Monitor, Progress};
+pub use plot::{PlotReport, PlotSpec, SavedReplayReport, TableReport};
+pub use profile::{LinkProfileSpec, ModelProfileSpec, ProfileReport, ProfileSpec};
+pub use replay::{
+    Behaviour, ComputeKind, Percent, ReplayReport, ReplayRun, ReplaySpec, ReplayTimes, ReplayedOp, TrainingReport,
+    TransportSpec, UntimedReason, Via, WrongMessage,
+};
 pub use schedule::{DataParallelSpec, PipelineSpec, ScheduleSpec, ShapeSpec, Slices};
 pub use search::{BuiltInTime, Objective, SearchReport, SearchSpec};
 pub use shapes::Counts;
@@ -60,4 +75,8 @@ pub use simulate::{
 };
 pub use spec::{Arity, Choice, Field, PerStage, Spec};
 pub use text::{TextStyle, printable};
+pub use validate::{
+    SkippedStep, StageSplit, TimingCase, TimingGroup, TrainingCase, ValidateReport, ValidateSpec, ValidationPart,
+    VerdictCase,
+};
 pub use verdict::{AssumptionSpec, Verdict};

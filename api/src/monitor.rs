@@ -1,5 +1,7 @@
 //! Progress and cancelling.
 
+use debubble_gpu::ChildCommand;
+
 /// Follows long work, and may stop it. It is called from several threads. `()` does neither.
 pub trait Monitor: Sync {
     /// Asked often. Work that has a useful result so far gives that, and any other ends as
@@ -13,6 +15,13 @@ pub trait Monitor: Sync {
 
     /// A line to show at once and to keep, such as a warning before a long run.
     fn note(&self, _line: &str) {}
+
+    /// The command line of the child processes that do all GPU work. The default needs the same version of `debubble`
+    /// on `PATH`. A program may name itself instead, with arguments on which it calls
+    /// [`serve_as_child`](crate::serve_as_child).
+    fn gpu_child(&self) -> ChildCommand {
+        ChildCommand::new("debubble", ["gpu-child"])
+    }
 }
 
 impl Monitor for () {}

@@ -6,4 +6,5 @@ mod sources;
 mod spec;
 
 pub(crate) use pricing::Pricing;
+pub(crate) use sources::{load_model, load_table, shipped_table};
 pub use spec::{ClusterSpec, CostSpec};

@@ -34,9 +34,20 @@ impl ScheduleSpec {
 
     /// The same, under any costs.
     pub(crate) fn load_priced(&self, pricing: &Pricing, assumptions: Assumptions, files: &Files) -> Result<Schedule> {
+        self.load_warning_of(&self.given(), pricing, assumptions, files)
+    }
+
+    /// The same, for a command that has added options of its own. Only those in `given` can be called unused.
+    pub(crate) fn load_warning_of(
+        &self,
+        given: &[&'static str],
+        pricing: &Pricing,
+        assumptions: Assumptions,
+        files: &Files,
+    ) -> Result<Schedule> {
         let input = required(&self.schedule, "schedule")?;
         let mut schedule = self.build(input, pricing, assumptions, files)?.priced(pricing)?;
-        let unused = unused_options(&self.given(), &input.to_string(), &schedule, pricing);
+        let unused = unused_options(given, &input.to_string(), &schedule, pricing);
         schedule.warnings.splice(..0, unused.into_iter().map(|(_, warning)| warning));
         Ok(schedule)
     }

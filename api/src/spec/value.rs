@@ -90,6 +90,7 @@ macro_rules! whole_numbers {
     ($($type:ty),*) => {$(
         impl Value for $type {
             const NAME: &'static str = "N";
+            const IS_COMMA_SEPARATED: bool = true;
 
             fn parse(text: &str) -> Result<Self, String> {
                 text.parse().map_err(|_| format!("`{text}` is not a whole number from 0 to {}", Self::MAX))

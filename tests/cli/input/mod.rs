@@ -10,7 +10,7 @@ mod samples;
 
 // The binary's own decoding, so that the fuzzer need not start a process for each case.
 #[allow(dead_code, reason = "only decoding is fuzzed")]
-#[path = "../../../src/files/json.rs"]
+#[path = "../../../api/src/files/json.rs"]
 mod json;
-#[path = "../../../src/files/text.rs"]
+#[path = "../../../api/src/files/text.rs"]
 mod text;
