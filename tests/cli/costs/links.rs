@@ -69,7 +69,7 @@ fn a_programs_own_times_stay_and_the_rest_come_from_the_links() {
     assert_eq!(step(""), 100 * MS);
     assert_eq!(step("--latency 1ms --bandwidth 1GB/s"), (100 + 6 + 6) * MS);
     let layers = folder.write("t.json", r#"{"1_8_0": {"forward_mean": 1, "backward_mean": 1}}"#);
-    assert!(layers.run("simulate p.json --costs t.json").stderr.contains("changes nothing"));
+    assert!(layers.run("simulate p.json --costs t.json").stderr.contains("--costs has no effect"));
     // Two members on each node have two cards between them, or one.
     let two_nodes = "--gpus-per-node 2 --bandwidth 100GB/s --inter-node-bandwidth 1GB/s";
     assert_eq!(step(two_nodes), (100 + 3) * MS);

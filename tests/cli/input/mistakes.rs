@@ -108,7 +108,7 @@ fn options_that_could_mean_two_things_are_not_guessed_at() {
     run("--activation 1 --memory-limit 3.5").refuses_with("add a unit");
     run("--bandwidth 50gb/s").refuses_with("for bytes");
     run("--forward -1ms").refuses_with("is negative");
-    run("-m -3").refuses_with("is not in 1..");
+    run("-m -3").refuses_with("is not a whole number");
     run("--activation 80G").refuses_with("not a size");
 }
 

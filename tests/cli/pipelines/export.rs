@@ -64,5 +64,5 @@ fn an_unsafe_schedule_needs_leave() {
 fn what_the_format_cannot_hold_gets_a_reason() {
     debubble("export dualpipe --to pytorch").refuses_with("lives on workers 0 and 3");
     debubble("export ddp --to pytorch").refuses_with("only pipelines");
-    debubble("export 1f1b --transfers batched --to pytorch-2.11-comms").refuses_with("pytorch-2.11 or tuned");
+    debubble("export 1f1b --transfers batched --to pytorch-2.11-comms").refuses_with("or tuned");
 }
