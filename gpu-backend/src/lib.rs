@@ -23,7 +23,7 @@ mod serve;
 
 pub use child::{Caller, ChildCommand};
 pub use cuda::GpuError;
-pub use profile::{ProfileEffort, ProfileError, ProfileGrid, ProfileScan};
+pub use profile::{OperatorOutcome, OperatorScan, ProfileEffort, ProfileError, ProfileGrid, ProfileScan};
 pub use profile_process::ProfilerProcess;
 pub use replay::{
     Accuracy, Backend, Calibration, Compute, CopyBackend, LayerProbe, LayerSetup, Link, NcclBackend, NcclOptions,

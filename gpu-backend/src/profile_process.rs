@@ -1,20 +1,22 @@
 //! The profiler in a child process: the caller's side, and the child's.
 
+use debubble_model::hardware::Shape;
 use debubble_model::{Measurement, ModelShape, PointKey, TableSource};
 use serde::{Deserialize, Serialize};
 
 use crate::child::{Caller, Client, Parent, Role};
 use crate::cuda::GpuError;
-use crate::profile::{ProfileEffort, Profiler};
+use crate::profile::{OperatorOutcome, ProfileEffort, Profiler};
 
 /// The reply to each is a `Result<_, GpuError>`.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
     Prepare { model: ModelShape, upcoming: Vec<PointKey> },
     Measure { model: ModelShape, key: PointKey, effort: ProfileEffort },
+    MeasureOperators { upcoming: Vec<Shape>, count: usize, effort: ProfileEffort },
 }
 
-/// Measures the parts of a transformer on the first visible GPU. Dropping it frees the GPU.
+/// Measures operators, and the parts of a transformer, on the first visible GPU. Dropping it frees the GPU.
 pub struct ProfilerProcess<'a> {
     child: Client<'a>,
     source: TableSource,
@@ -47,6 +49,16 @@ impl<'a> ProfilerProcess<'a> {
     ) -> Result<Measurement, GpuError> {
         self.child.call(&Request::Measure { model: model.clone(), key, effort })
     }
+
+    /// Measures the first `count` of `upcoming` in one loop. A shape that the GPU cannot run fails alone.
+    pub fn measure_operators(
+        &mut self,
+        upcoming: Vec<Shape>,
+        count: usize,
+        effort: ProfileEffort,
+    ) -> Result<Vec<OperatorOutcome>, GpuError> {
+        self.child.call(&Request::MeasureOperators { upcoming, count, effort })
+    }
 }
 
 pub(crate) fn serve(parent: &Parent<Request>) {
@@ -60,6 +72,9 @@ pub(crate) fn serve(parent: &Parent<Request>) {
                 parent.send(&Ok::<(), GpuError>(()));
             }
             Request::Measure { model, key, effort } => parent.send(&profiler.measure(&model, key, effort)),
+            Request::MeasureOperators { upcoming, count, effort } => {
+                parent.send(&profiler.measure_operators(&upcoming, count, effort));
+            }
         }
     }
 }

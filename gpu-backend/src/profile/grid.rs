@@ -91,7 +91,7 @@ fn work(model: &ModelShape, key: PointKey) -> u128 {
     u128::from(per_token) * u128::from(key.batch * key.tokens) / u128::from(key.tensor_parallel)
 }
 
-/// Refuses what the kernels cannot run on any card.
+/// Refuses what the kernels cannot run on any GPU.
 pub(super) fn check_point(model: &ModelShape, key: PointKey) -> Result<(), ProfileError> {
     let ModelShape { name, hidden, head_dim, .. } = model;
     let rows = u64::from(key.batch).saturating_mul(u64::from(key.context) + u64::from(key.tokens));

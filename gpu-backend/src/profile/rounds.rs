@@ -12,7 +12,7 @@ const MOST_ROUNDS: usize = 10_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct ProfileEffort {
-    /// How long it runs before anything counts, so that the card settles at the clock that the load allows.
+    /// How long it runs before anything counts, so that the GPU settles at the clock that the load allows.
     pub warm_up: Nanos,
     /// The least time for which it then runs.
     pub time: Nanos,
@@ -28,27 +28,27 @@ impl Default for ProfileEffort {
 
 /// One run of one pass.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Lap {
+pub(super) struct PassTime {
     pub device: Nanos,
     pub host: Nanos,
 }
 
-/// Rounds of `N` passes that run one after another.
-pub(super) struct Rounds<const N: usize> {
+/// Rounds of passes that run one after another.
+pub(super) struct Rounds {
     effort: ProfileEffort,
     /// When the warm-up ended, and when the latest round did.
     warm_at: Nanos,
     now: Nanos,
-    counted: Vec<[Lap; N]>,
+    counted: Vec<Vec<PassTime>>,
 }
 
-impl<const N: usize> Rounds<N> {
+impl Rounds {
     pub fn new(effort: ProfileEffort) -> Self {
         Self { effort, warm_at: Nanos::ZERO, now: Nanos::ZERO, counted: Vec::new() }
     }
 
     /// Takes a round that ended at `now`. It counts if it began after the warm-up.
-    pub fn push(&mut self, round: [Lap; N], now: Nanos) {
+    pub fn push(&mut self, round: Vec<PassTime>, now: Nanos) {
         if self.now < self.effort.warm_up {
             self.warm_at = now;
         } else {
@@ -64,11 +64,11 @@ impl<const N: usize> Rounds<N> {
 
     /// The time of some neighbouring passes together.
     pub fn timing(&self, passes: Range<usize>) -> Option<MeasuredTime> {
-        let of = |side: fn(&Lap) -> Nanos| {
+        let of = |side: fn(&PassTime) -> Nanos| {
             let sums = self.counted.iter().map(|round| round[passes.clone()].iter().map(side).sum());
             MeasuredTime::of_samples(&sums.collect::<Vec<Nanos>>())
         };
-        let (mut timing, host) = (of(|lap| lap.device)?, of(|lap| lap.host)?);
+        let (mut timing, host) = (of(|pass| pass.device)?, of(|pass| pass.host)?);
         (timing.host, timing.host_spread) = (Some(host.mean), host.spread);
         Some(timing)
     }
@@ -79,11 +79,11 @@ mod tests {
     use super::*;
 
     /// Runs rounds of two passes with the given device times, until there are enough.
-    fn run(warm_up: u64, time: u64, repeats: u32, times: impl Fn(u64) -> [u64; 2]) -> Rounds<2> {
+    fn run(warm_up: u64, time: u64, repeats: u32, times: impl Fn(u64) -> [u64; 2]) -> Rounds {
         let mut rounds = Rounds::new(ProfileEffort { warm_up: Nanos(warm_up), time: Nanos(time), repeats });
         for index in 0.. {
-            let round = times(index).map(|time| Lap { device: Nanos(time), host: Nanos(7) });
-            rounds.push(round, rounds.now + round[0].device + round[1].device);
+            let round = times(index).map(|time| PassTime { device: Nanos(time), host: Nanos(7) });
+            rounds.push(round.into(), rounds.now + round[0].device + round[1].device);
             if rounds.are_enough() {
                 break;
             }

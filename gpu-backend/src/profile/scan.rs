@@ -51,22 +51,9 @@ impl ProfileScan {
         Ok(Self { table, pending })
     }
 
-    /// Notes where the next points are measured, and refuses to mix two kinds of card.
+    /// Notes where the next points are measured, and refuses to mix two kinds of GPU.
     pub fn set_source(&mut self, source: &TableSource) -> Result<(), ProfileError> {
-        let known = &mut self.table.source;
-        if let (Some(earlier), Some(now)) = (&known.gpu, &source.gpu)
-            && earlier != now
-        {
-            return Err(ProfileError::new(format_args!("it was measured on an {earlier}, and this card is an {now}")));
-        }
-        known.gpu.clone_from(&source.gpu);
-        for (name, value) in &source.details {
-            let values = known.details.entry(name.clone()).or_insert_with(|| value.clone());
-            if !values.split("; ").any(|earlier| earlier == value) {
-                *values = format!("{values}; {value}");
-            }
-        }
-        Ok(())
+        merge_source(&mut self.table.source, source)
     }
 
     /// The points that are left, the next one first.
@@ -96,6 +83,22 @@ impl ProfileScan {
     }
 }
 
+pub(super) fn merge_source(known: &mut TableSource, source: &TableSource) -> Result<(), ProfileError> {
+    if let (Some(earlier), Some(now)) = (&known.gpu, &source.gpu)
+        && earlier != now
+    {
+        return Err(ProfileError::new(format_args!("it was measured on an {earlier}, and this GPU is an {now}")));
+    }
+    known.gpu.clone_from(&source.gpu);
+    for (name, value) in &source.details {
+        let values = known.details.entry(name.clone()).or_insert_with(|| value.clone());
+        if !values.split("; ").any(|earlier| earlier == value) {
+            *values = format!("{values}; {value}");
+        }
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use debubble_model::MeasuredTime;
@@ -108,7 +111,7 @@ mod tests {
         ModelShape::preset(name).unwrap()
     }
 
-    /// A card that has room for 4,096 tokens.
+    /// A GPU that has room for 4,096 tokens.
     fn fake(key: PointKey) -> Result<Measurement, GpuError> {
         let mut measurement = Measurement::default();
         measurement.forward = Some(MeasuredTime::new(Nanos(u64::from(key.tokens))));

@@ -4,11 +4,11 @@ use debubble_sim::Bytes;
 
 use super::pieces::{Linear, Norm, Parameter};
 use super::{Part, Shard};
-use crate::profile::lane::{Lane, Matrix, Result};
+use crate::profile::compute::{ComputeStream, Matrix, Result};
 
 /// Tokens from the whole vocabulary, of which this GPU has the first rows.
-fn random_tokens(lane: &Lane, shard: &Shard) -> Result<Matrix<u32>> {
-    let tokens = lane.zeros(shard.rows, 1)?;
+fn random_tokens(compute: &ComputeStream, shard: &Shard) -> Result<Matrix<u32>> {
+    let tokens = compute.zeros(shard.rows, 1)?;
     let mut random = fastrand::Rng::with_seed(0);
     let vocabulary = (shard.vocabulary * shard.gpus) as u32;
     tokens.write(&(0..shard.rows).map(|_| random.u32(..vocabulary)).collect::<Vec<_>>())?;
@@ -23,28 +23,28 @@ pub(super) struct Embedding {
 }
 
 impl Embedding {
-    pub fn new(lane: &Lane, shard: &Shard) -> Result<Self> {
+    pub fn new(compute: &ComputeStream, shard: &Shard) -> Result<Self> {
         Ok(Self {
-            table: Parameter::new(lane, shard.vocabulary, shard.hidden, 0.0, 1.0)?,
-            output: lane.zeros(shard.rows, shard.hidden)?,
-            d_output: lane.random(shard.rows, shard.hidden)?,
-            tokens: random_tokens(lane, shard)?,
+            table: Parameter::new(compute, shard.vocabulary, shard.hidden, 0.0, 1.0)?,
+            output: compute.zeros(shard.rows, shard.hidden)?,
+            d_output: compute.random(shard.rows, shard.hidden)?,
+            tokens: random_tokens(compute, shard)?,
         })
     }
 }
 
 impl Part for Embedding {
-    fn forward(&self, lane: &Lane) -> Result<()> {
-        lane.embed(self.output.view(), self.table.weights.view(), self.tokens.view())
+    fn forward(&self, compute: &ComputeStream) -> Result<()> {
+        compute.embed(self.output.view(), self.table.weights.view(), self.tokens.view())
     }
 
     /// Tokens have no gradient.
-    fn backward_input(&self, _: &Lane) -> Result<()> {
+    fn backward_input(&self, _: &ComputeStream) -> Result<()> {
         Ok(())
     }
 
-    fn backward_weight(&self, lane: &Lane) -> Result<()> {
-        lane.embed_backward(self.table.gradients.view(), self.d_output.view(), self.tokens.view())
+    fn backward_weight(&self, compute: &ComputeStream) -> Result<()> {
+        compute.embed_backward(self.table.gradients.view(), self.d_output.view(), self.tokens.view())
     }
 
     fn parameters(&self) -> Vec<&Parameter> {
@@ -73,34 +73,39 @@ pub(super) struct Head {
 }
 
 impl Head {
-    pub fn new(lane: &Lane, shard: &Shard) -> Result<Self> {
+    pub fn new(compute: &ComputeStream, shard: &Shard) -> Result<Self> {
         Ok(Self {
-            norm: Norm::new(lane, shard)?,
-            projection: Linear::without_bias(lane, shard.hidden, shard.vocabulary)?,
-            logits: lane.zeros(shard.rows, shard.vocabulary)?,
-            losses: lane.zeros(shard.rows, 2)?,
-            d_logits: lane.zeros(shard.rows, shard.vocabulary)?,
-            d_input: lane.zeros(shard.own_rows, shard.hidden)?,
-            targets: random_tokens(lane, shard)?,
+            norm: Norm::new(compute, shard)?,
+            projection: Linear::without_bias(compute, shard.hidden, shard.vocabulary)?,
+            logits: compute.zeros(shard.rows, shard.vocabulary)?,
+            losses: compute.zeros(shard.rows, 2)?,
+            d_logits: compute.zeros(shard.rows, shard.vocabulary)?,
+            d_input: compute.zeros(shard.own_rows, shard.hidden)?,
+            targets: random_tokens(compute, shard)?,
         })
     }
 }
 
 impl Part for Head {
-    fn forward(&self, lane: &Lane) -> Result<()> {
-        self.norm.forward(lane)?;
-        self.projection.forward(lane, self.logits.view(), self.norm.output.view())?;
-        lane.cross_entropy(self.losses.view(), self.logits.view(), self.targets.view())
+    fn forward(&self, compute: &ComputeStream) -> Result<()> {
+        self.norm.forward(compute)?;
+        self.projection.forward(compute, self.logits.view(), self.norm.output.view())?;
+        compute.cross_entropy(self.losses.view(), self.logits.view(), self.targets.view())
     }
 
-    fn backward_input(&self, lane: &Lane) -> Result<()> {
-        lane.cross_entropy_backward(self.d_logits.view(), self.logits.view(), self.losses.view(), self.targets.view())?;
-        self.projection.backward_input(lane, self.norm.d_output.view(), self.d_logits.view())?;
-        self.norm.backward(lane, self.d_input.view(), None)
+    fn backward_input(&self, compute: &ComputeStream) -> Result<()> {
+        compute.cross_entropy_backward(
+            self.d_logits.view(),
+            self.logits.view(),
+            self.losses.view(),
+            self.targets.view(),
+        )?;
+        self.projection.backward_input(compute, self.norm.d_output.view(), self.d_logits.view())?;
+        self.norm.backward(compute, self.d_input.view(), None)
     }
 
-    fn backward_weight(&self, lane: &Lane) -> Result<()> {
-        self.projection.backward_weight(lane, self.d_logits.view(), self.d_logits.view(), self.norm.output.view())
+    fn backward_weight(&self, compute: &ComputeStream) -> Result<()> {
+        self.projection.backward_weight(compute, self.d_logits.view(), self.d_logits.view(), self.norm.output.view())
     }
 
     fn parameters(&self) -> Vec<&Parameter> {

@@ -10,7 +10,7 @@ use debubble_sim::Bytes;
 
 use super::pieces::{Linear, Norm, Parameter};
 use super::{Part, Shard};
-use crate::profile::lane::{Activation, Attention, AttentionShape, Lane, Matrix, Positions, Result, View};
+use crate::profile::compute::{Activation, Attention, AttentionShape, ComputeStream, Matrix, Positions, Result, View};
 
 pub(super) struct Layer {
     /// Its input is the layer's.
@@ -39,34 +39,34 @@ pub(super) struct Layer {
 }
 
 impl Layer {
-    pub fn new(lane: &Lane, shard: &Shard) -> Result<Self> {
+    pub fn new(compute: &ComputeStream, shard: &Shard) -> Result<Self> {
         let Shard { hidden, ffn, rows, own_rows, attention, .. } = *shard;
         let AttentionShape { batch, context, heads, kv_heads, head_size, .. } = attention;
-        let (activation, turned_columns) = match shard.architecture {
+        let (activation, rotated_columns) = match shard.architecture {
             LayerFamily::Gpt => (Activation::Gelu, 0),
             _ => (Activation::Swiglu, (heads + kv_heads) * head_size),
         };
         let wide = ffn * activation.inputs();
         Ok(Self {
-            first_norm: Norm::new(lane, shard)?,
-            qkv: Linear::new(lane, shard, hidden, attention.qkv_width())?,
-            positions: Positions { batch, context, head_size, turned_columns },
-            out: Linear::new(lane, shard, heads * head_size, hidden)?,
-            second_norm: Norm::new(lane, shard)?,
-            up: Linear::new(lane, shard, hidden, wide)?,
+            first_norm: Norm::new(compute, shard)?,
+            qkv: Linear::new(compute, shard, hidden, attention.qkv_width())?,
+            positions: Positions { batch, context, head_size, rotated_columns },
+            out: Linear::new(compute, shard, heads * head_size, hidden)?,
+            second_norm: Norm::new(compute, shard)?,
+            up: Linear::new(compute, shard, hidden, wide)?,
             activation,
-            down: Linear::new(lane, shard, ffn, hidden)?,
-            projected: lane.zeros(rows, hidden)?,
-            wide: lane.zeros(rows, wide)?,
-            activated: lane.zeros(rows, ffn)?,
-            output: lane.zeros(own_rows, hidden)?,
-            d_output: lane.random(rows, hidden)?,
-            d_activated: lane.zeros(rows, ffn)?,
-            d_wide: lane.zeros(rows, wide)?,
-            d_middle: lane.random(rows, hidden)?,
-            d_input: lane.zeros(own_rows, hidden)?,
+            down: Linear::new(compute, shard, ffn, hidden)?,
+            projected: compute.zeros(rows, hidden)?,
+            wide: compute.zeros(rows, wide)?,
+            activated: compute.zeros(rows, ffn)?,
+            output: compute.zeros(own_rows, hidden)?,
+            d_output: compute.random(rows, hidden)?,
+            d_activated: compute.zeros(rows, ffn)?,
+            d_wide: compute.zeros(rows, wide)?,
+            d_middle: compute.random(rows, hidden)?,
+            d_input: compute.zeros(own_rows, hidden)?,
             // Last, so that a layer that does not fit is not compiled first.
-            attention: Attention::new(lane, attention)?,
+            attention: Attention::new(compute, attention)?,
         })
     }
 
@@ -76,44 +76,44 @@ impl Layer {
 }
 
 impl Part for Layer {
-    fn forward(&self, lane: &Lane) -> Result<()> {
+    fn forward(&self, compute: &ComputeStream) -> Result<()> {
         let (input, middle) = (self.first_norm.input.view(), self.second_norm.input.view());
 
-        self.first_norm.forward(lane)?;
-        self.qkv.forward(lane, self.attention.qkv(), self.first_norm.output.view())?;
-        lane.position(self.attention.qkv(), self.qkv.bias(), self.positions)?;
+        self.first_norm.forward(compute)?;
+        self.qkv.forward(compute, self.attention.qkv(), self.first_norm.output.view())?;
+        compute.position(self.attention.qkv(), self.qkv.bias(), self.positions)?;
         self.attention.forward()?;
-        self.out.forward(lane, self.projected.view(), self.attention.output())?;
-        lane.add(middle, self.own(&self.projected), input, self.out.bias())?;
+        self.out.forward(compute, self.projected.view(), self.attention.output())?;
+        compute.add(middle, self.own(&self.projected), input, self.out.bias())?;
 
-        self.second_norm.forward(lane)?;
-        self.up.forward(lane, self.wide.view(), self.second_norm.output.view())?;
-        lane.activate(self.activation, self.activated.view(), self.wide.view(), self.up.bias())?;
-        self.down.forward(lane, self.projected.view(), self.activated.view())?;
-        lane.add(self.output.view(), self.own(&self.projected), middle, self.down.bias())
+        self.second_norm.forward(compute)?;
+        self.up.forward(compute, self.wide.view(), self.second_norm.output.view())?;
+        compute.activate(self.activation, self.activated.view(), self.wide.view(), self.up.bias())?;
+        self.down.forward(compute, self.projected.view(), self.activated.view())?;
+        compute.add(self.output.view(), self.own(&self.projected), middle, self.down.bias())
     }
 
-    fn backward_input(&self, lane: &Lane) -> Result<()> {
+    fn backward_input(&self, compute: &ComputeStream) -> Result<()> {
         let (d_activated, d_wide) = (self.d_activated.view(), self.d_wide.view());
 
-        self.down.backward_input(lane, d_activated, self.d_output.view())?;
-        lane.activate_backward(self.activation, d_wide, d_activated, self.wide.view(), self.up.bias())?;
-        self.up.backward_input(lane, self.second_norm.d_output.view(), d_wide)?;
-        self.second_norm.backward(lane, self.own(&self.d_middle), Some(self.own(&self.d_output)))?;
+        self.down.backward_input(compute, d_activated, self.d_output.view())?;
+        compute.activate_backward(self.activation, d_wide, d_activated, self.wide.view(), self.up.bias())?;
+        self.up.backward_input(compute, self.second_norm.d_output.view(), d_wide)?;
+        self.second_norm.backward(compute, self.own(&self.d_middle), Some(self.own(&self.d_output)))?;
 
-        self.out.backward_input(lane, self.attention.d_output(), self.d_middle.view())?;
+        self.out.backward_input(compute, self.attention.d_output(), self.d_middle.view())?;
         self.attention.backward()?;
-        lane.position_backward(self.attention.d_qkv(), self.positions)?;
-        self.qkv.backward_input(lane, self.first_norm.d_output.view(), self.attention.d_qkv())?;
-        self.first_norm.backward(lane, self.d_input.view(), Some(self.own(&self.d_middle)))
+        compute.position_backward(self.attention.d_qkv(), self.positions)?;
+        self.qkv.backward_input(compute, self.first_norm.d_output.view(), self.attention.d_qkv())?;
+        self.first_norm.backward(compute, self.d_input.view(), Some(self.own(&self.d_middle)))
     }
 
-    fn backward_weight(&self, lane: &Lane) -> Result<()> {
+    fn backward_weight(&self, compute: &ComputeStream) -> Result<()> {
         let (d_wide, d_qkv) = (self.d_wide.view(), self.attention.d_qkv());
-        self.down.backward_weight(lane, self.d_output.view(), self.own(&self.d_output), self.activated.view())?;
-        self.up.backward_weight(lane, d_wide, d_wide, self.second_norm.output.view())?;
-        self.out.backward_weight(lane, self.d_middle.view(), self.own(&self.d_middle), self.attention.output())?;
-        self.qkv.backward_weight(lane, d_qkv, d_qkv, self.first_norm.output.view())
+        self.down.backward_weight(compute, self.d_output.view(), self.own(&self.d_output), self.activated.view())?;
+        self.up.backward_weight(compute, d_wide, d_wide, self.second_norm.output.view())?;
+        self.out.backward_weight(compute, self.d_middle.view(), self.own(&self.d_middle), self.attention.output())?;
+        self.qkv.backward_weight(compute, d_qkv, d_qkv, self.first_norm.output.view())
     }
 
     fn parameters(&self) -> Vec<&Parameter> {

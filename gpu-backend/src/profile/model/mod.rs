@@ -13,26 +13,27 @@ mod pieces;
 #[cfg(test)]
 mod tests;
 
+use debubble_model::hardware::Mask;
 use debubble_model::{LayerFamily, ModelPart, ModelShape, PointKey};
 use debubble_sim::Bytes;
 
+use super::compute::{AttentionShape, ComputeStream, Result};
 use super::grid::check_point;
-use super::lane::{AttentionShape, Lane, Result};
 use crate::cuda::GpuError;
 use ends::{Embedding, Head};
 use layer::Layer;
 use pieces::Parameter;
 
-/// A layer, the embedding or the head. Every pass only queues work, on the lane that built the part.
+/// A layer, the embedding or the head. Every pass only queues work, on the stream that built the part.
 pub(crate) trait Part {
     /// F.
-    fn forward(&self, lane: &Lane) -> Result<()>;
+    fn forward(&self, compute: &ComputeStream) -> Result<()>;
 
     /// I. It includes the gradients of the norms' parameters, for which W would have to keep more memory.
-    fn backward_input(&self, lane: &Lane) -> Result<()>;
+    fn backward_input(&self, compute: &ComputeStream) -> Result<()>;
 
     /// W. It adds to fp32 gradients, as each microbatch of a step does.
-    fn backward_weight(&self, lane: &Lane) -> Result<()>;
+    fn backward_weight(&self, compute: &ComputeStream) -> Result<()>;
 
     fn parameters(&self) -> Vec<&Parameter>;
 
@@ -43,26 +44,26 @@ pub(crate) trait Part {
     fn kept_for_weight(&self) -> Bytes;
 
     /// One step of Adam, which also clears the gradients.
-    fn update(&self, lane: &Lane) -> Result<()> {
-        self.parameters().iter().try_for_each(|parameter| parameter.update(lane))
+    fn update(&self, compute: &ComputeStream) -> Result<()> {
+        self.parameters().iter().try_for_each(|parameter| parameter.update(compute))
     }
 }
 
 /// Allocates the part that `key` names, and compiles its attention.
-pub(crate) fn build_part(lane: &Lane, model: &ModelShape, key: PointKey) -> Result<Box<dyn Part>> {
+pub(crate) fn build_part(compute: &ComputeStream, model: &ModelShape, key: PointKey) -> Result<Box<dyn Part>> {
     check_point(model, key).map_err(|error| GpuError::failed("profiling", error))?;
     let shard = Shard::new(model, key);
     Ok(match key.part {
-        ModelPart::Embedding => Box::new(Embedding::new(lane, &shard)?),
-        ModelPart::Head => Box::new(Head::new(lane, &shard)?),
-        _ => Box::new(Layer::new(lane, &shard)?),
+        ModelPart::Embedding => Box::new(Embedding::new(compute, &shard)?),
+        ModelPart::Head => Box::new(Head::new(compute, &shard)?),
+        _ => Box::new(Layer::new(compute, &shard)?),
     })
 }
 
 /// Gets the attention of the next layers ready. That takes about as long for many as for one.
-pub(super) fn compile_ahead(lane: &Lane, model: &ModelShape, upcoming: &[PointKey]) {
+pub(super) fn compile_ahead(compute: &ComputeStream, model: &ModelShape, upcoming: &[PointKey]) {
     let layers = upcoming.iter().filter(|key| key.part == ModelPart::Layer && check_point(model, **key).is_ok());
-    lane.compile_ahead(layers.map(|key| Shard::new(model, *key).attention));
+    compute.compile_ahead(layers.map(|key| Shard::new(model, *key).attention), 1);
 }
 
 /// One GPU's sizes.
@@ -88,7 +89,16 @@ impl Shard {
         let (heads, kv_heads, head_size) = (share(model.heads), share(model.kv_heads), model.head_dim as usize);
         Self {
             architecture: model.architecture,
-            attention: AttentionShape { batch, tokens, context, heads, kv_heads, head_size },
+            attention: AttentionShape {
+                batch,
+                tokens,
+                context,
+                heads,
+                kv_heads,
+                head_size,
+                value_size: head_size,
+                mask: Mask::Causal,
+            },
             gpus,
             hidden: model.hidden as usize,
             ffn: share(model.ffn).next_multiple_of(8),

@@ -19,7 +19,7 @@ use super::error::{ReplayError, check_limit};
 use super::readings::Readings;
 use super::work::{IssueOthers, Work};
 use crate::cuda::{Gpu, GpuError};
-use crate::profile::{Lane, Part, build_part};
+use crate::profile::{ComputeStream, Part, build_part};
 use clock::ClockSampler;
 use partition::Partitions;
 
@@ -71,7 +71,7 @@ enum Pass {
 /// One worker's layer, on its own stream.
 struct WorkerLayer {
     part: Box<dyn Part>,
-    lane: Lane,
+    compute: ComputeStream,
 }
 
 // SAFETY: cuBLAS and cuDNN handles may move between threads as long as one uses them at a time,
@@ -80,20 +80,20 @@ unsafe impl Send for WorkerLayer {}
 
 impl WorkerLayer {
     fn new(gpu: &Gpu, stream: Arc<CudaStream>, sm_count: Option<u32>, setup: &LayerSetup) -> Result<Self, GpuError> {
-        let lane = Lane::new(gpu, stream, sm_count)?;
-        let worker_layer = Self { part: build_part(&lane, &setup.model, setup.key)?, lane };
+        let compute = ComputeStream::new(gpu, stream, sm_count)?;
+        let worker_layer = Self { part: build_part(&compute, &setup.model, setup.key)?, compute };
         // A first call loads kernels, which during a run would wait for those that spin.
         worker_layer.queue(&[Pass::Forward, Pass::Input, Pass::Weight, Pass::Update])?;
-        worker_layer.lane.stream.synchronize()?;
+        worker_layer.compute.stream.synchronize()?;
         Ok(worker_layer)
     }
 
     fn queue(&self, passes: &[Pass]) -> Result<(), GpuError> {
         passes.iter().try_for_each(|pass| match pass {
-            Pass::Forward => self.part.forward(&self.lane),
-            Pass::Input => self.part.backward_input(&self.lane),
-            Pass::Weight => self.part.backward_weight(&self.lane),
-            Pass::Update => self.part.update(&self.lane),
+            Pass::Forward => self.part.forward(&self.compute),
+            Pass::Input => self.part.backward_input(&self.compute),
+            Pass::Weight => self.part.backward_weight(&self.compute),
+            Pass::Update => self.part.update(&self.compute),
         })
     }
 }

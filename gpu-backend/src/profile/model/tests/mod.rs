@@ -10,7 +10,7 @@ use half::bf16;
 use super::pieces::{Linear, Norm};
 use super::*;
 use crate::cuda::Gpu;
-use crate::profile::lane::{AdamState, Element, Matrix};
+use crate::profile::compute::{AdamState, Element, Matrix};
 use reference::{Values, dot};
 
 /// Errors are relative, in the Euclidean norm. Rounding to bf16 once gives about 0.2%.
@@ -18,9 +18,9 @@ const OUTPUT_TOLERANCE: f64 = 0.01;
 const GRADIENT_TOLERANCE: f64 = 0.025;
 const DIRECTIONS: u64 = 6;
 
-fn lane() -> Lane {
+fn compute() -> ComputeStream {
     let gpu = Gpu::open().unwrap();
-    Lane::new(&gpu, gpu.context.new_stream().unwrap(), None).unwrap()
+    ComputeStream::new(&gpu, gpu.context.new_stream().unwrap(), None).unwrap()
 }
 
 /// A small model whose sizes all differ, so that none can stand in for another.
@@ -98,27 +98,31 @@ impl Case {
 }
 
 /// Two microbatches, as the gradients of parameters must add up and nothing else may.
-fn run_twice(lane: &Lane, part: &dyn Part) {
+fn run_twice(compute: &ComputeStream, part: &dyn Part) {
     for _ in 0..2 {
-        part.forward(lane).and_then(|()| part.backward_input(lane)).and_then(|()| part.backward_weight(lane)).unwrap();
+        part.forward(compute)
+            .and_then(|()| part.backward_input(compute))
+            .and_then(|()| part.backward_weight(compute))
+            .unwrap();
     }
 }
 
 fn check_layer(shard: Shard) {
-    let lane = lane();
-    let layer = Layer::new(&lane, &shard).unwrap();
+    let compute = compute();
+    let layer = Layer::new(&compute, &shard).unwrap();
     // The reference has only this GPU's rows of the output, so the others' gradients are zero.
     for gathered in [&layer.d_output, &layer.d_middle] {
         let mut values = gathered.read().unwrap();
         values[shard.own_rows * shard.hidden..].fill(bf16::ZERO);
         gathered.write(&values).unwrap();
     }
-    run_twice(&lane, &layer);
+    run_twice(&compute, &layer);
 
     let mut case = Case::default();
     case.variable("input", read(&layer.first_norm.input), read(&layer.d_input));
     let context_length = shard.attention.context * shard.attention.batch * shard.attention.qkv_width();
-    match layer.attention.with_context().map(|matrix| read(matrix)[..context_length].to_vec()) {
+    let [qkv, d_qkv, ..] = layer.attention.matrices();
+    match [qkv, d_qkv].map(|matrix| read(matrix)[..context_length].to_vec()) {
         [context, _] if context.is_empty() => case.constant("context", context),
         [context, d_context] => case.variable("context", context, d_context),
     }
@@ -167,9 +171,9 @@ fn a_shard_of_a_llama_layer_that_repeats_its_key_value_head() {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn a_shard_of_the_embedding() {
-    let (lane, shard) = (lane(), shard("llama3-8b", 2, 64, key(2, 500).with_tensor_parallel(2)));
-    let embedding = Embedding::new(&lane, &shard).unwrap();
-    run_twice(&lane, &embedding);
+    let (compute, shard) = (compute(), shard("llama3-8b", 2, 64, key(2, 500).with_tensor_parallel(2)));
+    let embedding = Embedding::new(&compute, &shard).unwrap();
+    run_twice(&compute, &embedding);
     let mut case = Case::default();
     case.parameter("table", &embedding.table, None);
     case.constant("tokens", read(&embedding.tokens));
@@ -179,11 +183,11 @@ fn a_shard_of_the_embedding() {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn the_head_whole_and_sharded() {
-    let lane = lane();
+    let compute = compute();
     for (preset, gpus) in [("llama3-8b", 1), ("gpt3-1b", 2)] {
         let shard = shard(preset, 4, 64, key(2, 30).with_tensor_parallel(gpus));
-        let head = Head::new(&lane, &shard).unwrap();
-        run_twice(&lane, &head);
+        let head = Head::new(&compute, &shard).unwrap();
+        run_twice(&compute, &head);
         let mut case = Case::default();
         case.variable("input", read(&head.norm.input), read(&head.d_input));
         case.constant("targets", read(&head.targets));
@@ -197,8 +201,8 @@ fn the_head_whole_and_sharded() {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn adam_takes_three_steps() {
-    let lane = lane();
-    let parameter = Parameter::new(&lane, 33, 40, 0.0, 0.01).unwrap();
+    let compute = compute();
+    let parameter = Parameter::new(&compute, 33, 40, 0.0, 0.01).unwrap();
     let [beta1, beta2] = AdamState::BETAS.map(f64::from);
     let mut expected: Vec<[f64; 3]> = read(&parameter.weights).into_iter().map(|weight| [weight, 0.0, 0.0]).collect();
     let mut random = fastrand::Rng::with_seed(1);
@@ -210,7 +214,7 @@ fn adam_takes_three_steps() {
             let deviation = (*square / (1.0 - beta2.powi(step))).sqrt() + 1e-8;
             *weight -= f64::from(AdamState::RATE) * *mean / (1.0 - beta1.powi(step)) / deviation;
         }
-        parameter.update(&lane).unwrap();
+        parameter.update(&compute).unwrap();
     }
     let masters = parameter.masters.read().unwrap();
     assert!(masters.iter().zip(&expected).all(|(master, [weight, ..])| (f64::from(*master) - weight).abs() < 1e-8));

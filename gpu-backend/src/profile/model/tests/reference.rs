@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use debubble_model::LayerFamily;
 
 use super::super::Shard;
-use crate::profile::lane::AttentionShape;
+use crate::profile::compute::AttentionShape;
 
 pub type Row = Vec<f64>;
 

@@ -6,10 +6,10 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::descriptor::{Attribute, Descriptor, Kind, Value};
-use super::graph::{Home, Node, Operation, TensorInfo};
+use super::graph::{Node, Operation, Storage, TensorInfo};
 use super::{Api, Cudnn, Data, Graph, NAME, Result, Scalar};
 use crate::cuda::GpuError;
-use crate::profile::lane::Matrix;
+use crate::profile::compute::Matrix;
 
 /// cuDNN's usual heuristics, then its list of fallbacks.
 const HEURISTICS_MODES: [c_int; 2] = [3, 2];
@@ -48,16 +48,16 @@ impl Plan {
         let Engine { plan, cudnn } = &engine;
         let workspace = Matrix::zeros(&cudnn.stream, 1, plan.integer(Attribute::PlanWorkspaceBytes)? as usize)?;
 
-        let bits = |tensor: &TensorInfo| match tensor.home {
-            Home::Host(Scalar::Float(value)) => value.to_bits(),
-            Home::Host(Scalar::Integer(value)) => value as u32,
+        let bits = |tensor: &TensorInfo| match tensor.storage {
+            Storage::Host(Scalar::Float(value)) => value.to_bits(),
+            Storage::Host(Scalar::Integer(value)) => value as u32,
             _ => 0,
         };
         let scalars: Vec<u32> = graph.tensors.iter().map(bits).collect();
-        let bound = graph.tensors.iter().enumerate().filter_map(|(index, tensor)| match tensor.home {
-            Home::Virtual => None,
-            Home::Device(address) => Some((id(index), address)),
-            Home::Host(_) => Some((id(index), ptr::from_ref(&scalars[index]) as u64)),
+        let bound = graph.tensors.iter().enumerate().filter_map(|(index, tensor)| match tensor.storage {
+            Storage::Virtual => None,
+            Storage::Device(address) => Some((id(index), address)),
+            Storage::Host(_) => Some((id(index), ptr::from_ref(&scalars[index]) as u64)),
         });
         let (ids, addresses): (Vec<_>, Vec<_>) = bound.unzip();
         let attributes = [
@@ -98,7 +98,7 @@ fn compile(cudnn: &Cudnn, operations: &[Arc<Descriptor>]) -> Result<Arc<Descript
             }
         }
     }
-    Err(refusal.unwrap_or_else(|| GpuError::failed(NAME, "it has no fused attention for this shape on this card")))
+    Err(refusal.unwrap_or_else(|| GpuError::failed(NAME, "it has no fused attention for this shape on this GPU")))
 }
 
 fn id(tensor_index: usize) -> i64 {
@@ -113,14 +113,14 @@ fn describe(api: Api, graph: &Graph) -> Result<Vec<Arc<Descriptor>>> {
 }
 
 fn describe_tensor(api: Api, id: i64, tensor: &TensorInfo) -> Result<Arc<Descriptor>> {
-    let is_scalar = matches!(tensor.home, Home::Host(_));
+    let is_scalar = matches!(tensor.storage, Storage::Host(_));
     let attributes = [
         (Attribute::TensorData, Value::Data(tensor.data as c_int)),
         (Attribute::TensorSizes, Value::Integers(&tensor.layout.sizes)),
         (Attribute::TensorStrides, Value::Integers(&tensor.layout.strides)),
         (Attribute::TensorId, Value::Integers(&[id])),
         (Attribute::TensorAlignment, Value::Integers(&[if is_scalar { 4 } else { 16 }])),
-        (Attribute::TensorIsVirtual, Value::Flag(matches!(tensor.home, Home::Virtual))),
+        (Attribute::TensorIsVirtual, Value::Flag(matches!(tensor.storage, Storage::Virtual))),
         (Attribute::TensorIsByValue, Value::Flag(is_scalar)),
     ];
     Descriptor::new(api, Kind::Tensor, &attributes)

@@ -60,16 +60,43 @@ template <typename Combine> __device__ float over_block(float x, Combine combine
 __device__ float block_sum(float x) { return over_block(x, [](float a, float b) { return a + b; }); }
 __device__ float block_max(float x) { return over_block(x, [](float a, float b) { return fmaxf(a, b); }); }
 
+__device__ u64 random_bits(u64 index, u64 seed) {
+    u64 bits = (index + (seed << 40)) * 0x9e3779b97f4a7c15ull;
+    for (int round = 0; round < 2; round++) bits = (bits ^ bits >> 31) * 0xd6e8feb86659fd93ull;
+    return bits;
+}
+
 // A thread for every 8 values, which are uniform within `reach` of `centre`.
 KERNEL randomize(bf16* out, u64 count, u64 seed, float centre, float reach) {
     if (8 * THREAD >= count) return;
     Eight x;
-    EACH(i) {
-        u64 bits = (8 * THREAD + i + (seed << 40)) * 0x9e3779b97f4a7c15ull;
-        for (int round = 0; round < 2; round++) bits = (bits ^ bits >> 31) * 0xd6e8feb86659fd93ull;
-        x[i] = centre + reach * ((bits >> 40) / 8388608.0f - 1);
-    }
+    EACH(i) x[i] = centre + reach * ((random_bits(8 * THREAD + i, seed) >> 40) / 8388608.0f - 1);
     store(out + 8 * THREAD, x);
+}
+
+// By the Box-Muller transform.
+__device__ float normal(u64 index, u64 seed) {
+    u64 bits = random_bits(index, seed);
+    return sqrtf(-2 * logf(((bits >> 40) + 1) / 16777216.0f)) * cospif((bits >> 16 & 0xffffff) / 8388608.0f);
+}
+
+// A thread for every 8 values.
+KERNEL fill_normal(bf16* out, u64 count, u64 seed) {
+    if (8 * THREAD >= count) return;
+    Eight x;
+    EACH(i) x[i] = normal(8 * THREAD + i, seed);
+    store(out + 8 * THREAD, x);
+}
+
+// A thread for every 8 values, in E4M3 with a deviation of 64, which fills its range as a scaled tensor does.
+// An E4M3 number has the leading bits of the fp16 number that is 256 times smaller.
+KERNEL fill_normal_fp8(unsigned char* out, u64 count, u64 seed) {
+    if (8 * THREAD >= count) return;
+    EACH(i) {
+        unsigned short half;
+        asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(normal(8 * THREAD + i, seed) / 4));
+        out[8 * THREAD + i] = (half >> 8 & 0x80) | (half >> 7 & 0x7f);
+    }
 }
 
 // One block, which keeps its stream busy.
@@ -154,9 +181,9 @@ KERNEL column_gradients(float* d_bias, float* d_gain, const bf16* d_out, const b
     if (d_gain) atomicAdd(d_gain + first + threadIdx.x, gain);
 }
 
-// In place: adds the bias, then turns neighbouring pairs of the first `turned` columns by the rotary
+// In place: adds the bias, then turns neighbouring pairs of the first `rotated` columns by the rotary
 // embedding. A `direction` of -1 turns gradients back. Heads are at most 256 wide.
-KERNEL position(bf16* qkv, const bf16* bias, u64 width, u64 turned, u64 head, u64 batch, u64 context,
+KERNEL position(bf16* qkv, const bf16* bias, u64 width, u64 rotated, u64 head, u64 batch, u64 context,
                 float direction) {
     __shared__ float sine[128], cosine[128];
     if (2 * threadIdx.x < head) {
@@ -165,9 +192,9 @@ KERNEL position(bf16* qkv, const bf16* bias, u64 width, u64 turned, u64 head, u6
     }
     __syncthreads();
     bf16* row = qkv + blockIdx.x * width;
-    ACROSS(c, bias ? width : turned) {
+    ACROSS(c, bias ? width : rotated) {
         Eight x = plus_bias(load(row + c), bias, c), y = x;
-        if (c < turned) {
+        if (c < rotated) {
             unsigned pair = (unsigned)c % (unsigned)head / 2;
             EACH(i) y[i] = x[i] * cosine[pair + i / 2] + (i % 2 ? 1 : -1) * x[i ^ 1] * sine[pair + i / 2];
         }

@@ -19,6 +19,7 @@ pub(crate) enum Pointwise {
     Exp = 13,
     Log = 15,
     Identity = 21,
+    Above = 302,
     AtLeast = 303,
     Index = 501,
     Select = 601,
@@ -62,7 +63,7 @@ pub(crate) struct Tensor(pub(super) usize);
 
 /// Where a tensor's values are.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Home {
+pub(super) enum Storage {
     /// Only inside the fused kernel.
     Virtual,
     Device(u64),
@@ -72,7 +73,7 @@ pub(super) enum Home {
 pub(super) struct TensorInfo {
     pub layout: Layout,
     pub data: Data,
-    pub home: Home,
+    pub storage: Storage,
 }
 
 pub(super) enum Operation {
@@ -96,13 +97,13 @@ pub(crate) struct Graph {
 }
 
 impl Graph {
-    fn tensor(&mut self, layout: Layout, data: Data, home: Home) -> Tensor {
-        self.tensors.push(TensorInfo { layout, data, home });
+    fn tensor(&mut self, layout: Layout, data: Data, storage: Storage) -> Tensor {
+        self.tensors.push(TensorInfo { layout, data, storage });
         Tensor(self.tensors.len() - 1)
     }
 
     fn node(&mut self, operation: Operation, inputs: &[Tensor], layout: Layout, data: Data) -> Tensor {
-        let output = self.tensor(layout, data, Home::Virtual);
+        let output = self.tensor(layout, data, Storage::Virtual);
         self.nodes.push(Node { operation, inputs: inputs.to_vec(), output });
         output
     }
@@ -112,13 +113,13 @@ impl Graph {
     }
 
     pub fn input(&mut self, (layout, data, address): (Layout, Data, u64)) -> Tensor {
-        self.tensor(layout, data, Home::Device(address))
+        self.tensor(layout, data, Storage::Device(address))
     }
 
     /// Has a result written to memory.
     pub fn store(&mut self, result: Tensor, (layout, data, address): (Layout, Data, u64)) {
         assert_eq!(layout.sizes, self.layout(result).sizes);
-        self.tensors[result.0] = TensorInfo { layout, data, home: Home::Device(address) };
+        self.tensors[result.0] = TensorInfo { layout, data, storage: Storage::Device(address) };
     }
 
     pub fn cast(&mut self, result: Tensor, data: Data) -> Tensor {
@@ -131,7 +132,7 @@ impl Graph {
             Scalar::Float(_) => Data::Fp32,
             Scalar::Integer(_) => Data::Int32,
         };
-        self.tensor(Layout::packed([1; 4]), data, Home::Host(value))
+        self.tensor(Layout::packed([1; 4]), data, Storage::Host(value))
     }
 
     /// The other inputs are broadcast to the first.

@@ -3,8 +3,10 @@
 //! cuDNN recognises these two graphs and replaces each with its FlashAttention kernels, so their
 //! operations and their order are not free to change.
 
+use debubble_model::hardware::Mask;
+
 use super::AttentionShape;
-use super::cudnn::Pointwise::{Add, AtLeast, Divide, Exp, Identity, Log, Multiply, Select, Subtract};
+use super::cudnn::Pointwise::{Above, Add, AtLeast, Divide, Exp, Identity, Log, Multiply, Select, Subtract};
 use super::cudnn::{Data, Graph, Layout, Reduction, Scalar, Tensor};
 
 const HEADS: usize = 1;
@@ -12,8 +14,7 @@ const ROWS: usize = 2;
 const COLUMNS: usize = 3;
 
 /// A shape, and the addresses of [`Attention`](super::Attention)'s matrices.
-#[derive(Default)]
-pub(super) struct Wiring {
+pub(super) struct Addresses {
     pub shape: AttentionShape,
     pub qkv: u64,
     pub d_qkv: u64,
@@ -30,10 +31,15 @@ fn transposed((layout, data, address): Place) -> Place {
     (layout.transposed(), data, address)
 }
 
-impl Wiring {
+impl Addresses {
+    /// Enough to compile the graphs.
+    pub fn without_addresses(shape: AttentionShape) -> Self {
+        Self { shape, qkv: 0, d_qkv: 0, output: 0, d_output: 0, stats: 0, row_dots: 0, d_query_sums: 0 }
+    }
+
     /// `heads` neighbouring heads of `length` tokens, in a matrix with `width` columns.
-    fn heads(&self, address: u64, width: usize, heads: usize, length: usize) -> Place {
-        let AttentionShape { batch, head_size, .. } = self.shape;
+    fn heads(&self, address: u64, width: usize, (heads, head_size): (usize, usize), length: usize) -> Place {
+        let batch = self.shape.batch;
         let sizes = [batch, heads, length, head_size].map(|size| size as i64);
         let strides = [width, head_size, batch * width, 1].map(|stride| stride as i64);
         (Layout { sizes, strides }, Data::Bf16, address)
@@ -41,15 +47,18 @@ impl Wiring {
 
     /// The queries, keys and values in `qkv` or `d_qkv`.
     fn split(&self, address: u64) -> [Place; 3] {
-        let AttentionShape { batch, tokens, context, heads, kv_heads, head_size } = self.shape;
+        let AttentionShape { batch, tokens, context, heads, kv_heads, head_size, value_size, .. } = self.shape;
         let (width, at) =
             (self.shape.qkv_width(), |element: usize| address + (element * size_of::<half::bf16>()) as u64);
-        let from_head = |first: usize| self.heads(at(first * head_size), width, kv_heads, context + tokens);
-        [self.heads(at(batch * context * width), width, heads, tokens), from_head(heads), from_head(heads + kv_heads)]
+        let from_head =
+            |first: usize, size| self.heads(at(first * head_size), width, (kv_heads, size), context + tokens);
+        let queries = self.heads(at(batch * context * width), width, (heads, head_size), tokens);
+        [queries, from_head(heads, head_size), from_head(heads + kv_heads, value_size)]
     }
 
     fn by_head(&self, address: u64) -> Place {
-        self.heads(address, self.shape.heads * self.shape.head_size, self.shape.heads, self.shape.tokens)
+        let AttentionShape { heads, value_size, tokens, .. } = self.shape;
+        self.heads(address, heads * value_size, (heads, value_size), tokens)
     }
 
     fn by_query(&self, address: u64, values: usize) -> Place {
@@ -61,8 +70,24 @@ impl Wiring {
         graph.scalar(Scalar::Float((self.shape.head_size as f32).sqrt().recip()))
     }
 
-    /// Query `i` sees the keys up to `context + i`.
     fn mask(&self, graph: &mut Graph, scores: Tensor, lowest: f32) -> Tensor {
+        match self.shape.mask {
+            Mask::Full => scores,
+            Mask::Causal => self.causal_mask(graph, scores, lowest),
+            Mask::Window(window) => {
+                let scores = self.causal_mask(graph, scores, lowest);
+                let (row, column) = (graph.index(scores, ROWS as i64), graph.index(scores, COLUMNS as i64));
+                let reach = graph.scalar(Scalar::Float(window as f32 - self.shape.context as f32));
+                let first_blind_row = graph.apply(Add, &[column, reach]);
+                let seen = graph.apply_in(Data::Boolean, Above, &[first_blind_row, row]);
+                let lowest = graph.scalar(Scalar::Float(lowest));
+                graph.apply(Select, &[scores, lowest, seen])
+            }
+        }
+    }
+
+    /// Query `i` sees the keys up to `context + i`.
+    fn causal_mask(&self, graph: &mut Graph, scores: Tensor, lowest: f32) -> Tensor {
         let AttentionShape { tokens, context, .. } = self.shape;
         let (mut row, column) = (graph.index(scores, ROWS as i64), graph.index(scores, COLUMNS as i64));
         if context > 0 {

@@ -6,7 +6,7 @@ use cudarc::driver::{CudaFunction, CudaStream, LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::Ptx;
 use debubble_sim::Nanos;
 
-use super::{Lane, Result, View};
+use super::{ComputeStream, Result, View};
 use crate::cuda::Gpu;
 
 const SOURCE: &str = include_str!("kernels.cu");
@@ -29,7 +29,8 @@ macro_rules! kernels {
 
 kernels! {
     randomize, hold, add, normalize, normalize_backward, column_gradients, position, gelu, gelu_backward, swiglu,
-    swiglu_backward, embed, embed_backward, cross_entropy, cross_entropy_backward, to_fp32, adam
+    swiglu_backward, embed, embed_backward, cross_entropy, cross_entropy_backward, to_fp32, adam, fill_normal,
+    fill_normal_fp8
 }
 
 /// What a norm reads going forward, and again going back.
@@ -43,14 +44,14 @@ pub(crate) struct NormInputs<'a> {
     pub bias: Option<View<'a>>,
 }
 
-/// Where rows stand in their sequences, and which columns the rotary embedding turns.
+/// Where rows stand in their sequences, and which columns the rotary embedding rotates.
 #[derive(Clone, Copy)]
 pub(crate) struct Positions {
     pub batch: usize,
     pub context: usize,
     pub head_size: usize,
     /// 0 for a model without a rotary embedding.
-    pub turned_columns: usize,
+    pub rotated_columns: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,7 +87,7 @@ fn optional<T>(view: Option<View<T>>, rows: usize, columns: usize) -> u64 {
     view.map_or(0, |view| view.address_as(rows, columns))
 }
 
-impl Lane {
+impl ComputeStream {
     /// Every kernel takes its addresses, then its integers, then its floats.
     fn launch(
         &self,
@@ -117,6 +118,21 @@ impl Lane {
         assert!(out.count().is_multiple_of(8));
         let blocks = [out.count().div_ceil(8 * THREADS), 1];
         self.launch(&self.kernels.randomize, blocks, &[out.address()], &[out.count(), seed as usize], &[centre, reach])
+    }
+
+    /// Fills with normally distributed values, which draw the power that real ones do.
+    pub fn fill_normal(&self, out: View) -> Result<()> {
+        self.fill(&self.kernels.fill_normal, out)
+    }
+
+    pub fn fill_normal_fp8(&self, out: View<u8>) -> Result<()> {
+        self.fill(&self.kernels.fill_normal_fp8, out)
+    }
+
+    fn fill<T>(&self, kernel: &CudaFunction, out: View<T>) -> Result<()> {
+        assert!(out.count().is_multiple_of(8));
+        let blocks = [out.count().div_ceil(8 * THREADS), 1];
+        self.launch(kernel, blocks, &[out.address()], &[out.count(), self.next_seed() as usize], &[])
     }
 
     /// Keeps the stream busy, so that the host can get ahead of it.
@@ -162,21 +178,21 @@ impl Lane {
 
     /// Adds the bias and applies the rotary embedding, in place.
     pub fn position(&self, qkv: View, bias: Option<View>, positions: Positions) -> Result<()> {
-        self.turn(qkv, bias, positions, 1.0)
+        self.rotate(qkv, bias, positions, 1.0)
     }
 
     pub fn position_backward(&self, d_qkv: View, positions: Positions) -> Result<()> {
-        self.turn(d_qkv, None, positions, -1.0)
+        self.rotate(d_qkv, None, positions, -1.0)
     }
 
-    fn turn(&self, qkv: View, bias: Option<View>, positions: Positions, direction: f32) -> Result<()> {
-        let ((rows, width), Positions { batch, context, head_size, turned_columns }) = (qkv.shape(), positions);
-        if bias.is_none() && turned_columns == 0 {
+    fn rotate(&self, qkv: View, bias: Option<View>, positions: Positions, direction: f32) -> Result<()> {
+        let ((rows, width), Positions { batch, context, head_size, rotated_columns }) = (qkv.shape(), positions);
+        if bias.is_none() && rotated_columns == 0 {
             return Ok(());
         }
-        assert!(head_size <= 256 && head_size.is_multiple_of(8) && width.is_multiple_of(8) && turned_columns <= width);
+        assert!(head_size <= 256 && head_size.is_multiple_of(8) && width.is_multiple_of(8) && rotated_columns <= width);
         let (at, sizes) =
-            ([qkv.address(), optional(bias, 1, width)], [width, turned_columns, head_size, batch, context]);
+            ([qkv.address(), optional(bias, 1, width)], [width, rotated_columns, head_size, batch, context]);
         self.launch(&self.kernels.position, [rows, 1], &at, &sizes, &[direction])
     }
 

@@ -1,11 +1,12 @@
 //! A stream, with the libraries and kernels that put a transformer's work on it.
 //!
-//! Only constructors allocate or wait. Everything else queues work and returns, so several lanes
-//! can run side by side, each in a context of its own. One thread uses a lane at a time.
+//! Only constructors allocate or wait. Everything else queues work and returns, so several streams
+//! can run side by side, each in a context of its own. One thread uses a stream at a time.
 
 mod attention;
 mod attention_graphs;
 mod cublas;
+mod cublas_lt;
 mod cudnn;
 mod kernels;
 mod matrix;
@@ -20,6 +21,7 @@ use half::bf16;
 use crate::cuda::{Gpu, GpuError};
 pub(crate) use attention::{Attention, AttentionShape};
 use cublas::Cublas;
+pub(crate) use cublas_lt::{CublasLt, Matmul};
 use cudnn::{Cudnn, Engine};
 use kernels::Kernels;
 pub(crate) use kernels::{Activation, AdamState, NormInputs, Positions};
@@ -28,7 +30,7 @@ pub(crate) use matrix::{Element, Matrix, View};
 pub(crate) type Result<T> = std::result::Result<T, GpuError>;
 
 /// A stream, and what it takes to run layers on it.
-pub(crate) struct Lane {
+pub(crate) struct ComputeStream {
     pub stream: Arc<CudaStream>,
     pub cublas: Cublas,
     cudnn: Arc<Cudnn>,
@@ -39,11 +41,11 @@ pub(crate) struct Lane {
     seed: Cell<u64>,
 }
 
-impl Lane {
+impl ComputeStream {
     /// Everything is made in the stream's own context. For a partition of the GPU, give its number of SMs.
     pub fn new(gpu: &Gpu, stream: Arc<CudaStream>, sm_count: Option<u32>) -> Result<Self> {
         if gpu.context.compute_capability()?.0 < 8 {
-            let cause = format!("the {} has no bf16; an Ampere card or a later one is needed", gpu.name);
+            let cause = format!("the {} has no bf16; an Ampere GPU or a later one is needed", gpu.name);
             return Err(GpuError::failed("CUDA", cause));
         }
         Ok(Self {
@@ -73,7 +75,11 @@ impl Lane {
 
     pub fn random_around(&self, rows: usize, columns: usize, mean: f32, deviation: f32) -> Result<Matrix> {
         let matrix = self.zeros::<bf16>(rows, columns)?;
-        self.randomize(matrix.view(), self.seed.replace(self.seed.get() + 1), mean, deviation * 3f32.sqrt())?;
+        self.randomize(matrix.view(), self.next_seed(), mean, deviation * 3f32.sqrt())?;
         Ok(matrix)
+    }
+
+    fn next_seed(&self) -> u64 {
+        self.seed.replace(self.seed.get() + 1)
     }
 }

@@ -12,8 +12,8 @@ use crate::cuda::{Gpu, GpuError, Library, bindings};
 
 const NAME: &str = "cuBLAS";
 
-/// What NVIDIA recommends for Hopper and later cards.
-const WORKSPACE_BYTES: usize = 32 << 20;
+/// What NVIDIA recommends for Hopper and later GPUs.
+pub(super) const WORKSPACE_BYTES: usize = 32 << 20;
 
 const PLAIN: c_int = 0;
 const TRANSPOSED: c_int = 1;

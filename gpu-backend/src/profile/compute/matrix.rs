@@ -78,6 +78,14 @@ impl<T: Element> Matrix<T> {
     }
 }
 
+impl Matrix<u8> {
+    /// The bytes from `start` on, as a matrix of another type.
+    pub fn part<T: Element>(&self, start: usize, rows: usize, columns: usize) -> View<'_, T> {
+        assert!(start.is_multiple_of(16) && start + rows * columns * size_of::<T>() <= self.rows * self.columns);
+        View { address: self.address + start as u64, rows, columns, matrix: PhantomData }
+    }
+}
+
 impl<T> View<'_, T> {
     pub fn shape(&self) -> (usize, usize) {
         (self.rows, self.columns)
