@@ -1,14 +1,50 @@
 //! The commands. Their options are declared with their specs, in `debubble-api`.
 
 use debubble_api::{
-    CheckSpec, CompareSpec, ExportSpec, ImportSpec, PlotSpec, ProfileSpec, ReplaySpec, SearchSpec, SimulateSpec,
-    ValidateSpec,
+    CheckSpec, CompareSpec, ExportSpec, ImportSpec, PlotSpec, PredictSpec, ProfileSpec, ReplaySpec, SearchSpec,
+    SimulateSpec, ValidateSpec,
 };
 
 use crate::subcommand::Subcommand;
 
 pub fn all() -> Vec<Subcommand> {
-    vec![simulate(), check(), export(), compare(), search(), profile(), import(), plot(), replay(), validate()]
+    vec![
+        predict(),
+        simulate(),
+        check(),
+        export(),
+        compare(),
+        search(),
+        profile(),
+        import(),
+        plot(),
+        replay(),
+        validate(),
+    ]
+}
+
+fn predict() -> Subcommand {
+    Subcommand {
+        name: "predict",
+        about: "Predict a whole training job: its step time, throughput and memory",
+        examples: &[
+            "predict --model llama3-70b --gpus 256 --tensor-parallel 4 -p 4 -v 5 --global-batch 512",
+            "predict --model mixtral-8x7b --gpus 64 --expert-parallel 8 -p 4 --global-batch 256 -o job.html",
+            "predict --model config.json --framework torchtitan --gpus 64 --calibrate runs.csv",
+        ],
+        common: &[
+            "model",
+            "gpus",
+            "gpu",
+            "global_batch",
+            "tokens",
+            "tensor_parallel",
+            "pipeline_parallel",
+            "expert_parallel",
+            "output",
+        ],
+        ..Subcommand::of::<PredictSpec>()
+    }
 }
 
 fn simulate() -> Subcommand {

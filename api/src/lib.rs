@@ -28,8 +28,10 @@ mod export;
 mod files;
 mod gpu;
 mod import;
+mod job;
 mod monitor;
 mod plot;
+mod predict;
 mod profile;
 mod replay;
 mod schedule;
@@ -48,10 +50,13 @@ pub use compare::{CompareReport, CompareSpec, ShapeListSpec};
 pub use costs::{ClusterSpec, CostSpec};
 pub use debubble_gpu::{ChildCommand, Optimizer, RankLayout, Sharing, SmClock, serve_as_child};
 pub use debubble_model::ModelPart;
+pub use debubble_model::job::Job;
+pub use debubble_model::layer::TypicalError;
 pub use debubble_reports::Explanation;
 pub use debubble_reports::internal::{
     Candidate, CriticalPath, IdleReport, LargestIdle, LeftOut, RankedSchedule, Ranking, StepReport, WorkerReport,
 };
+pub use debubble_schedules::internal::TimeBreakdown;
 pub use debubble_schedules::{Communicators, StageOrder};
 pub use debubble_sim::internal::{CostNote, Origin, Overhead};
 pub use debubble_sim::{Bytes, IdleCause, IdleTime, Memory, Nanos, Warning, WorkerId};
@@ -60,8 +65,10 @@ pub use error::{Error, ErrorKind, Result};
 pub use export::{ExportFormat, ExportReport, ExportSpec};
 pub use files::Input;
 pub use import::{ImportReport, ImportSpec};
+pub use job::{CalibratedRun, CalibrationReport, JobSpec, MachineSpec, MemorySavingSpec, OverlapSpec, ParallelSpec};
 pub use monitor::{Monitor, Progress};
 pub use plot::{PlotReport, PlotSpec, SavedReplayReport, TableReport};
+pub use predict::{LayerReport, MemoryReport, PredictReport, PredictSpec, SpeedReport};
 pub use profile::{LinkProfileSpec, ModelProfileSpec, ProfileReport, ProfileSpec};
 pub use replay::{
     Behaviour, ComputeKind, Percent, ReplayReport, ReplayRun, ReplaySpec, ReplayTimes, ReplayedOp, TrainingReport,

@@ -7,6 +7,7 @@
 pub mod architecture;
 pub mod hardware;
 pub mod job;
+pub mod layer;
 mod nccl_tests;
 mod shape;
 mod table;

@@ -5,6 +5,7 @@
 
 mod costs;
 mod data_parallel;
+mod job;
 mod lower;
 mod pipeline;
 mod repair;
@@ -31,6 +32,9 @@ pub mod internal {
         ResolvedCosts, Slice, SliceCosts,
     };
     pub use crate::data_parallel::{DataParallelError, Ddp, Fsdp, InterBatch, Launcher, SingleProcess};
+    pub use crate::job::{
+        GpuMemory, MeasuredRun, Predictor, PreparedJob, TimeBreakdown, WrittenRanks, calibrate, solve_least_squares,
+    };
     pub use crate::lower::{Buckets, DataParallel, Gather, Reduce, Reshard, Sharding};
     pub use crate::pipeline::{ACTION_LIMIT, Direction, Message, Step, StepError};
     pub use crate::repair::{Change, ProgramRepair, RepairError};

@@ -10,6 +10,7 @@ mod input;
 mod nccl;
 mod overlap;
 mod pipelines;
+mod predict;
 mod profile;
 mod programs;
 mod released;

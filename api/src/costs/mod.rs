@@ -5,6 +5,6 @@ mod pricing;
 mod sources;
 mod spec;
 
-pub(crate) use pricing::Pricing;
+pub(crate) use pricing::{Pricing, parsed};
 pub(crate) use sources::{load_model, load_table, shipped_table};
 pub use spec::{ClusterSpec, CostSpec};

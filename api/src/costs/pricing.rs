@@ -97,7 +97,7 @@ impl ClusterSpec {
     }
 }
 
-fn parsed<T: FromStr<Err: Display>>(text: &Option<String>, field: &'static str) -> Result<Option<T>> {
+pub(crate) fn parsed<T: FromStr<Err: Display>>(text: &Option<String>, field: &'static str) -> Result<Option<T>> {
     text.as_deref().map(str::parse).transpose().map_err(|error| Error::in_field(field, error))
 }
 

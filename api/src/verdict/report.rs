@@ -122,6 +122,14 @@ impl Verdict {
         verdict.quoting(None)
     }
 
+    /// Adds a finding that no program shows.
+    pub(crate) fn with(mut self, finding: Option<Explanation>) -> Self {
+        let Some(finding) = finding else { return self };
+        self.outcome = Outcome::Unsafe;
+        self.findings.push(finding);
+        self.quoting(None)
+    }
+
     /// Whether nothing was found, and nothing is unknown.
     pub fn is_safe(&self) -> bool {
         self.outcome == Outcome::Safe

@@ -203,6 +203,11 @@ impl Job {
         Ranks { size: self.gpus / self.pipeline_parallel / stride, stride }
     }
 
+    /// Whether weights are sharded between uses. The stages of a pipeline stay gathered for the whole step.
+    pub fn gathers_for_each_microbatch(&self) -> bool {
+        self.sharding == Sharding::Full && self.stages() == 1
+    }
+
     /// Those of `replicas` that divide one copy of what is sharded.
     pub fn shards(&self, replicas: Ranks) -> Ranks {
         let size = if self.sharding == Sharding::None { 1 } else { replicas.size.div_ceil(self.replicate) };

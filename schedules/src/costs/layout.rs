@@ -37,7 +37,7 @@ impl Layout {
         self.layers.iter().fold(0, |total, layers| total.saturating_add(*layers))
     }
 
-    pub(super) fn multi_token_heads(&self) -> &[u32] {
+    pub(crate) fn multi_token_heads(&self) -> &[u32] {
         &self.multi_token_heads
     }
 

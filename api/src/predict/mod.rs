@@ -1,0 +1,106 @@
+//! `predict`: the step time, throughput and memory of a whole training job.
+
+mod report;
+mod text;
+
+use std::path::PathBuf;
+
+use debubble_reports::{Layer, Panel, Picture};
+use debubble_schedules::internal::{PreparedJob, WrittenRanks};
+use debubble_sim::{Bytes, Graph};
+
+pub use report::{LayerReport, MemoryReport, PredictReport, SpeedReport};
+
+use crate::command::Command;
+use crate::draw::DrawSpec;
+use crate::error::{Error, Result};
+use crate::files::Files;
+use crate::job::JobSpec;
+use crate::monitor::Monitor;
+use crate::schedule::{Schedule, Source};
+use crate::spec::spec;
+use crate::verdict::Checks;
+
+spec! {
+    /// Predict a whole training job: its step time, throughput and memory.
+    pub struct PredictSpec in "Output" {
+        /// The job.
+        job: JobSpec,
+        /// The most that a GPU may hold. Defaults to its memory, less room for CUDA, NCCL and the allocator
+        memory_limit: Option<Bytes>,
+        /// The tokens of the whole run, such as 15T or 300B, for its days and GPU-hours. Defaults to 1T
+        train_tokens: Option<String> as "COUNT" where is_token_count,
+        /// The pictures to write.
+        draw: DrawSpec,
+        /// Draw one layer, with every kernel and collective, in place of the whole step
+        expand_layer: bool,
+        /// Write the job as a program with all its GPUs, for `check`, `simulate` and `replay`
+        export: Option<PathBuf>,
+    }
+}
+
+/// Reads `15T`, `300 B`, `2e12` or `1_000_000`.
+pub(crate) fn token_count(text: &str) -> Result<f64, String> {
+    let plain = text.trim().replace('_', "").to_uppercase();
+    let scales = [('K', 1e3), ('M', 1e6), ('B', 1e9), ('G', 1e9), ('T', 1e12)];
+    let scaled = scales.into_iter().find_map(|(letter, scale)| Some((plain.strip_suffix(letter)?, scale)));
+    let (number, scale) = scaled.unwrap_or((&plain, 1.0));
+    let count = number.trim().parse::<f64>().ok().map(|number| number * scale);
+    count
+        .filter(|count| (1.0..=1e18).contains(count))
+        .ok_or_else(|| format!("`{text}` is not a count such as 15T or 300B"))
+}
+
+fn is_token_count(text: &impl AsRef<str>) -> Result<(), String> {
+    token_count(text.as_ref()).map(drop)
+}
+
+impl Command for PredictSpec {
+    type Report = PredictReport;
+
+    fn execute(&self, _: &dyn Monitor) -> Result<PredictReport> {
+        let files = Files::default();
+        let drawing = self.draw.resolve(&files)?;
+        if self.expand_layer && drawing.is_empty() {
+            return Err(Error::in_field("expand_layer", "this needs a picture; add --output layer.svg"));
+        }
+        self.export.iter().try_for_each(|path| files.reserve(path))?;
+        let loaded = self.job.load(&files)?;
+        let job = loaded.prepare()?;
+
+        let mut schedule =
+            Schedule::new(text::title(&loaded, &job), job.program(WrittenRanks::OneOfEach)?, Source::Program);
+        (schedule.costs, schedule.warnings) = job.sources();
+        schedule.warnings.splice(..0, loaded.warnings.iter().cloned().chain(job.doubts()));
+        schedule.findings = loaded.pipeline.iter().flat_map(|pipeline| pipeline.findings(&schedule.program)).collect();
+        let (checks, limit) = (Checks::default(), self.memory_limit.unwrap_or_else(|| job.usable_memory()));
+        let graph = checks.graph(&schedule);
+        let timeline = schedule.simulate(&graph);
+        let verdict = checks.verdict(&schedule, &timeline)?.with(report::out_of_memory(&job, limit));
+        let tokens = self.train_tokens.as_deref().map_or(Ok(1e12), token_count).map_err(Error::input)?;
+        let report = PredictReport::new(&loaded, &job, &schedule, &timeline, verdict, limit, tokens)?;
+
+        if self.expand_layer {
+            let program = job.layer_program().map_err(Error::input)?;
+            let graph = Graph::new(&program, checks.assumptions);
+            let (timeline, title) = (graph.simulate(), format!("One layer of {}", schedule.title));
+            let mut picture = Picture::new(title, vec![Panel::new("", &timeline)]);
+            picture.layers.push(Layer::Streams);
+            drawing.draw(picture, &files)?;
+        } else {
+            let mut picture = checks.picture(&schedule.title, &timeline, &report.verdict);
+            picture.memory_limit = self.memory_limit;
+            drawing.draw(picture, &files)?;
+        }
+        self.export_program(&job, &files)?;
+        files.commit().map(|()| report)
+    }
+}
+
+impl PredictSpec {
+    fn export_program(&self, job: &PreparedJob<'_>, files: &Files) -> Result<()> {
+        let Some(path) = &self.export else { return Ok(()) };
+        let program = job.program(WrittenRanks::All).map_err(|error| Error::in_field("export", error.message))?;
+        files.write(path, |out| program.write_json(out))
+    }
+}
