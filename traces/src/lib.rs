@@ -6,5 +6,5 @@
 mod flight;
 mod profiler;
 
-pub use flight::{Diagnosis, Dump, DumpError, DumpFault, DumpRecord};
+pub use flight::{Dump, DumpError, DumpFinding, DumpRecord, DumpReport};
 pub use profiler::{ProfiledRun, Trace, TraceError};

@@ -3,44 +3,36 @@
 use std::path::{Path, PathBuf};
 
 use debubble_sim::Warning;
-use debubble_traces::{Diagnosis, Dump};
+use debubble_traces::{Dump, DumpReport};
 use rayon::prelude::*;
 
 use crate::error::{Error, Result};
 use crate::files::{self, Files};
 
-pub(super) fn diagnose(folder: &Path, files: &Files) -> Result<Diagnosis> {
-    let paths = list(folder)?;
+pub(super) fn diagnose(folder: &Path, files: &Files) -> Result<DumpReport> {
+    let paths = files::list_all(folder)?;
     // Collected whole, so that the error is that of the first bad file on any number of cores.
     let read: Vec<Result<Option<Dump>>> = paths.par_iter().map(|path| read(path, files)).collect();
     let read: Vec<Option<Dump>> = read.into_iter().collect::<Result<_>>()?;
     let skipped: Vec<&PathBuf> =
         paths.iter().zip(&read).filter(|(_, dump)| dump.is_none()).map(|(path, _)| path).collect();
-    let dumps: Vec<Dump> = read.into_iter().flatten().collect();
+    let dumps: Vec<(PathBuf, Dump)> =
+        paths.iter().zip(read).filter_map(|(path, dump)| Some((path.clone(), dump?))).collect();
     if dumps.is_empty() {
         let advice = "no Flight Recorder dumps here: they are pickles or JSON, named like rank_0 or rank_0.json";
         return Err(Error::at(folder.display(), advice));
     }
 
-    let mut diagnosis = Diagnosis::of(dumps).map_err(|error| Error::at(folder.display(), error))?;
+    let (dumps, earlier) = Dump::latest_attempt(dumps).map_err(|error| Error::at(folder.display(), error))?;
+    let mut report = DumpReport::of(dumps).map_err(|error| Error::at(folder.display(), error))?;
+    report.warnings.extend(earlier);
     if let [first, others @ ..] = &skipped[..] {
         let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
         let message =
             format!("passed over {}{more}: a dump is a pickle or JSON whose name ends in its rank", first.display());
-        diagnosis.warnings.push(Warning::new("skipped_files", message));
+        report.warnings.push(Warning::new("skipped_files", message));
     }
-    Ok(diagnosis)
-}
-
-/// The files in a folder and in its subfolders, of which there may be one for each host.
-fn list(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut paths = Vec::new();
-    for path in files::list(folder)? {
-        if path.is_dir() { paths.extend(files::list(&path)?) } else { paths.push(path) }
-    }
-    paths.retain(|path| path.is_file());
-    paths.sort();
-    Ok(paths)
+    Ok(report)
 }
 
 /// `None` for a file that is no dump. A rank that died before writing may leave an empty one.
@@ -55,6 +47,8 @@ fn read(path: &Path, files: &Files) -> Result<Option<Dump>> {
     } else {
         let is_json = bytes.trim_ascii_start().starts_with(b"{");
         match files::decode(bytes) {
+            // Profiler traces are often kept beside the dumps.
+            Ok(text) if text.contains("\"traceEvents\"") => return Ok(None),
             Ok(text) if text.trim_start().starts_with('{') => text.into_bytes(),
             Err(cause) if is_json => return Err(refuse(cause)),
             _ => return Ok(None),

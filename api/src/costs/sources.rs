@@ -16,8 +16,9 @@ const SHIPPED: &[(&str, &str)] = &[
 /// A table in any format that `--costs` takes. What is amiss in a log goes to `warnings`.
 pub(crate) fn load_table(file: &Input, files: &Files, warnings: &mut Vec<Warning>) -> Result<Table> {
     let text = files.read_text(file)?;
-    let log = (!text.trim_start().starts_with('{')).then(|| NcclLog::parse(&text));
-    let table = if let Some(log) = log.filter(|log| log.is_ok() || !files::holds_json(&text)) {
+    let is_json_log = NcclLog::is_json(&text);
+    let log = (is_json_log || !text.trim_start().starts_with('{')).then(|| NcclLog::parse(&text));
+    let table = if let Some(log) = log.filter(|log| is_json_log || log.is_ok() || !files::holds_json(&text)) {
         let log = log.map_err(|error| Error::at(file, error))?;
         let placed = |warning: Warning| Warning::new(warning.kind, format!("{file}: {}", warning.message));
         warnings.extend(log.warnings.into_iter().map(placed));

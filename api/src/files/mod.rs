@@ -20,7 +20,7 @@ use atomic_write_file::AtomicWriteFile;
 pub use input::Input;
 pub(crate) use json::holds_json;
 pub(crate) use path::ending;
-pub(crate) use read::list;
+pub(crate) use read::{list, list_all};
 pub(crate) use text::decode;
 
 use crate::error::{Error, Result};

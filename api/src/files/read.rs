@@ -1,5 +1,6 @@
 //! Getting the bytes of a file, within the limit of size.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
@@ -50,6 +51,21 @@ pub(crate) fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut paths = entries().map_err(|error| cannot_read(folder, &error))?;
     paths.retain(|path| path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b".")));
     Ok(paths)
+}
+
+/// The files in a folder and in all folders below it, in order. A folder that links lead to is listed once.
+pub(crate) fn list_all(folder: &Path) -> Result<Vec<PathBuf>> {
+    let (mut files, mut open, mut seen) = (Vec::new(), vec![folder.to_owned()], HashSet::new());
+    while let Some(folder) = open.pop() {
+        if seen.insert(folder.canonicalize().map_err(|error| cannot_read(&folder, &error))?) {
+            let mut paths = list(&folder)?;
+            paths.sort();
+            open.extend(paths.iter().filter(|path| path.is_dir()).cloned());
+            files.extend(paths.into_iter().filter(|path| path.is_file()));
+        }
+    }
+    files.sort();
+    Ok(files)
 }
 
 fn similar_file(path: &Path) -> String {

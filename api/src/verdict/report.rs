@@ -7,7 +7,7 @@ use debubble_reports::internal::printable;
 use debubble_reports::{Explanation, SourceText, explain};
 use debubble_sim::internal::{Node, name_workers};
 use debubble_sim::{Finding, OpId, Timeline, Warning, WorkerId};
-use debubble_traces::Diagnosis;
+use debubble_traces::DumpReport;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
@@ -93,18 +93,17 @@ impl Verdict {
         verdict.quoting(source)
     }
 
-    pub(crate) fn of_dumps(diagnosis: Diagnosis) -> Self {
-        let outcome = match (diagnosis.faults.is_empty(), diagnosis.doubts.is_empty()) {
+    pub(crate) fn of_dumps(report: DumpReport) -> Self {
+        let outcome = match (report.findings.is_empty(), report.unknowns.is_empty()) {
             (false, _) => Outcome::Unsafe,
             (true, false) => Outcome::Inconclusive,
             (true, true) => Outcome::Safe,
         };
-        let (ranks, calls, unfinished) =
-            (name_workers("rank", &diagnosis.ranks), diagnosis.calls, diagnosis.unfinished);
+        let (ranks, calls, unfinished) = (name_workers("rank", &report.ranks), report.calls, report.unfinished);
         let scope = format!(": the dumps of {ranks} hold {calls} calls, {unfinished} of them unfinished");
-        let mut verdict = Self::new(outcome, diagnosis.warnings, scope);
+        let mut verdict = Self::new(outcome, report.warnings, scope);
         verdict.list(
-            &diagnosis.faults,
+            &report.findings,
             |fault| fault.kind,
             |fault| {
                 let mut explanation = Explanation::new(fault.kind, &fault.headline);
@@ -116,9 +115,9 @@ impl Verdict {
             },
         );
         if let Some(first) = verdict.findings.first_mut() {
-            add_waiting(first, "rank", &diagnosis.waiting);
+            add_waiting(first, "rank", &report.waiting);
         }
-        (verdict.unknowns, verdict.missing_ranks) = (Some(diagnosis.doubts), Some(diagnosis.missing));
+        (verdict.unknowns, verdict.missing_ranks) = (Some(report.unknowns), Some(report.missing));
         verdict.quoting(None)
     }
 

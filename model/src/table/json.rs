@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use debubble_sim::JsonError;
-use debubble_sim::internal::{LinkCurve, LinkOp, SizeUnit, Unique, limits, misspelt_field};
+use debubble_sim::internal::{LinkCurve, LinkOp, SizeUnit, Unique, limits, misspelt_field, null_as_default};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -22,15 +22,15 @@ struct FileJson<'a> {
     _format: String,
     #[serde(rename = "version")]
     _version: u32,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_default")]
     source: TableSource,
     #[serde(borrow)]
     model: Option<&'a RawValue>,
-    #[serde(default, borrow)]
+    #[serde(default, borrow, deserialize_with = "null_as_default")]
     points: Vec<&'a RawValue>,
-    #[serde(default, borrow)]
+    #[serde(default, borrow, deserialize_with = "null_as_default")]
     stages: Vec<&'a RawValue>,
-    #[serde(default, borrow)]
+    #[serde(default, borrow, deserialize_with = "null_as_default")]
     links: Vec<&'a RawValue>,
 }
 
@@ -40,7 +40,7 @@ struct PointJson {
     key: PointKey,
     #[serde(skip_serializing_if = "Option::is_none")]
     costs: Option<Measurement>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "std::ops::Not::not")]
     out_of_memory: bool,
 }
 

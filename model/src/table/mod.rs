@@ -11,9 +11,9 @@ mod terapipe;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use debubble_sim::internal::LinkCurve;
+use debubble_sim::internal::{LinkCurve, null_as_default};
 use debubble_sim::{Bytes, JsonError, Nanos};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub use estimator::Estimator;
 pub use fit::ContextFit;
@@ -48,7 +48,7 @@ pub struct TableSource {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu: Option<String>,
     /// Anything else worth keeping: library versions, the count of repeats.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(deserialize_with = "without_nulls", skip_serializing_if = "BTreeMap::is_empty")]
     pub details: BTreeMap<String, String>,
 }
 
@@ -58,15 +58,15 @@ pub struct TableSource {
 #[non_exhaustive]
 pub struct PointKey {
     /// What ran.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub part: ModelPart,
     /// How many GPUs share the part. The point is one GPU's shard, without the collectives.
-    #[serde(default = "one")]
+    #[serde(default = "one", deserialize_with = "null_as_one")]
     pub tensor_parallel: u32,
     /// Sequences.
     pub batch: u32,
     /// Earlier tokens of each sequence that attention also reads.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub context: u32,
     /// Tokens of each sequence.
     pub tokens: u32,
@@ -138,7 +138,7 @@ pub struct StageMeasurements {
     /// Over all microbatches. The forward is always there.
     pub costs: Measurement,
     /// Each microbatch's own times, where they differ. What is missing here comes from `costs`.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
     pub microbatches: Vec<Measurement>,
     /// One message between this stage and the next, either way.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -150,6 +150,15 @@ pub struct StageMeasurements {
 
 fn one() -> u32 {
     1
+}
+
+fn null_as_one<'de, D: Deserializer<'de>>(field: D) -> Result<u32, D::Error> {
+    Option::deserialize(field).map(|number| number.unwrap_or_else(one))
+}
+
+fn without_nulls<'de, D: Deserializer<'de>>(field: D) -> Result<BTreeMap<String, String>, D::Error> {
+    let details: BTreeMap<String, Option<String>> = null_as_default(field)?;
+    Ok(details.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
 }
 
 impl Table {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use crate::json::null_as_default;
 use crate::suggest::did_you_mean;
 use crate::{Collective, Nanos};
 
@@ -42,7 +43,7 @@ pub struct LinkCurve {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nodes: Option<u32>,
     /// What the sizes count.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub unit: SizeUnit,
     /// Each size with its time, in rising order of size. There is at least one.
     #[serde(rename = "times_ns")]

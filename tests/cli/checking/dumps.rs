@@ -162,7 +162,12 @@ fn folders_as_they_are_found() {
     folder.write("nccl_trace_rank_1", example(0)).run("check .").refuses_with("the file's name says rank 1");
     folder.write("nccl_trace_rank_1", example(1)).run("check . --serial").refuses_with("take no assumptions");
     folder.run("check . --fix").refuses_with("cannot be drawn or repaired");
-    folder.write("copy_1", example(1)).run("check .").refuses_with("two dumps of rank 1");
+    assert_eq!(
+        folder.write("copy_1", example(1)).write("trace_1.json", r#"{"traceEvents": []}"#).run("check .").status,
+        1
+    );
+    let other = r#"{"version": "2.10", "pg_config": {}, "entries": null}"#;
+    folder.write("copy_1", other).run("check .").refuses_with("two dumps of rank 1 that differ");
 }
 
 /// Two ranks, each with entries of a name, a number and a state.

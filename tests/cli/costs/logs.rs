@@ -88,3 +88,20 @@ fn damage_is_refused_with_its_line() {
     assert!(error(&LOG.replacen("-1    40.00", "-1    -40.00", 1)).starts_with("line 8"));
     assert!(error(&LOG[..LOG.find("     1000000").unwrap()]).contains("cut off"));
 }
+
+#[test]
+fn null_is_absent_in_a_table() {
+    let parse = |text: &str| debubble_model::Table::parse(text).unwrap();
+    let with_nulls = r#"{"format": "debubble-table", "version": 1, "source": {"gpu": null, "details": null}, "model": null,
+        "points": [{"key": {"part": null, "tensor_parallel": null, "context": null, "batch": 1, "tokens": 8},
+            "out_of_memory": null, "costs": {"update": null, "forward": {"mean_ns": 1, "host_ns": null}}}],
+        "stages": [{"microbatches": null, "costs": {"forward": {"mean_ns": 1}}}],
+        "links": [{"unit": null, "gpus": null, "operation": "send", "times_ns": [[1, 1]]}]}"#;
+    let without = r#"{"format": "debubble-table", "version": 1,
+        "points": [{"key": {"batch": 1, "tokens": 8}, "costs": {"forward": {"mean_ns": 1}}}],
+        "stages": [{"costs": {"forward": {"mean_ns": 1}}}], "links": [{"operation": "send", "times_ns": [[1, 1]]}]}"#;
+    assert_eq!(parse(with_nulls), parse(without));
+    let empty =
+        r#"{"format": "debubble-table", "version": 1, "source": null, "points": null, "stages": null, "links": null}"#;
+    assert_eq!(parse(empty), debubble_model::Table::default());
+}

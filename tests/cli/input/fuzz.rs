@@ -6,7 +6,7 @@ use std::panic::{self, RefUnwindSafe};
 use debubble_schedules::internal::Layout;
 use debubble_sim::internal::Bandwidth;
 use debubble_sim::{Bytes, Nanos, WorkerId};
-use debubble_traces::{Diagnosis, Dump};
+use debubble_traces::{Dump, DumpReport};
 use fastrand::Rng;
 
 use super::samples::{self, Sample};
@@ -115,7 +115,7 @@ fn dumps() {
     fuzz_file(&samples::DUMP, "");
     let other = Dump::parse(WorkerId(1), include_bytes!("../../../examples/checking/hang/rank_1")).unwrap();
     let accepts = |bytes: &[u8]| {
-        Dump::parse(WorkerId(0), bytes).is_ok_and(|dump| Diagnosis::of(vec![dump, other.clone()]).is_ok())
+        Dump::parse(WorkerId(0), bytes).is_ok_and(|dump| DumpReport::of(vec![dump, other.clone()]).is_ok())
     };
     fuzz(include_bytes!("../../../examples/checking/hang/rank_0"), accepts, |bytes| samples::DUMP.run(bytes));
 }

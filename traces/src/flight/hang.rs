@@ -9,18 +9,18 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use debubble_sim::WorkerId;
 use debubble_sim::internal::name_workers;
 
-use super::DumpFault;
+use super::describe::SHOWN;
 use super::divergence::Divergence;
-use super::dump::State;
+use super::dump::{Batching, History, State};
+use super::finding::DumpFinding;
 use super::job::{CallId, Job, Pairing};
 use super::waits::{Absence, Front, Need, Waits};
-use super::words::SHOWN;
 
-/// The faults, and what keeps more from being found.
-pub(super) fn find(job: &Job, divergence: &Divergence) -> (Vec<DumpFault>, Vec<String>) {
+/// The findings, and what keeps more from being found.
+pub(super) fn find(job: &Job, divergence: &Divergence) -> (Vec<DumpFinding>, Vec<String>) {
     let waits = Waits::of(job);
     let mut open = Unexplained::new(&waits);
-    let mut faults = Vec::new();
+    let mut findings = Vec::new();
     let mut stopped = HashSet::new();
     let mut stalled = HashSet::new();
     for (number, front) in waits.fronts.iter().enumerate() {
@@ -29,21 +29,31 @@ pub(super) fn find(job: &Job, divergence: &Divergence) -> (Vec<DumpFault>, Vec<S
             open.explain(number);
         } else if !idle.is_empty() {
             let new: Vec<WorkerId> = idle.into_iter().filter(|rank| stopped.insert(*rank)).collect();
-            faults.extend((!new.is_empty()).then(|| never_issued(job, front, new)));
+            findings.extend((!new.is_empty()).then(|| never_issued(job, front, new)));
             open.explain(number);
         } else if is_stalled(front, &waits) {
             let calls: Vec<CallId> = front.calls.iter().copied().chain(front.met.iter().map(|met| met.0)).collect();
-            faults.extend((!stalled.contains(&calls[0])).then(|| stall(job, &calls)));
+            findings.extend((!stalled.contains(&calls[0])).then(|| stall(job, &calls)));
             stalled.extend(calls);
             open.explain(number);
         }
     }
     open.set_aside_dead_ends();
+    let mut unknowns = Vec::new();
     for start in 0..waits.fronts.len() {
         while let Some(mut cycle) = open.cycle_from(start) {
             let lowest = (0..cycle.len()).min_by_key(|step| cycle[*step].1.rank).unwrap_or(0);
             cycle.rotate_left(lowest + 1);
-            faults.push(deadlock(job, &waits, &cycle));
+            let finding = deadlock(job, &waits, &cycle);
+            if cycle.iter().any(|(_, need)| may_be_in_one_batch(job, need)) {
+                unknowns.push(format!(
+                    "whether {}: they do unless their sends and receives are batched, which only stack traces would \
+                     show; set TORCH_INCLUDE_STACK_TRACE=1",
+                    finding.headline
+                ));
+            } else {
+                findings.push(finding);
+            }
             open.explain(cycle[0].0);
         }
     }
@@ -51,9 +61,17 @@ pub(super) fn find(job: &Job, divergence: &Divergence) -> (Vec<DumpFault>, Vec<S
         let ranks = absent(front, |why| why == Absence::Unknown);
         let suspects = name_workers("rank", &ranks);
         (!ranks.is_empty())
-            .then(|| format!("whether {suspects} ever came to {}: look there first", tell_front(job, front)))
+            .then(|| format!("whether {suspects} ever came to {}: look there first", describe_blocked(job, front)))
     });
-    (faults, Vec::from_iter(unknown))
+    unknowns.truncate(SHOWN);
+    unknowns.extend(unknown);
+    (findings, unknowns)
+}
+
+/// Whether the call that is needed may be in one batch with the call that seems to hold it up.
+fn may_be_in_one_batch(job: &Job, need: &Need) -> bool {
+    let Absence::Busy { front, part: Some(part) } = need.why else { return false };
+    job.calls[front + 1..=part].iter().all(|call| call.batching == Batching::MayContinueBatch)
 }
 
 fn absent(front: &Front, is_wanted: impl Fn(Absence) -> bool) -> Vec<WorkerId> {
@@ -69,78 +87,82 @@ fn is_stalled(front: &Front, waits: &Waits) -> bool {
     front.needs.is_empty() && front.met.iter().all(is_sure)
 }
 
-fn tell_front(job: &Job, front: &Front) -> String {
+fn describe_blocked(job: &Job, front: &Front) -> String {
     let ranks = job.ranks_of(front.calls.iter().copied());
-    format!("{} on {}", job.tell(front.calls[0]), name_workers("rank", &ranks))
+    format!("{} on {}", job.describe(front.calls[0]), name_workers("rank", &ranks))
 }
 
-fn never_issued(job: &Job, front: &Front, culprits: Vec<WorkerId>) -> DumpFault {
+fn never_issued(job: &Job, front: &Front, culprits: Vec<WorkerId>) -> DumpFinding {
     let (who, first) = (name_workers("rank", &culprits), culprits[0]);
-    let headline = format!("{who} never issued the partner of {}", tell_front(job, front));
-    let mut fault = job.fault("deadlock", headline, culprits, &front.calls[..1]);
-    fault.steps.push(match job.rank(first).and_then(|rank| rank.calls.clone().last()) {
-        Some(last) => format!("all calls of rank {first} have ended; the last was {}", job.tell(last)),
+    let headline = format!("{who} never issued the partner of {}", describe_blocked(job, front));
+    let mut finding = job.finding("deadlock", headline, culprits, &front.calls[..1]);
+    let is_only_active = job.rank(first).is_some_and(|rank| rank.history == History::OnlyActive);
+    finding.steps.push(match job.rank(first).and_then(|rank| rank.calls.clone().last()) {
+        _ if is_only_active => format!("all calls of rank {first} have ended, so its only-active dump leaves them out"),
+        Some(last) => format!("all calls of rank {first} have ended; the last was {}", job.describe(last)),
         None => format!("rank {first} has made no call at all"),
     });
-    fault.notes.push(format!("{who} crashed, took another branch, or got stuck outside communication"));
-    fault
+    finding.notes.push(format!("{who} crashed, took another branch, or got stuck outside communication"));
+    finding
 }
 
-fn stall(job: &Job, calls: &[CallId]) -> DumpFault {
+fn stall(job: &Job, calls: &[CallId]) -> DumpFinding {
     let ranks = job.ranks_of(calls.iter().copied());
     let unstarted = job.ranks_of(calls.iter().copied().filter(|call| job.calls[*call].state == State::Issued));
     let everyone = name_workers("rank", &ranks);
-    let headline = format!("{} met all its partners, and never ended on {everyone}", job.tell(calls[0]));
+    let headline = format!("{} met all its partners, and never ended on {everyone}", job.describe(calls[0]));
     let lags = !unstarted.is_empty() && unstarted != ranks;
     let step = lags.then(|| format!("it never started on {}", name_workers("rank", &unstarted)));
-    let mut fault = job.fault("stalled", headline, if lags { unstarted } else { ranks }, calls);
-    fault.steps.extend(step);
-    fault
+    let mut finding = job.finding("stalled", headline, if lags { unstarted } else { ranks }, calls);
+    finding.steps.extend(step);
+    finding
         .notes
         .push("look at the network, the GPUs and whether a process died, unless the job was still running".into());
-    fault
+    finding
 }
 
-fn deadlock(job: &Job, waits: &Waits, cycle: &[(usize, Need)]) -> DumpFault {
+fn deadlock(job: &Job, waits: &Waits, cycle: &[(usize, Need)]) -> DumpFinding {
     // Of each front, the call of the rank that the step before it waits for.
-    let stands_at = |need: &Need| match need.why {
+    let blocked_at = |need: &Need| match need.why {
         Absence::Busy { front, part } => (front, part),
         Absence::Idle | Absence::Unknown => unreachable!("only a busy rank waits in turn"),
     };
-    let mut calls: Vec<CallId> = cycle.iter().map(|(_, need)| stands_at(need).0).collect();
+    let mut calls: Vec<CallId> = cycle.iter().map(|(_, need)| blocked_at(need).0).collect();
     calls.rotate_right(1);
     let ranks = job.ranks_of(calls.iter().copied());
     let verb = if ranks.len() == 1 { "waits for itself" } else { "wait for each other" };
     let headline = format!("{} {verb}", name_workers("rank", &ranks));
-    let odd = odd_ones_out(waits, cycle);
-    let mut fault = job.fault("deadlock", headline, odd.clone().unwrap_or(ranks), &calls);
+    let odd = absent_minority(waits, cycle);
+    let mut finding = job.finding("deadlock", headline, odd.clone().unwrap_or(ranks), &calls);
 
     let mut is_assumed = false;
     for (step, (call, (_, need))) in calls.iter().zip(cycle).enumerate() {
-        let (front, part) = stands_at(need);
+        let (front, part) = blocked_at(need);
         is_assumed |= part.is_some_and(|part| job.calls[part].group != job.calls[front].group);
-        let (rank, peer, ahead) = (job.rank_of(*call), need.rank, job.tell(front));
+        let (rank, peer, ahead) = (job.rank_of(*call), need.rank, job.describe(front));
         let reason = match part {
-            Some(_) if job.meeting_of(*call).is_some() => format!("rank {peer}, which has it behind {ahead}"),
-            Some(part) => format!("{}, which is behind {ahead} on rank {peer}", job.tell(part)),
+            Some(_) if job.collective_of(*call).is_some() => format!("rank {peer}, which has it behind {ahead}"),
+            Some(part) => format!("{}, which is behind {ahead} on rank {peer}", job.describe(part)),
             None => format!("rank {peer}, which has not issued its part and stands at {ahead}"),
         };
-        fault.steps.extend((step < SHOWN).then(|| format!("rank {rank}: {} waits for {reason}", job.tell(*call))));
+        finding
+            .steps
+            .extend((step < SHOWN).then(|| format!("rank {rank}: {} waits for {reason}", job.describe(*call))));
     }
-    fault.steps.extend((cycle.len() > SHOWN).then(|| format!("... {} more like these ...", cycle.len() - SHOWN)));
-    fault.notes.extend(
+    finding.steps.extend((cycle.len() > SHOWN).then(|| format!("... {} more like these ...", cycle.len() - SHOWN)));
+    finding.notes.extend(
         odd.map(|odd| format!("most likely at fault: {}, unlike the rest of the group", name_workers("rank", &odd))),
     );
     if is_assumed {
-        fault
+        finding
             .notes
             .push("dumps show no streams: a call is taken to wait behind unfinished calls of other groups".into());
     }
-    fault
+    finding
 }
 
 /// The few ranks that stay away from a collective of the cycle to which most have come.
-fn odd_ones_out(waits: &Waits, cycle: &[(usize, Need)]) -> Option<Vec<WorkerId>> {
+fn absent_minority(waits: &Waits, cycle: &[(usize, Need)]) -> Option<Vec<WorkerId>> {
     let fronts = cycle.iter().map(|(front, _)| &waits.fronts[*front]);
     let mut lopsided: Vec<&Front> = fronts.filter(|front| front.needs.len() < front.calls.len()).collect();
     let rarity = |front: &Front| (front.needs.len(), Reverse(front.calls.len()));

@@ -7,9 +7,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
 use debubble_sim::{Assumptions, WorkerId};
-use indexmap::IndexMap;
 
-use super::dump::{Body, Call, Dump, DumpError, Group, State, Transfer};
+use super::dump::{Body, Call, Dump, DumpError, Group, History, State, Transfer};
+use super::format::Status;
+use super::groups::{end_overtaken_collectives, join_groups, renumber_collectives};
 
 /// The largest message that NCCL is known to buffer.
 const LARGEST_BUFFERED: u64 = 64 << 20;
@@ -25,26 +26,34 @@ pub(super) struct Job {
     pub ranks: Vec<Rank>,
     pub missing: Vec<WorkerId>,
     pub groups: Vec<Group>,
+    /// The groups whose ranks no dump lists. They are taken to be those that use them.
+    pub unlisted: HashSet<usize>,
+    pub uses_gloo: bool,
     /// Rank by rank, in issue order.
     pub calls: Vec<Call>,
     /// The collectives that meet, by group and number, in the order of their ranks.
-    pub meetings: BTreeMap<(usize, u64), Vec<CallId>>,
+    pub collectives: BTreeMap<(usize, u64), Vec<CallId>>,
     pub channels: Vec<Channel>,
     /// The number of each rank's last collective in each group.
     pub latest: HashMap<(usize, WorkerId), u64>,
-    pub doubts: Vec<String>,
+    pub unknowns: Vec<String>,
 }
 
 pub(super) struct Rank {
     pub id: WorkerId,
     pub calls: Range<CallId>,
-    pub is_whole: bool,
+    pub history: History,
+    pub status: BTreeMap<u64, Status>,
 }
 
 impl Rank {
-    /// Whether it made calls and its dump shows none.
+    pub fn is_whole(&self) -> bool {
+        self.history == History::Whole
+    }
+
+    /// Whether its dump shows no calls, though some may be unfinished.
     pub fn is_blank(&self) -> bool {
-        self.calls.is_empty() && !self.is_whole
+        self.calls.is_empty() && self.history == History::Latest
     }
 }
 
@@ -94,24 +103,31 @@ impl Job {
         if let Some(pair) = dumps.windows(2).find(|pair| pair[0].rank == pair[1].rank) {
             return Err(DumpError(format!("there are two dumps of rank {}", pair[0].rank)));
         }
-        let mut doubts = Vec::new();
-        let groups = join_groups(&mut dumps, &mut doubts);
+        let mut unknowns = Vec::new();
+        let (groups, unlisted) = join_groups(&mut dumps, &mut unknowns);
+        dumps.iter_mut().for_each(|dump| end_overtaken_collectives(&mut dump.calls));
+        renumber_collectives(&mut dumps, &groups, &mut unknowns);
+        unknowns.extend(dumps.iter().find_map(|dump| {
+            let (record, rank) = (dump.unclear_record?, dump.rank);
+            Some(format!("whether record {record} of rank {rank} hangs, or was a batch of one that has ended"))
+        }));
         let members = groups.iter().flat_map(|group| &group.ranks).copied();
         let last = members.chain(dumps.iter().map(|dump| dump.rank)).max().unwrap_or_default();
         let mut job = Self {
             ranks: Vec::new(),
             missing: Vec::new(),
             groups,
+            unlisted,
+            uses_gloo: dumps.iter().any(|dump| dump.uses_gloo),
             calls: Vec::new(),
-            meetings: BTreeMap::new(),
+            collectives: BTreeMap::new(),
             channels: Vec::new(),
             latest: HashMap::new(),
-            doubts,
+            unknowns,
         };
-        for mut dump in dumps {
-            end_overtaken_collectives(&mut dump.calls);
+        for dump in dumps {
             let calls = job.calls.len()..job.calls.len() + dump.calls.len();
-            job.ranks.push(Rank { id: dump.rank, calls, is_whole: dump.is_whole });
+            job.ranks.push(Rank { id: dump.rank, calls, history: dump.history, status: dump.status });
             job.calls.extend(dump.calls);
         }
         job.missing = (0..=last.0).map(WorkerId).filter(|rank| job.rank(*rank).is_none()).collect();
@@ -144,17 +160,26 @@ impl Job {
     }
 
     /// The group and the number of a collective.
-    pub fn meeting_of(&self, call: CallId) -> Option<(usize, u64)> {
+    pub fn collective_of(&self, call: CallId) -> Option<(usize, u64)> {
         match self.calls[call].body {
             Body::Collective { sequence, .. } => Some((self.calls[call].group, sequence)),
             Body::Transfers(_) => None,
         }
     }
 
-    /// The call of `rank` in a meeting.
-    pub fn call_in(&self, meeting: (usize, u64), rank: WorkerId) -> Option<CallId> {
-        let calls = &self.meetings[&meeting];
+    /// The call of `rank` in a collective.
+    pub fn call_in(&self, collective: (usize, u64), rank: WorkerId) -> Option<CallId> {
+        let calls = &self.collectives[&collective];
         calls.binary_search_by_key(&rank, |call| self.rank_of(*call)).ok().map(|place| calls[place])
+    }
+
+    /// The status that an only-active dump of `rank` gives for the group of `call`, which is another rank's.
+    /// Ranks number their groups in the order of creation, so without an entry of its own it is taken to number alike.
+    pub fn status_on(&self, rank: WorkerId, call: CallId) -> Option<Status> {
+        let rank = self.rank(rank).filter(|rank| rank.history == History::OnlyActive)?;
+        let own = self.calls[rank.calls.clone()].iter().find(|own| own.group == self.calls[call].group);
+        let key = own.unwrap_or(&self.calls[call]).status_key?;
+        Some(rank.status.get(&key).copied().unwrap_or(Status { enqueued: None, completed: None }))
     }
 
     fn pair_up(&mut self) {
@@ -162,9 +187,9 @@ impl Job {
         let mut nameless = None;
         for (rank, id) in self.ranks.iter().flat_map(|rank| rank.calls.clone().map(|call| (rank.id, call))) {
             let group = self.calls[id].group;
-            if let Some(meeting) = self.meeting_of(id) {
-                self.meetings.entry(meeting).or_default().push(id);
-                self.latest.insert((group, rank), meeting.1);
+            if let Some(collective) = self.collective_of(id) {
+                self.collectives.entry(collective).or_default().push(id);
+                self.latest.insert((group, rank), collective.1);
             }
             for (place, transfer) in self.transfers(id).iter().enumerate() {
                 match (transfer.peer, transfer.is_send) {
@@ -174,7 +199,7 @@ impl Job {
                 }
             }
         }
-        self.doubts.extend(nameless.map(|call| format!("the peer of {}", self.tell_in_full(call))));
+        self.unknowns.extend(nameless.map(|call| format!("the peer of {}", self.describe_with_rank(call))));
         for ((_, sender, receiver), (sends, recvs)) in channels {
             let mut channel = Channel { sender, receiver, sends, recvs, offset: 0, pairing: Pairing::Known };
             (channel.offset, channel.pairing) = self.align(&channel);
@@ -186,7 +211,7 @@ impl Job {
         let (Some(sender), Some(receiver)) = (self.rank(channel.sender), self.rank(channel.receiver)) else {
             return (0, Pairing::OneSided);
         };
-        if sender.is_whole && receiver.is_whole {
+        if sender.is_whole() && receiver.is_whole() {
             return (0, Pairing::Known);
         }
         let ended = |ends: &[End]| ends.iter().take_while(|end| self.has_ended(end.0)).count();
@@ -197,7 +222,7 @@ impl Job {
         }
 
         // A collective of both ranks, such as ends a step, most likely finds the channel empty.
-        let common = |call| Some((call, self.call_in(self.meeting_of(call)?, receiver.id)?));
+        let common = |call| Some((call, self.call_in(self.collective_of(call)?, receiver.id)?));
         let anchor = sender.calls.clone().rev().filter(|call| self.has_ended(*call)).find_map(common);
         let Some((on_sender, on_receiver)) = anchor else { return (by_state, Pairing::Guessed) };
         let before = |ends: &[End], call| ends.partition_point(|end| end.0 < call) as isize;
@@ -222,54 +247,4 @@ impl Job {
     fn hidden_by_batch(&self, ends: &[End]) -> usize {
         ends.iter().take_while(|end| end.0 == ends[0].0 && self.transfers(end.0).len() > 1).count()
     }
-}
-
-/// A group's collectives end in order, even those whose entries are never updated.
-fn end_overtaken_collectives(calls: &mut [Call]) {
-    let mut overtaken = HashSet::new();
-    for call in calls.iter_mut().rev().filter(|call| matches!(call.body, Body::Collective { .. })) {
-        if call.state == State::Ended {
-            overtaken.insert(call.group);
-        } else if overtaken.contains(&call.group) {
-            call.state = State::Ended;
-        }
-    }
-}
-
-/// Numbers the groups of all dumps together, and renumbers their calls to match.
-fn join_groups(dumps: &mut [Dump], doubts: &mut Vec<String>) -> Vec<Group> {
-    let mut groups: IndexMap<(String, Vec<WorkerId>), String> = IndexMap::new();
-    let mut described = HashMap::new();
-    for group in dumps.iter().flat_map(|dump| &dump.groups).filter(|group| !group.ranks.is_empty()) {
-        let (number, known) = groups.insert_full((group.name.clone(), group.ranks.clone()), group.description.clone());
-        if known.is_none() {
-            described.extend(group.ranks.iter().map(|rank| ((group.name.clone(), *rank), number)));
-        }
-    }
-    // The ranks that use each group which no dump describes.
-    let mut users: BTreeMap<usize, Vec<WorkerId>> = BTreeMap::new();
-    for dump in dumps.iter_mut() {
-        let mut numbers = vec![None; dump.groups.len()];
-        for call in &mut dump.calls {
-            let Group { name, description, ranks } = &dump.groups[call.group];
-            call.group = *numbers[call.group].get_or_insert_with(|| {
-                let known = groups.get_index_of(&(name.clone(), ranks.clone())).filter(|_| !ranks.is_empty());
-                known.or_else(|| described.get(&(name.clone(), dump.rank)).copied()).unwrap_or_else(|| {
-                    let number = groups.insert_full((name.clone(), Vec::new()), description.clone()).0;
-                    users.entry(number).or_default().push(dump.rank);
-                    number
-                })
-            });
-        }
-    }
-    let mut groups: Vec<Group> =
-        groups.into_iter().map(|((name, ranks), description)| Group { name, description, ranks }).collect();
-    if let Some(first) = users.keys().next() {
-        doubts.push(format!("who belongs to group `{}`: no dump lists its ranks", groups[*first].name));
-    }
-    for (number, ranks) in users {
-        let is_default = groups[number].description == "default_pg";
-        groups[number].ranks = if is_default { dumps.iter().map(|dump| dump.rank).collect() } else { ranks };
-    }
-    groups
 }

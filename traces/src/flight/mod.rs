@@ -4,37 +4,44 @@
 //! events, so the hang is not simulated: the calls of all ranks are paired up (`job`), and then
 //! each unfinished call is asked what it is waiting for (`waits`).
 
+mod attempts;
+mod describe;
 mod divergence;
 mod dump;
+mod finding;
 mod format;
+mod groups;
 mod hang;
 mod job;
 mod pickle;
+mod read;
+#[cfg(test)]
+mod tests;
 mod waits;
-mod words;
 
 use debubble_sim::internal::name_workers;
 use debubble_sim::{Warning, WorkerId};
 
-use dump::State;
 pub use dump::{Dump, DumpError};
+use dump::{History, State};
+pub use finding::{DumpFinding, DumpRecord};
 use job::{Job, Pairing};
 
-/// What the dumps of a job show. It is safe only if there are neither faults nor doubts.
+/// What the dumps of a job show. It is safe only if there are neither findings nor unknowns.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Diagnosis {
+pub struct DumpReport {
     /// What went wrong, the earliest first.
-    pub faults: Vec<DumpFault>,
+    pub findings: Vec<DumpFinding>,
     /// What the dumps cannot tell.
-    pub doubts: Vec<String>,
+    pub unknowns: Vec<String>,
     /// What they lack, though the verdict does not depend on it.
     pub warnings: Vec<Warning>,
     /// The ranks that left a dump.
     pub ranks: Vec<WorkerId>,
     /// The ranks that left none.
     pub missing: Vec<WorkerId>,
-    /// The ranks with unfinished calls that no fault blames.
+    /// The ranks with unfinished calls that no finding blames.
     pub waiting: Vec<WorkerId>,
     /// How many calls the dumps hold. A batch is one.
     pub calls: usize,
@@ -42,64 +49,30 @@ pub struct Diagnosis {
     pub unfinished: usize,
 }
 
-/// A finding in dumps.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct DumpFault {
-    /// Its kind in JSON.
-    pub kind: &'static str,
-    /// What is wrong, in a line.
-    pub headline: String,
-    /// How it comes about, a line for each step.
-    pub steps: Vec<String>,
-    /// What else to know.
-    pub notes: Vec<String>,
-    /// The ranks at fault, in rising order.
-    pub culprits: Vec<WorkerId>,
-    /// The calls involved.
-    pub records: Vec<DumpRecord>,
-}
-
-/// One call in a dump.
-#[derive(Clone, Debug, serde::Serialize)]
-#[non_exhaustive]
-pub struct DumpRecord {
-    /// Whose dump it is in.
-    #[serde(rename = "worker")]
-    pub rank: WorkerId,
-    /// The `record_id` of its first entry.
-    pub record_id: u64,
-    /// What it does.
-    pub name: String,
-    /// The name of its process group.
-    pub group: String,
-    /// When it was made, by that rank's clock.
-    pub time_created_ns: Option<i64>,
-}
-
-impl Diagnosis {
+impl DumpReport {
     /// Puts the dumps of one job together, taking them to be from the time of a hang or of its end.
     pub fn of(dumps: Vec<Dump>) -> Result<Self, DumpError> {
         let job = Job::new(dumps)?;
         let divergence = divergence::find(&job);
-        let (hangs, unknowns) = hang::find(&job, &divergence);
-        let mut faults = [divergence.faults, hangs].concat();
-        let mut doubts = [doubts(&job), unknowns, divergence::skew(&job)].concat();
+        let (hangs, unclear_waits) = hang::find(&job, &divergence);
+        let mut findings = [divergence.findings, hangs].concat();
+        let mut unknowns = [unknowns(&job), unclear_waits, divergence::skew(&job)].concat();
 
         let unfinished = || (0..job.calls.len()).filter(|call| job.calls[*call].state != State::Ended);
-        if faults.is_empty() && doubts.is_empty() {
-            faults = divergence::unreceived(&job);
-            doubts.extend(unfinished().next().map(|call| format!("why {} has not ended", job.tell_in_full(call))));
+        if findings.is_empty() && unknowns.is_empty() {
+            findings = divergence::unreceived(&job);
+            unknowns
+                .extend(unfinished().next().map(|call| format!("why {} has not ended", job.describe_with_rank(call))));
         }
-        faults.sort_by_key(|fault| fault.records.iter().filter_map(|record| record.time_created_ns).min());
+        findings.sort_by_key(|finding| finding.records.iter().filter_map(|record| record.time_created_ns).min());
 
-        let mut culprits: Vec<WorkerId> = faults.iter().flat_map(|fault| &fault.culprits).copied().collect();
+        let mut culprits: Vec<WorkerId> = findings.iter().flat_map(|finding| &finding.culprits).copied().collect();
         culprits.sort_unstable();
         let mut waiting = job.ranks_of(unfinished());
         waiting.retain(|rank| culprits.binary_search(rank).is_err());
         Ok(Self {
-            faults,
-            doubts,
+            findings,
+            unknowns,
             warnings: warnings(&job),
             ranks: job.ranks.iter().map(|rank| rank.id).collect(),
             missing: job.missing.clone(),
@@ -110,33 +83,47 @@ impl Diagnosis {
     }
 }
 
-fn doubts(job: &Job) -> Vec<String> {
-    let mut doubts = Vec::new();
+fn unknowns(job: &Job) -> Vec<String> {
+    let mut unknowns = Vec::new();
     if !job.missing.is_empty() {
-        doubts.push(format!("there is no dump of {}", name_workers("rank", &job.missing)));
+        unknowns.push(format!("there is no dump of {}", name_workers("rank", &job.missing)));
     }
     let blank: Vec<WorkerId> = job.ranks.iter().filter(|rank| rank.is_blank()).map(|rank| rank.id).collect();
     if !blank.is_empty() {
-        doubts.push(format!("there are no entries for {}, though calls were made", name_workers("rank", &blank)));
+        unknowns.push(format!("there are no entries for {}, though calls were made", name_workers("rank", &blank)));
+    } else if job.calls.is_empty() && job.ranks.iter().any(|rank| rank.history == History::OnlyActive) {
+        unknowns.push("whether the calls matched: all have ended, and only-active dumps leave those out".into());
     } else if job.calls.is_empty() {
-        doubts.push("the dumps are empty; set TORCH_NCCL_TRACE_BUFFER_SIZE to record calls".into());
+        unknowns.push("the dumps are empty; set TORCH_NCCL_TRACE_BUFFER_SIZE to record calls".into());
     }
     let guessed = job.channels.iter().filter(|channel| channel.pairing == Pairing::Guessed).count();
     if guessed > 0 {
-        doubts.push(format!(
+        unknowns.push(format!(
             "the start of {guessed} channel{} is lost, so their sends and receives were paired by which have ended",
             if guessed == 1 { "" } else { "s" }
         ));
     }
-    doubts.extend(job.doubts.iter().cloned());
-    doubts
+    unknowns.extend(job.unknowns.iter().cloned());
+    unknowns
 }
 
 fn warnings(job: &Job) -> Vec<Warning> {
-    let cut: Vec<WorkerId> = job.ranks.iter().filter(|rank| !rank.is_whole).map(|rank| rank.id).collect();
-    let message = format!(
-        "the earliest calls of {} are lost and were not checked; a larger TORCH_NCCL_TRACE_BUFFER_SIZE keeps more",
-        name_workers("rank", &cut)
-    );
-    Vec::from_iter((!cut.is_empty()).then(|| Warning::new("history_lost", message)))
+    let ranks_with = |history| {
+        let ranks: Vec<WorkerId> =
+            job.ranks.iter().filter(|rank| rank.history == history).map(|rank| rank.id).collect();
+        (!ranks.is_empty()).then(|| name_workers("rank", &ranks))
+    };
+    let lost = ranks_with(History::Latest).map(|ranks| {
+        let advice = "a larger TORCH_NCCL_TRACE_BUFFER_SIZE keeps more";
+        Warning::new("history_lost", format!("the earliest calls of {ranks} are lost and were not checked; {advice}"))
+    });
+    let only_active = ranks_with(History::OnlyActive).map(|ranks| {
+        let advice = "TORCH_INCLUDE_ONLY_ACTIVE=0 keeps them";
+        Warning::new(
+            "only_active",
+            format!("the dumps of {ranks} leave out calls that ended, so those were not checked; {advice}"),
+        )
+    });
+    let gloo = "gloo records no sends or receives, and records a collective that timed out as ended";
+    [lost, only_active, job.uses_gloo.then(|| Warning::new("gloo_dumps", gloo))].into_iter().flatten().collect()
 }

@@ -47,7 +47,7 @@ struct Lookup<'a> {
     /// For each unfinished call, the front of its rank that it is behind, or itself.
     front_of: HashMap<CallId, CallId>,
     /// For each rank with unfinished calls, the front that its next call would be behind.
-    stands_at: HashMap<WorkerId, CallId>,
+    blocked_at: HashMap<WorkerId, CallId>,
     partners: HashMap<End, (Partner, Pairing)>,
 }
 
@@ -56,7 +56,7 @@ impl Waits {
         let lookup = Lookup::new(job);
         let mut together: IndexMap<_, Vec<CallId>> = IndexMap::new();
         for call in (0..job.calls.len()).filter(|call| !job.has_ended(*call) && lookup.front_of[call] == *call) {
-            together.entry(job.meeting_of(call).ok_or(call)).or_default().push(call);
+            together.entry(job.collective_of(call).ok_or(call)).or_default().push(call);
         }
         let mut fronts: Vec<Front> = together.into_values().map(|calls| lookup.front(calls)).collect();
         fronts.sort_by_cached_key(|front| front.calls.iter().map(|call| job.calls[*call].issued_ns).min());
@@ -78,7 +78,7 @@ impl Waits {
 impl<'a> Lookup<'a> {
     fn new(job: &'a Job) -> Self {
         let mut front_of = HashMap::new();
-        let mut stands_at = HashMap::new();
+        let mut blocked_at = HashMap::new();
         for rank in &job.ranks {
             let last_started = rank.calls.clone().rfind(|call| job.calls[*call].state != State::Issued);
             let mut on_rank = None;
@@ -91,7 +91,7 @@ impl<'a> Lookup<'a> {
                 let front = ahead.filter(|_| job.calls[call].state == State::Issued).unwrap_or(call);
                 front_of.insert(call, front);
                 on_communicator.insert(communicator, front);
-                stands_at.insert(rank.id, front);
+                blocked_at.insert(rank.id, front);
                 if Some(call) >= last_started {
                     on_rank = Some(front);
                 }
@@ -100,17 +100,24 @@ impl<'a> Lookup<'a> {
         let pairs = job.channels.iter().flat_map(|channel| channel.pairs().map(|pair| (pair, channel.pairing)));
         let unfinished = pairs.filter(|((end, _), _)| !job.has_ended(end.0));
         let partners = unfinished.map(|((end, partner), pairing)| (end, (partner, pairing))).collect();
-        Self { job, front_of, stands_at, partners }
+        Self { job, front_of, blocked_at, partners }
     }
 
     fn front(&self, calls: Vec<CallId>) -> Front {
         let (job, call) = (self.job, calls[0]);
         let mut front = Front { calls, needs: Vec::new(), met: Vec::new() };
-        if let Some(meeting @ (group, sequence)) = job.meeting_of(call) {
+        if let Some(collective @ (group, sequence)) = job.collective_of(call) {
             for rank in job.groups[group].ranks.iter().copied() {
-                let why = match (job.call_in(meeting, rank), job.latest.get(&(group, rank))) {
+                let status = || job.status_on(rank, call);
+                let why = match (job.call_in(collective, rank), job.latest.get(&(group, rank))) {
                     (Some(part), _) => self.held_up(part),
                     (None, Some(latest)) if *latest > sequence => None,
+                    (None, _) if status().is_some_and(|status| status.completed == Some(sequence)) => None,
+                    (None, None)
+                        if status().is_some_and(|status| status.is_idle() || status.enqueued < Some(sequence)) =>
+                    {
+                        Some(self.not_issued(rank))
+                    }
                     (None, None) if self.may_have_lost(rank, call) => Some(Absence::Unknown),
                     (None, _) => Some(self.not_issued(rank)),
                 };
@@ -141,7 +148,7 @@ impl<'a> Lookup<'a> {
     }
 
     fn not_issued(&self, rank: WorkerId) -> Absence {
-        match self.stands_at.get(&rank) {
+        match self.blocked_at.get(&rank) {
             Some(front) => Absence::Busy { front: *front, part: None },
             None if self.job.rank(rank).is_none_or(|rank| rank.is_blank()) => Absence::Unknown,
             None => Absence::Idle,
@@ -151,7 +158,7 @@ impl<'a> Lookup<'a> {
     /// Whether the dump of `rank` begins after `call` was issued.
     fn may_have_lost(&self, rank: WorkerId, call: CallId) -> bool {
         let issued = |call: CallId| self.job.calls[call].issued_ns;
-        let rank = self.job.rank(rank).filter(|rank| !rank.is_whole && !rank.calls.is_empty());
+        let rank = self.job.rank(rank).filter(|rank| !rank.is_whole() && !rank.calls.is_empty());
         rank.is_some_and(|rank| issued(rank.calls.start) > issued(call))
     }
 }

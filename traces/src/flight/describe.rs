@@ -3,8 +3,8 @@
 use debubble_sim::WorkerId;
 
 use super::dump::{Body, Transfer};
+use super::finding::{DumpFinding, DumpRecord};
 use super::job::{CallId, Job};
-use super::{DumpFault, DumpRecord};
 
 /// The most members of a batch, lines of a finding or records that are spelt out.
 pub(super) const SHOWN: usize = 6;
@@ -28,7 +28,7 @@ impl Job {
         }
     }
 
-    pub(super) fn tell_group(&self, group: usize) -> String {
+    pub(super) fn describe_group(&self, group: usize) -> String {
         let group = &self.groups[group];
         match group.description.as_str() {
             "" | "undefined" => format!("group {}", group.name),
@@ -37,26 +37,26 @@ impl Job {
     }
 
     /// A collective is known by its group and number, a transfer by its record.
-    pub(super) fn tell(&self, id: CallId) -> String {
+    pub(super) fn describe(&self, id: CallId) -> String {
         let call = &self.calls[id];
         match call.body {
-            Body::Collective { .. } => format!("`{}` of {}", self.name(id), self.tell_group(call.group)),
+            Body::Collective { .. } => format!("`{}` of {}", self.name(id), self.describe_group(call.group)),
             Body::Transfers(_) => format!("`{}` (record {})", self.name(id), call.record),
         }
     }
 
-    pub(super) fn tell_in_full(&self, call: CallId) -> String {
-        format!("{} on rank {}", self.tell(call), self.rank_of(call))
+    pub(super) fn describe_with_rank(&self, call: CallId) -> String {
+        format!("{} on rank {}", self.describe(call), self.rank_of(call))
     }
 
-    /// A fault with the records of these calls, and a note on where in the user's code the first were made.
-    pub(super) fn fault(
+    /// A finding with the records of these calls, and a note on where in the user's code the first were made.
+    pub(super) fn finding(
         &self,
         kind: &'static str,
         headline: String,
         culprits: Vec<WorkerId>,
         calls: &[CallId],
-    ) -> DumpFault {
+    ) -> DumpFinding {
         let origin = |call: &CallId| {
             let caller = self.calls[*call].caller.as_ref()?;
             Some(format!("rank {} issued `{}` in {caller}", self.rank_of(*call), self.name(*call)))
@@ -72,6 +72,6 @@ impl Job {
                 time_created_ns: call.issued_ns,
             }
         });
-        DumpFault { kind, headline, steps: Vec::new(), notes, culprits, records: records.collect() }
+        DumpFinding { kind, headline, steps: Vec::new(), notes, culprits, records: records.collect() }
     }
 }
