@@ -116,6 +116,8 @@ fn compare() -> Subcommand {
             "memory_limit",
             "output",
         ],
+        argument: Some("schedule"),
+        adjust: |command| command.mut_arg("schedule", |arg| arg.required(false)),
         ..Subcommand::of::<CompareSpec>()
     }
 }
@@ -141,8 +143,10 @@ fn search() -> Subcommand {
             "memory_limit",
             "output",
         ],
+        argument: Some("schedule"),
         adjust: |command| {
             command.mut_args(|arg| match arg.get_id().as_str() {
+                "schedule" => arg.required(false),
                 "chunks" => arg.help(CHUNKS).long_help(CHUNKS),
                 "output" => arg.help(OUTPUT).long_help(OUTPUT),
                 "lead" | "group_size" | "forward_only" => arg.hide(true),

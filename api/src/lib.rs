@@ -75,7 +75,7 @@ pub use replay::{
     TransportSpec, UntimedReason, Via, WrongMessage,
 };
 pub use schedule::{DataParallelSpec, PipelineSpec, ScheduleSpec, ShapeSpec, Slices};
-pub use search::{BuiltInTime, Objective, SearchReport, SearchSpec};
+pub use search::{BuiltInTime, GivenTime, Objective, SearchReport, SearchSpec, WholeBackward, WrittenSchedule};
 pub use shapes::Counts;
 pub use simulate::{
     Communication, Details, HostLoad, SimulateReport, SimulateSpec, SliceReport, StageReport, Throughput,

@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Sub};
 
-use crate::{Bytes, Nanos, Timeline, WorkerId};
+use crate::{Bytes, Nanos, OpRef, Timeline, WorkerId};
 
 /// An amount of device memory, split by what it holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -83,7 +83,7 @@ pub struct MemorySample {
 /// The order of changes at one instant. Ops that took time give their memory back first; the rest
 /// follows issue order, so that an op which takes no time still counts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Turn {
+enum ChangeOrder {
     Ending,
     Starting,
 }
@@ -93,40 +93,68 @@ enum Change<'a> {
     Free(&'a Memory),
 }
 
+/// What an op takes and gives back, and when it ran.
+pub(crate) struct MemoryUse<'p> {
+    amounts: &'p (Memory, Memory),
+    start: Nanos,
+    end: Nanos,
+}
+
+impl<'p> MemoryUse<'p> {
+    #[inline]
+    pub fn of(op: OpRef<'p>, start: Nanos, end: Nanos) -> Option<Self> {
+        Some(Self { amounts: op.memory()?, start, end })
+    }
+}
+
+/// A worker's memory over time. `uses` are in issue order.
+fn samples<'p>(resident: Memory, uses: impl IntoIterator<Item = MemoryUse<'p>>) -> impl Iterator<Item = MemorySample> {
+    let mut changes = Vec::new();
+    for MemoryUse { amounts: (allocates, frees), start, end } in uses {
+        if allocates.total() > Bytes(0) {
+            changes.push((start, ChangeOrder::Starting, Change::Take(allocates)));
+        }
+        if frees.total() > Bytes(0) {
+            changes.push((
+                end,
+                if end > start { ChangeOrder::Ending } else { ChangeOrder::Starting },
+                Change::Free(frees),
+            ));
+        }
+    }
+    changes.sort_by_key(|(time, order, _)| (*time, *order));
+    let later = changes.into_iter().scan(resident, |held, (time, _, change)| {
+        *held = match change {
+            Change::Take(amount) => *held + *amount,
+            Change::Free(amount) => *held - *amount,
+        };
+        Some(MemorySample { time, held: *held })
+    });
+    std::iter::once(MemorySample { time: Nanos::ZERO, held: resident }).chain(later)
+}
+
+/// The first of the samples that hold the most.
+pub(crate) fn peak<'p>(resident: Memory, uses: impl IntoIterator<Item = MemoryUse<'p>>) -> MemorySample {
+    samples(resident, uses)
+        .reduce(|peak, next| if next.held.total() > peak.held.total() { next } else { peak })
+        .expect("there is always the sample at time zero")
+}
+
 impl Timeline<'_> {
     /// A worker's memory over time, starting with what is resident at time zero.
     pub fn memory(&self, worker: WorkerId) -> impl Iterator<Item = MemorySample> {
-        let program = self.program();
-        let mut changes = Vec::new();
-        if program.tracks_memory() {
-            for op in program.ops_of(worker) {
-                let Some((allocates, frees)) = op.memory() else { continue };
-                let Some(span) = self.span(op.id()) else { continue };
-                if allocates.total() > Bytes(0) {
-                    changes.push((span.start, Turn::Starting, Change::Take(allocates)));
-                }
-                if frees.total() > Bytes(0) {
-                    let turn = if span.end > span.start { Turn::Ending } else { Turn::Starting };
-                    changes.push((span.end, turn, Change::Free(frees)));
-                }
-            }
-            changes.sort_by_key(|(time, turn, _)| (*time, *turn));
-        }
-        let resident = program.resident(worker);
-        let later = changes.into_iter().scan(resident, |held, (time, _, change)| {
-            *held = match change {
-                Change::Take(amount) => *held + *amount,
-                Change::Free(amount) => *held - *amount,
-            };
-            Some(MemorySample { time, held: *held })
-        });
-        std::iter::once(MemorySample { time: Nanos::ZERO, held: resident }).chain(later)
+        samples(self.program().resident(worker), self.memory_uses(worker))
     }
 
     /// The first moment at which a worker holds the most.
     pub fn peak_memory(&self, worker: WorkerId) -> MemorySample {
-        self.memory(worker)
-            .reduce(|peak, next| if next.held.total() > peak.held.total() { next } else { peak })
-            .expect("there is always the sample at time zero")
+        peak(self.program().resident(worker), self.memory_uses(worker))
+    }
+
+    fn memory_uses(&self, worker: WorkerId) -> impl Iterator<Item = MemoryUse<'_>> {
+        let program = self.program();
+        let ops = program.ops_in(if program.tracks_memory() { program.range_of(worker) } else { 0..0 });
+        ops.filter(|op| op.memory().is_some())
+            .filter_map(|op| self.span(op.id()).and_then(|span| MemoryUse::of(op, span.start, span.end)))
     }
 }

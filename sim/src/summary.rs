@@ -28,18 +28,22 @@ pub struct WorkerSummary {
     pub peak_memory: Memory,
 }
 
-impl Timeline<'_> {
-    /// Sums the timeline up.
-    pub fn summary(&self) -> Summary {
-        let step_time = self.step_time();
-        let workers: Vec<WorkerSummary> = self.program().workers().map(|worker| self.summarise(worker)).collect();
+impl Summary {
+    pub(crate) fn new(step_time: Nanos, workers: Vec<WorkerSummary>) -> Self {
         let mean_busy = workers.iter().map(|worker| worker.busy.0 as f64).sum::<f64>() / workers.len() as f64;
-        Summary {
+        Self {
             step_time,
             longest_span: workers.iter().map(|worker| worker.span).max().unwrap_or_default(),
             bubble: if step_time == Nanos::ZERO { 0.0 } else { 1.0 - mean_busy / step_time.0 as f64 },
             workers,
         }
+    }
+}
+
+impl Timeline<'_> {
+    /// Sums the timeline up.
+    pub fn summary(&self) -> Summary {
+        Summary::new(self.step_time(), self.program().workers().map(|worker| self.summarise(worker)).collect())
     }
 
     /// The stretches of time during which any compute op of `worker` ran, in order and apart.

@@ -40,7 +40,7 @@ pub(crate) struct Times {
     ends: Vec<u64>,
     /// Empty where each op gets its turn just as the last of some ends comes, so that those tell it.
     readies: Vec<u64>,
-    connected: HashMap<OpId, Stamp>,
+    connecting: HashMap<Node, Stamp>,
 }
 
 impl Times {
@@ -52,7 +52,7 @@ impl Times {
     pub(crate) fn without_readies(op_count: usize) -> Self {
         let mut ends = vec![0; op_count + 1];
         ends[MaybeOp::NONE.index()] = Stamp::ZERO.0;
-        Self { ends, readies: Vec::new(), connected: HashMap::default() }
+        Self { ends, readies: Vec::new(), connecting: HashMap::default() }
     }
 
     #[inline]
@@ -70,7 +70,7 @@ impl Times {
         match node.phase {
             Phase::End => self.end(node.op),
             Phase::Ready => Stamp(self.readies[node.op.index()]),
-            Phase::Connected => self.connected(node.op),
+            Phase::Connected | Phase::PeersCalled => self.connecting(node),
         }
     }
 
@@ -79,13 +79,13 @@ impl Times {
         match node.phase {
             Phase::End => self.ends[MaybeOp::from(node.op).index()] = stamp.0,
             Phase::Ready => self.readies[node.op.index()] = stamp.0,
-            Phase::Connected => _ = self.connected.insert(node.op, stamp),
+            Phase::Connected | Phase::PeersCalled => _ = self.connecting.insert(node, stamp),
         }
     }
 
     #[cold]
-    fn connected(&self, op: OpId) -> Stamp {
-        self.connected.get(&op).copied().unwrap_or(Stamp::UNSEEN)
+    fn connecting(&self, node: Node) -> Stamp {
+        self.connecting.get(&node).copied().unwrap_or(Stamp::UNSEEN)
     }
 
     #[inline]

@@ -2,9 +2,11 @@
 
 mod support;
 
+use std::cell::Cell;
+
 use debubble_sim::internal::{Contention, Noise, Overhead, Timing};
 use debubble_sim::{
-    Assumptions, Bytes, Graph, IdleCause, Nanos, Program, ProgramFile, Queues, Span, Timeline, WorkerId, check,
+    Assumptions, Bytes, Finding, Graph, IdleCause, Nanos, Program, ProgramFile, Queues, Span, Timeline, WorkerId, check,
 };
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -220,4 +222,67 @@ fn null_means_absent_in_every_optional_field() {
     op["actions"][0]["microbatch"] = Value::Null;
     let file = json!({"format": null, "version": 1, "comms": null, "resident": null, "workers": [[op]]});
     assert_eq!(written(file), clean);
+}
+
+#[test]
+fn a_cold_group_with_many_peers_obeys_the_rules() {
+    const PEERS: usize = 40;
+    let sends: Vec<Value> = (1..=PEERS).map(|peer| json!({"op": "send", "peer": peer, "time": "1us"})).collect();
+    let receiver =
+        |peer| vec![json!({"op": "host", "time": format!("{}us", peer * 7 % 41)}), json!({"op": "recv", "peer": 0})];
+    let mut draft = Draft { workers: vec![vec![json!({"op": "group", "ops": sends})]] };
+    draft.workers.extend((1..=PEERS).map(receiver));
+    let mut cold = Assumptions::default();
+    cold.cold = true;
+    let program = draft.program();
+    let graph = Graph::new(&program, cold);
+    let queued = Timing { contention: Contention { shared_links: None, slowdown: 2.0 }, ..Timing::default() };
+    for timeline in [graph.simulate(), queued.simulate(&graph)] {
+        assert_eq!(Oracle::new(&program, cold, &spans_of(&timeline)).verify(Standard::Exact), Ok(()));
+        assert_eq!(timeline.step_time(), Nanos::from_micros(41));
+    }
+
+    // Worker 2 now makes its call only after worker 1's has returned, which waits for it.
+    draft.workers[1].push(json!({"op": "send", "peer": 2, "comm": "other", "stream": "a"}));
+    draft.workers[2].insert(0, json!({"op": "recv", "peer": 1, "comm": "other", "stream": "a"}));
+    assert_eq!(findings(&draft, Assumptions::default()), [""; 0]);
+    let program = draft.program();
+    let verdict = check(&Graph::new(&program, cold).simulate(), None);
+    let [Finding::Deadlock(cycle)] = &verdict.findings[..] else { panic!("{verdict:?}") };
+    assert_eq!(cycle.culprits(&program), [WorkerId(1), WorkerId(2)]);
+}
+
+/// What the one pass handles: each worker computes on one stream, and uses each communicator on one.
+fn like_a_pipeline(mut draft: Draft) -> Draft {
+    for ops in &mut draft.workers {
+        ops.retain(|op| ["compute", "record", "wait", "send", "recv"].iter().any(|kind| op["op"] == *kind));
+        for (index, op) in ops.iter_mut().enumerate() {
+            if op["op"] == "compute" {
+                (op["stream"], op["allocates"], op["frees"]) = (json!("compute"), json!(index % 5), json!(index % 3));
+            } else if moves_data(op) {
+                op["stream"] = json!(if op["comm"] == "world" { "a" } else { "b" });
+            }
+            if op["op"] == "recv" {
+                op["allocates"] = json!(2);
+            }
+        }
+        ops.splice(..0, ["e", "f"].map(|event| json!({"op": "record", "event": event})));
+    }
+    draft
+}
+
+#[test]
+fn a_quick_summary_is_that_of_the_timeline_and_only_a_clean_program_has_one() {
+    let answers = Cell::new(0);
+    proptest!(support::seeded(400), |(draft in any_draft(), is_changed in prop::bool::weighted(0.8))| {
+        let program = if is_changed { like_a_pipeline(draft) } else { draft }.program();
+        if let Some(summary) = Timing::default().quick_summary(&program, Assumptions::default()) {
+            let graph = Graph::new(&program, Assumptions::default());
+            let timeline = graph.simulate();
+            prop_assert_eq!(check(&timeline, None), Default::default());
+            prop_assert_eq!(summary, timeline.summary());
+            answers.set(answers.get() + 1);
+        }
+    });
+    assert!((200..380).contains(&answers.get()), "{answers:?}");
 }

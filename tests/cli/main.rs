@@ -16,6 +16,7 @@ mod programs;
 mod released;
 mod replay;
 mod search;
+mod search_agreement;
 mod stored;
 mod terapipe;
 mod train;

@@ -39,6 +39,9 @@ impl CheckSpec {
     fn check_schedule(&self, checks: Checks, files: &Files) -> Result<Verdict> {
         let drawing = self.draw.resolve(files)?;
         let (schedule, _) = self.schedule.load(checks.assumptions, files)?;
+        if drawing.is_empty() {
+            return checks.check(&schedule);
+        }
         let graph = checks.graph(&schedule);
         let timeline = schedule.simulate(&graph);
         let verdict = checks.verdict(&schedule, &timeline)?;

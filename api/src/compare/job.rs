@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use debubble_reports::internal::{Candidate, LeftOut, RankedSchedule, Ranking};
 use debubble_reports::{Panel, Picture};
-use debubble_schedules::internal::{ACTION_LIMIT, ResolvedCosts};
+use debubble_schedules::internal::ResolvedCosts;
 use debubble_schedules::{Generator, Shape, Transfers};
-use debubble_sim::{Graph, Timeline, Warning, check};
+use debubble_sim::{Graph, Timeline, Warning};
 use rayon::prelude::*;
 
 use super::report::CompareReport;
@@ -16,13 +16,18 @@ use crate::files::Files;
 use crate::monitor::{Monitor, Progress};
 use crate::schedule::pipeline::PipelineJob;
 use crate::schedule::{Schedule, unused_options};
-use crate::shapes::rounding;
+use crate::shapes::{GivenSchedule, rounding, split_is_assumed, unsafe_because};
 use crate::verdict::Checks;
+
+/// The most actions that are in memory at once, unless one pipeline has more. They take about 2 GB.
+const ACTIONS_AT_ONCE: u64 = 10_000_000;
 
 pub(super) struct CompareJob<'a> {
     pub workers: Vec<u32>,
     pub microbatches: Vec<u32>,
     pub chunks: Vec<u32>,
+    pub file: Option<GivenSchedule>,
+    pub whole_backward: bool,
     /// For the schedules that take them.
     pub lead: Option<u32>,
     pub group_size: Option<u32>,
@@ -37,6 +42,7 @@ pub(super) struct CompareJob<'a> {
 /// What is kept of one candidate.
 struct Timed {
     figures: RankedSchedule,
+    splits_backward: bool,
     warnings: Vec<Warning>,
     unused_options: Vec<(&'static str, Warning)>,
 }
@@ -52,11 +58,15 @@ impl CompareJob<'_> {
             }
         }
         let warnings = warnings(&timed);
+        let whole = timed.iter().filter(|one| !one.splits_backward).map(|one| one.figures.clone()).collect();
+        let best_whole = Ranking::new("", whole, Vec::new()).winner().cloned();
         let mut ranking =
             Ranking::new(self.transfers().name(), timed.into_iter().map(|one| one.figures).collect(), left_out);
         (ranking.memory_limit, ranking.costs) = (self.checks.memory_limit, self.first.notes.clone());
         ranking.megatron_flags = ranking.winner().and_then(|winner| self.megatron_flags(&winner.candidate));
-        Ok(CompareReport { ranking, warnings })
+        let split_is_assumed = split_is_assumed(&ranking.costs) && ranking.winner() != best_whole.as_ref();
+        let best_whole_backward = best_whole.filter(|_| split_is_assumed);
+        Ok(CompareReport { ranking, split_is_assumed, best_whole_backward, warnings })
     }
 
     fn transfers(&self) -> Transfers {
@@ -66,7 +76,10 @@ impl CompareJob<'_> {
     /// Each built-in in each shape, with the chunks that it can take. One that can take none of them stands for
     /// itself, so that the reason is given.
     fn candidates(&self) -> Vec<Candidate> {
-        let mut candidates = Vec::new();
+        let mut candidates = Vec::from_iter(self.file.as_ref().map(|file| {
+            let (workers, microbatches) = (file.pipeline.rows().len() as u32, file.pipeline.microbatches());
+            Candidate::new(&file.name, workers, microbatches, file.chunks())
+        }));
         for (&workers, &microbatches) in self.workers.iter().flat_map(|p| self.microbatches.iter().map(move |m| (p, m)))
         {
             for generator in Generator::ALL {
@@ -81,14 +94,30 @@ impl CompareJob<'_> {
         candidates
     }
 
+    fn actions(&self, one: &Candidate) -> u64 {
+        let replicas = self.pipelines.lowering.simulated_replicas.unwrap_or(u32::MAX).min(self.first.costs.replicas());
+        [one.workers, one.chunks, one.microbatches, replicas].map(u64::from).into_iter().fold(3, u64::saturating_mul)
+    }
+
+    /// Refuses to draw the `top` best if, whichever they turn out to be, they may not fit in memory together.
+    pub(super) fn check_drawing(&self, top: usize) -> Result<()> {
+        let mut sizes: Vec<u64> = self.candidates().iter().map(|one| self.actions(one)).collect();
+        sizes.sort_unstable_by(|one, other| other.cmp(one));
+        let fits = |count: &usize| {
+            sizes.iter().take(*count).fold(0, |sum: u64, size| sum.saturating_add(*size)) <= ACTIONS_AT_ONCE
+        };
+        if top <= 1 || fits(&top) {
+            return Ok(());
+        }
+        let most = (1..top).take_while(fits).last().unwrap_or(1);
+        let cause =
+            format!("{top} timelines of this size are over the limit of {ACTIONS_AT_ONCE} actions in a picture");
+        Err(Error::input(format_args!("{cause}; give --top {most}, or a smaller -m or -v")))
+    }
+
     /// An inner error is the reason for leaving a candidate out.
     fn time_all(&self, candidates: &[Candidate], monitor: &dyn Monitor) -> Result<Vec<Result<Timed>>> {
-        // Those in memory at once stay within the limit of one pipeline, however many cores there are.
-        let actions = |one: &Candidate| {
-            let counts = [one.workers, one.chunks, one.microbatches, self.first.costs.replicas()];
-            counts.map(u64::from).into_iter().fold(3, u64::saturating_mul)
-        };
-        let at_once = (ACTION_LIMIT / candidates.iter().map(actions).fold(1, u64::max)).max(1);
+        let at_once = (ACTIONS_AT_ONCE / candidates.iter().map(|one| self.actions(one)).fold(1, u64::max)).max(1);
         let done = AtomicUsize::new(0);
         let time = |candidate: &Candidate| {
             if monitor.should_stop() {
@@ -102,20 +131,20 @@ impl CompareJob<'_> {
 
     fn time(&self, candidate: &Candidate) -> Result<Timed> {
         let schedule = self.schedule(candidate)?;
-        let graph = Graph::new(&schedule.program, self.checks.assumptions);
-        let timeline = schedule.simulate(&graph);
-        if let Some(finding) = check(&timeline, None).findings.first() {
-            return Err(Error::input(format_args!("it is unsafe ({}); `debubble check` says why", finding.kind())));
+        let splits_backward = schedule.pipeline().is_some_and(|loaded| loaded.pipeline.splits_backward());
+        if self.whole_backward && splits_backward {
+            return Err(Error::input("it splits B into I and W"));
         }
-        let mut figures = RankedSchedule::new(candidate.clone(), &timeline.summary());
+        let summary = schedule.timing.summary_if_safe(&schedule.program, self.checks.assumptions);
+        let mut figures = RankedSchedule::new(candidate.clone(), &summary.map_err(|found| unsafe_because(&found[0]))?);
         figures.peak_memory = figures.peak_memory.filter(|_| schedule.knows_activations);
         figures.fits = self.checks.memory_limit.is_none_or(|limit| figures.peak_memory <= Some(limit));
         let unused_options = unused_options(&self.given, &candidate.name, &schedule, self.pipelines.pricing);
-        Ok(Timed { figures, warnings: schedule.warnings.clone(), unused_options })
+        Ok(Timed { figures, splits_backward, warnings: schedule.warnings.clone(), unused_options })
     }
 
     fn shape(&self, candidate: &Candidate) -> Result<(Generator, Shape)> {
-        let generator = Generator::named(&candidate.name).expect("the candidates are built-ins");
+        let generator = Generator::named(&candidate.name).ok_or_else(|| Error::input("it is no built-in"))?;
         let mut shape = Shape::new(candidate.workers, candidate.microbatches);
         shape.chunks = Some(candidate.chunks);
         shape.lead = self.lead.filter(|_| generator == Generator::OneFOneB);
@@ -132,6 +161,9 @@ impl CompareJob<'_> {
     }
 
     fn schedule(&self, candidate: &Candidate) -> Result<Schedule> {
+        if let Some(file) = self.file.as_ref().filter(|file| file.name == candidate.name) {
+            return file.lower(&self.pipelines, self.first.costs.stages.len() as u32);
+        }
         let (generator, shape) = self.shape(candidate)?;
         let (pipeline, pricing) = (generator.generate(shape)?, self.pipelines.pricing);
         if self.transfers().suits_pytorch() {
@@ -139,7 +171,7 @@ impl CompareJob<'_> {
         }
         let mut resolved = pricing.model.resolve(self.first.costs.stages.len() as u32, pipeline.stages())?;
         resolved.warnings.extend(rounding(&self.first.costs, &resolved.costs));
-        self.pipelines.with_chunks(candidate.chunks).lower(candidate.name.clone(), pipeline, resolved)?.priced(pricing)
+        self.pipelines.lower(candidate.name.clone(), pipeline, resolved)?.priced(pricing)
     }
 
     fn megatron_flags(&self, winner: &Candidate) -> Option<String> {

@@ -13,10 +13,10 @@ use crate::command::Command;
 use crate::costs::{CostSpec, Pricing};
 use crate::draw::DrawSpec;
 use crate::error::{Error, Result};
-use crate::files::{self, Files};
+use crate::files::{self, Files, Input};
 use crate::monitor::Monitor;
-use crate::schedule::{PipelineSpec, ShapeSpec};
-use crate::shapes::{ChunkChoice, Counts, SHAPE_LIMIT};
+use crate::schedule::PipelineSpec;
+use crate::shapes::{ChunkChoice, Counts, DefaultShape, SHAPE_LIMIT};
 use crate::spec::{Spec, at_least_one, spec};
 use crate::verdict::AssumptionSpec;
 use job::CompareJob;
@@ -26,6 +26,8 @@ const DEFAULT_TOP: u32 = 8;
 spec! {
     /// Rank every built-in pipeline that fits the shape, for the same model.
     pub struct CompareSpec in "Output" {
+        /// Your own PyTorch schedule CSV. It gives the shape, and is ranked with the built-ins
+        schedule: Option<Input> as "SCHEDULE",
         /// The shapes to try.
         shapes: ShapeListSpec,
         /// The options of pipelines.
@@ -36,6 +38,8 @@ spec! {
         assumptions: AssumptionSpec,
         /// The pictures to write.
         draw: DrawSpec,
+        /// Rank only schedules that keep B whole, and never split it into I and W
+        whole_backward: bool,
         /// How many timelines to draw, from the best down. Defaults to 8
         top: Option<u32> where at_least_one,
         /// Draw a chart of time against memory, as .svg
@@ -58,13 +62,14 @@ spec! {
 }
 
 impl CompareSpec {
-    fn resolve<'a>(&self, pricing: &'a Pricing) -> Result<CompareJob<'a>> {
+    fn resolve<'a>(&self, pricing: &'a Pricing, files: &Files) -> Result<CompareJob<'a>> {
+        let default = DefaultShape::read(self.schedule.as_ref(), pricing, files)?;
         let or =
             |counts: &Option<Counts>, default: &[u32]| counts.as_ref().map_or(default, |counts| &counts.0).to_vec();
-        let workers = or(&self.shapes.workers, &[ShapeSpec::default().workers()]);
-        let microbatches = or(&self.shapes.microbatches, &[ShapeSpec::default().microbatches()]);
+        let workers = or(&self.shapes.workers, &[default.workers()]);
+        let microbatches = or(&self.shapes.microbatches, &[default.microbatches()]);
         let given_chunks = or(&self.shapes.chunks, &[]);
-        let chunks = ChunkChoice::new(workers[0], &given_chunks, pricing)?;
+        let chunks = ChunkChoice::new(workers[0], &given_chunks, default.file.as_ref(), pricing)?;
         if workers.len() * microbatches.len() * chunks.counts.len() > SHAPE_LIMIT {
             return Err(Error::input(format_args!(
                 "-p, -m and -v together are over the limit of {SHAPE_LIMIT} shapes"
@@ -85,6 +90,8 @@ impl CompareSpec {
             workers,
             microbatches,
             chunks: chunks.counts,
+            file: default.file,
+            whole_backward: self.whole_backward,
             lead: self.pipeline.lead,
             group_size: self.pipeline.group_size,
             pipelines: self.pipeline.resolve(pricing, checks.assumptions)?,
@@ -111,10 +118,12 @@ impl Command for CompareSpec {
             files.reserve(path)?;
         }
         let pricing = self.costs.resolve(&files)?;
-        let job = self.resolve(&pricing)?;
+        let job = self.resolve(&pricing, &files)?;
+        let top = if drawing.is_empty() { 0 } else { self.top.unwrap_or(DEFAULT_TOP) as usize };
+        job.check_drawing(top)?;
         let report = job.run(monitor)?;
         if !report.ranking.schedules.is_empty() {
-            job.draw(&report.ranking, self.top.unwrap_or(DEFAULT_TOP) as usize, &drawing, &files)?;
+            job.draw(&report.ranking, top, &drawing, &files)?;
             self.chart.iter().try_for_each(|path| files.write(path, |out| report.ranking.write_chart(out)))?;
         }
         files.commit().map(|()| report)

@@ -1,8 +1,8 @@
 //! The answer of `compare`.
 
-use std::io;
+use std::io::{self, Write};
 
-use debubble_reports::internal::Ranking;
+use debubble_reports::internal::{RankedSchedule, Ranking, printable};
 use debubble_sim::Warning;
 use serde::Serialize;
 
@@ -17,6 +17,11 @@ pub struct CompareReport {
     /// Their order and figures.
     #[serde(flatten)]
     pub ranking: Ranking,
+    /// Whether the winner splits B into I and W, with times that were neither measured nor given.
+    pub split_is_assumed: bool,
+    /// In that case, the best schedule that keeps B whole, if any fits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub best_whole_backward: Option<RankedSchedule>,
     /// What the user should know, though it is no fault.
     pub warnings: Vec<Warning>,
 }
@@ -43,6 +48,16 @@ impl Report for CompareReport {
     }
 
     fn render(&self, out: &mut Text<'_>) -> io::Result<()> {
-        self.ranking.write_text(out)
+        self.ranking.write_text(out)?;
+        if self.split_is_assumed {
+            writeln!(
+                out,
+                "\nThe winner splits B into I and W, whose times are assumed; give --backward-input and --backward-weight."
+            )?;
+        }
+        self.best_whole_backward.iter().try_for_each(|whole| {
+            let name = self.ranking.label(&whole.candidate);
+            writeln!(out, "The best that keeps B whole is {}, at {}.", printable(&name), whole.step_time)
+        })
     }
 }

@@ -19,6 +19,8 @@ pub(crate) struct Pricing {
     pub options: CostOptions,
     pub model: CostModel,
     pub timing: Timing,
+    /// The stages that the costs are given for, if not those of the schedule.
+    pub cost_stages: Option<u32>,
     /// What was amiss in the options and their files.
     pub warnings: Vec<Warning>,
 }
@@ -37,7 +39,7 @@ impl CostSpec {
             options.tables.extend(options.model.as_ref().and_then(shipped_table));
         }
         let model = CostModel::new(options.clone())?;
-        Ok(Pricing { timing: self.cluster.timing(&model), options, model, warnings })
+        Ok(Pricing { timing: self.cluster.timing(&model), cost_stages: self.cost_stages, options, model, warnings })
     }
 
     fn list_warnings(&self) -> impl Iterator<Item = Warning> {
@@ -107,12 +109,12 @@ impl Pricing {
         let mut options = self.options.clone();
         change(&mut options);
         let model = CostModel::new(options.clone())?;
-        Ok(Self { options, model, timing: self.timing.clone(), warnings: self.warnings.clone() })
+        Ok(Self { options, model, timing: self.timing.clone(), warnings: self.warnings.clone(), ..*self })
     }
 
     /// The costs of a pipeline of so many stages.
     pub(crate) fn stages(&self, stages: u32) -> Result<ResolvedCosts> {
-        Ok(self.model.resolve(stages, stages)?)
+        Ok(self.model.resolve(self.cost_stages.unwrap_or(stages), stages)?)
     }
 
     /// How the layers are split over so many stages, if they are known.

@@ -20,6 +20,8 @@ spec! {
         layers: Option<u32> where at_least_one,
         /// The layers of each stage, as in 3,4,4,3, or a Megatron layout string
         layout: Option<String> as "SPLIT" where parses_as::<Layout>,
+        /// How many stages the costs are given for. They are then spread over the schedule's own stages
+        cost_stages: Option<u32> where at_least_one,
         /// Sequences in a microbatch. Defaults to 1
         microbatch_size | micro_batch_size: Option<u32> where at_least_one,
         /// The sequence length. Defaults to the model's, or to the longest in the table

@@ -128,6 +128,9 @@ impl Schedule {
 
     /// The step time of a program for the same job, unless it hangs.
     pub(crate) fn step_time_of(&self, program: &Program, assumptions: Assumptions) -> Option<Nanos> {
+        if let Some(summary) = self.timing.quick_summary(program, assumptions) {
+            return Some(summary.step_time);
+        }
         let graph = Graph::new(program, assumptions);
         let timeline = self.simulate(&graph);
         timeline.is_complete().then(|| timeline.step_time())

@@ -14,7 +14,7 @@ mod terapipe;
 mod unused;
 
 pub(crate) use load::is_built_in;
-pub(crate) use loaded::{DataParallelKind, LoadedPipeline, Locator, Schedule, Source, SourceFile};
+pub(crate) use loaded::{DataParallel, DataParallelKind, LoadedPipeline, Locator, Schedule, Source, SourceFile};
 pub use slices::Slices;
 pub use spec::{DataParallelSpec, PipelineSpec, ScheduleSpec, ShapeSpec};
 pub(crate) use unused::{no_effect, unused_options};

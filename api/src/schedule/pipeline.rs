@@ -135,12 +135,6 @@ fn check_shape(pipeline: &Pipeline, given: &ShapeSpec) -> Result<(), String> {
 }
 
 impl PipelineJob<'_> {
-    /// The same, with the placement that its own stands for at so many chunks.
-    pub(crate) fn with_chunks(mut self, chunks: u32) -> Self {
-        self.lowering.transfers = self.lowering.transfers.with_chunks(chunks);
-        self
-    }
-
     /// Applies the options to a complete pipeline, and places its transfers.
     pub(crate) fn lower(&self, title: String, pipeline: Pipeline, resolved: ResolvedCosts) -> Result<Schedule> {
         let pipeline = if self.forward_only { pipeline.forward_only() } else { pipeline };
@@ -157,6 +151,7 @@ impl PipelineJob<'_> {
         let recomputes = self.recompute && !pipeline.is_inference();
         let costs = if recomputes { resolved.costs.with_recomputation() } else { resolved.costs };
         let (mut lowering, is_as_written) = (self.lowering, written.is_some());
+        lowering.transfers = lowering.transfers.with_chunks(pipeline.stages() / pipeline.rows().len().max(1) as u32);
         let placed = if is_as_written {
             lowering.transfers = Transfers::PyTorch;
             written

@@ -71,7 +71,7 @@ fn takes(source: &Source, option: &str) -> bool {
     match source {
         Source::Pipeline(_) if DataParallelSpec::fields().iter().any(|field| field.name == option) => false,
         Source::Pipeline(loaded) if loaded.slices.is_none() => option != "slices",
-        Source::Pipeline(_) => !is_in(&["lead", "group_size", "forward_backward", "kept_for_weight"]),
+        Source::Pipeline(_) => !is_in(&["lead", "group_size", "cost_stages", "forward_backward", "kept_for_weight"]),
         Source::Program => is_in(LINK_OPTIONS),
         Source::TaskGraph(..) => is_in(LINK_OPTIONS) || option == "transfers",
         Source::InterBatch(overlap) => {

@@ -1,38 +1,33 @@
-//! Running a search, and writing its winner.
+//! Running a search.
 
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use debubble_schedules::internal::{Layout, ResolvedCosts};
-use debubble_schedules::{Costs, PyTorchVersion, Search, SearchError, SearchMonitor, SearchResult, Shape};
-use debubble_sim::Nanos;
-use rayon::prelude::*;
+use debubble_schedules::internal::Layout;
+use debubble_schedules::{Search, SearchMonitor, SearchResult, Shape};
+use debubble_sim::{Nanos, Warning};
 
-use super::report::SearchReport;
+use super::load::Winner;
+use super::report::{GivenTime, SearchReport, WholeBackward};
 use super::spec::{Objective, SearchSpec};
+use super::splits::{Split, SplitSearch};
 use crate::command::Command;
 use crate::costs::Pricing;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::Files;
 use crate::monitor::{Monitor, Progress};
-use crate::schedule::pipeline::{self, PipelineJob};
-use crate::schedule::unused_options;
-use crate::shapes::{ChunkChoice, rounding};
+use crate::schedule::{Schedule, pipeline, unused_options};
+use crate::shapes::{ChunkChoice, DefaultShape, GivenSchedule, split_is_assumed};
 use crate::simulate::SimulateReport;
 use crate::spec::Spec;
-use crate::verdict::Checks;
 
-struct SearchJob<'a> {
-    search: Search,
-    chunks: ChunkChoice,
-    pipelines: PipelineJob<'a>,
-    checks: Checks,
-}
+/// The search may have weighed these options, though its winner has no use for them.
+const WEIGHED: [&str; 2] = ["kept_for_weight", "forward_backward"];
 
-/// One way to split the model into stages.
-struct Split {
-    layout: Option<Layout>,
-    resolved: ResolvedCosts,
+/// The best order, and the best that keeps B whole if the first rests on an assumed split.
+struct Found {
+    best: SearchResult,
+    split: Split,
+    whole: Option<WholeBackward>,
 }
 
 impl Command for SearchSpec {
@@ -47,37 +42,46 @@ impl Command for SearchSpec {
         let drawing = pictures.resolve(&files)?;
         csv_files.iter().try_for_each(|path| files.reserve(path))?;
         let pricing = self.costs.resolve(&files)?;
-        let job = self.resolve(&pricing)?;
-        let found = job.find(&Timer::new(monitor, self.time_limit));
+        let shape = DefaultShape::read(self.schedule.as_ref(), &pricing, &files)?;
+        let workers = self.shape.workers.unwrap_or(shape.workers());
+        let chunks = ChunkChoice::new(workers, self.shape.chunks.as_slice(), shape.file.as_ref(), &pricing)?;
+        let job = self.resolve(
+            Search::new(workers, self.shape.microbatches.unwrap_or(shape.microbatches())),
+            &chunks,
+            &pricing,
+        )?;
+        let given = shape.file.as_ref().map(|file| time_given(file, &job)).transpose()?;
+        let found = self.find(&job, monitor);
         if monitor.should_stop() && !self.finishes_on_stop() {
             return Err(Error::cancelled());
         }
-        let (found, Split { layout, resolved }) = found?;
+        let Found { best, split, whole } = found?;
 
-        let title = pipeline::title("the best found", &found.pipeline);
-        let pipelines = job.pipelines.with_chunks(found.pipeline.stages() / job.search.workers);
-        let mut schedule = pipelines.lower(title, found.pipeline.clone(), resolved)?.priced(&pricing)?;
-        // The search may have weighed an option that its winner has no use for.
-        let given: Vec<_> = self.given().into_iter().filter(|option| !WEIGHED.contains(option)).collect();
-        let unused = unused_options(&given, "a search", &schedule, &pricing);
-        schedule.warnings.splice(..0, unused.into_iter().map(|(_, warning)| warning));
+        let layout = split.layout.clone();
+        let schedule = self.lower(&job, &best, split)?;
         let winner =
             SimulateReport::new(schedule, &pricing, job.checks, true, |picture| drawing.draw(picture, &files))?;
-
         let objective = self.objective.unwrap_or(Objective::Step);
-        let mut report = SearchReport::new(winner, &found, objective, job.chunks.own_stages, layout.as_ref());
-        report.megatron_flags = job.megatron_flags(&found, layout.as_ref());
+        let mut report = SearchReport::new(winner, &best, objective, chunks.own_stages, layout.as_ref());
+        (report.best_whole_backward, report.given) = (whole, given);
+        report.megatron_flags = megatron_flags(&job.search, &best, layout.as_ref()).and_then(Result::ok);
         if report.winner.verdict.is_safe() {
-            report.notes = job.write_csv(&report.winner, &csv_files, &files)?;
+            let simulate_options = self.simulate_options(&job, &best, layout.as_ref());
+            let (stage_order, assumptions) = (best.stage_order, job.checks.assumptions);
+            let winner = Winner { report: &report.winner, stage_order, assumptions, simulate_options };
+            report.files = winner.write_csv(&csv_files, &files)?;
         }
         files.commit().map(|()| report)
     }
 }
 
-const WEIGHED: [&str; 2] = ["kept_for_weight", "forward_backward"];
-
 impl SearchSpec {
-    fn resolve<'a>(&self, pricing: &'a Pricing) -> Result<SearchJob<'a>> {
+    fn resolve<'a>(
+        &self,
+        mut search: Search,
+        chunks: &'a ChunkChoice,
+        pricing: &'a Pricing,
+    ) -> Result<SplitSearch<'a>> {
         if self.pipeline.lead.is_some() || self.pipeline.group_size.is_some() {
             return Err(Error::input("search chooses the order itself; leave out --lead and --group-size"));
         }
@@ -87,104 +91,87 @@ impl SearchSpec {
         }
         let checks = self.assumptions.resolve();
         let pipelines = self.pipeline.resolve(pricing, checks.assumptions)?;
-        let mut search = Search::new(self.shape.workers(), self.shape.microbatches());
         search.lowering = pipelines.lowering;
         search.assumptions = checks.assumptions;
         search.memory_limit = checks.memory_limit;
         if self.objective == Some(Objective::Span) {
             search.objective = debubble_schedules::Objective::Span;
         }
+        search.whole_backward = self.whole_backward;
         search.seed = self.seed.unwrap_or(0);
         search.work = search.work.filter(|_| self.time_limit.is_none());
-        let chunks = ChunkChoice::new(search.workers, self.shape.chunks.as_slice(), pricing)?;
-        Ok(SearchJob { search, chunks, pipelines, checks })
-    }
-}
-
-impl SearchJob<'_> {
-    fn find(&self, timer: &Timer<'_>) -> Result<(SearchResult, Split)> {
-        let mut splits = self.splits(timer)?;
-        let costs: Vec<Costs> = splits.iter().map(|split| self.as_run(split.resolved.costs.clone())).collect();
-        let found = self.search.run_with(&costs, &self.pipelines.pricing.timing, timer)?;
-        let split = splits.swap_remove(found.costs);
-        Ok((found, split))
+        Ok(SplitSearch { search, chunks, pipelines, checks })
     }
 
-    fn as_run(&self, costs: Costs) -> Costs {
-        if self.pipelines.recompute { costs.with_recomputation() } else { costs }
-    }
-
-    /// The first number of chunks must work. The others are left out if they are too many for the layers, the sizes
-    /// or the search.
-    fn splits(&self, timer: &Timer<'_>) -> Result<Vec<Split>> {
-        let splits = self.chunks.counts.par_iter().map(|&count| {
-            let stages = u64::from(self.search.workers) * u64::from(count);
-            self.search.check_stages(stages)?;
-            self.splits_into(stages as u32, timer)
-        });
-        let mut splits = splits.collect::<Vec<_>>().into_iter();
-        let mut kept = splits.next().expect("there is a number of chunks")?;
-        let is_same_model = |other: &Vec<Split>| rounding(&kept[0].resolved.costs, &other[0].resolved.costs).is_none();
-        let others: Vec<Split> = splits.flatten().filter(is_same_model).flatten().collect();
-        kept.extend(others);
-        Ok(kept)
-    }
-
-    fn splits_into(&self, stages: u32, timer: &Timer<'_>) -> Result<Vec<Split>> {
-        let (pricing, own_stages) = (self.pipelines.pricing, self.chunks.own_stages);
-        let resolved = pricing.model.resolve(own_stages, stages)?;
-        self.checks.require_activations(resolved.knows_activations)?;
-        let even = match pricing.layout(stages)? {
-            Some(even) if pricing.options.layout.is_none() => even,
-            layout => return Ok(vec![Split { layout, resolved }]),
-        };
-        let resolve = |layout: &Layout| pricing.model.resolve_layout(own_stages, layout);
-        let costs_of = |layout: &Layout| Some(self.as_run(resolve(layout).ok()?.costs));
-        let layouts = self.search.balance(&even, &costs_of, &pricing.timing, timer);
-        layouts.into_iter().map(|layout| Ok(Split { resolved: resolve(&layout)?, layout: Some(layout) })).collect()
-    }
-
-    fn megatron_flags(&self, found: &SearchResult, layout: Option<&Layout>) -> Option<String> {
-        let transfers = Some(self.search.lowering.transfers).filter(|transfers| transfers.is_megatrons())?;
-        let mut shape = Shape::new(self.search.workers, self.search.microbatches);
-        shape.chunks = Some(found.pipeline.stages() / self.search.workers);
-        Some(found.best_built_in?.0.megatron_shape(shape).ok()?.megatron_flags(transfers, layout))
-    }
-
-    /// Only a `compute_comms` file can carry tuned transfers. Any other winner is written `compute_only`. It gives
-    /// what there is to say about each file.
-    fn write_csv(&self, winner: &SimulateReport, paths: &[PathBuf], files: &Files) -> Result<Vec<String>> {
-        let Some(loaded) = winner.schedule.pipeline().filter(|_| !paths.is_empty()) else { return Ok(Vec::new()) };
-        let (csv, note) = match &loaded.placed {
-            Some(placed) => {
-                let note =
-                    "is a compute_comms file for PyTorch 2.11; `debubble export --to pytorch-2.16-comms` converts it";
-                (placed.for_pytorch(PyTorchVersion::V2_11).to_csv()?, Some(note.into()))
+    /// A winner that splits B on an assumption is followed by a search that keeps B whole, in the last third of the time.
+    fn find(&self, job: &SplitSearch<'_>, monitor: &dyn Monitor) -> Result<Found> {
+        let is_assumed = split_is_assumed(&job.pipelines.pricing.stages(job.chunks.own_stages)?.notes);
+        let may_need_second = is_assumed && !self.whole_backward && !job.search.lowering.transfers.is_megatrons();
+        let whole_time = Timer::new(monitor, self.time_limit);
+        let first_limit = self.time_limit.map(|limit| if may_need_second { limit - limit / 3 } else { limit });
+        let (best, split) = job.run(&Timer::new(monitor, first_limit))?;
+        if !(may_need_second && best.pipeline.splits_backward()) {
+            return Ok(Found { best, split, whole: None });
+        }
+        let mut second = *job;
+        second.search.whole_backward = true;
+        match second.run(&whole_time) {
+            Ok((mut whole, split)) if whole.time < best.time => {
+                (whole.lower_bound, whole.best_built_in) =
+                    (best.lower_bound.min(whole.lower_bound), best.best_built_in);
+                Ok(Found { best: whole, split, whole: None })
             }
-            None => (loaded.pipeline.to_csv()?, self.note_on_pytorch(winner)),
-        };
-        paths.iter().try_for_each(|path| files.write(path, |out| out.write_all(csv.as_bytes())))?;
-        Ok(paths.iter().filter_map(|path| Some(format!("note: {} {}", path.display(), note.as_ref()?))).collect())
-    }
-
-    /// Set if the winner takes another time where PyTorch places its transfers.
-    fn note_on_pytorch(&self, winner: &SimulateReport) -> Option<String> {
-        let here = winner.step.as_ref().map(|step| step.step_time);
-        let there = winner.schedule.step_time_in_pytorch(self.checks.assumptions).filter(|there| *there != here)?;
-        let outcome = there.map_or("it hangs".into(), |time| format!("a step takes {time}"));
-        Some(format!(
-            "leaves the transfers to PyTorch, where {outcome}; to run it there, search with --transfers tuned or pytorch-2.11"
-        ))
-    }
-}
-
-impl From<SearchError> for Error {
-    fn from(error: SearchError) -> Self {
-        match error {
-            SearchError::NothingFits { .. } | SearchError::NothingSafe => Self::new(ErrorKind::Unsafe, error),
-            error => Self::input(error),
+            Ok((whole, own)) => Ok(Found { best, split, whole: Some(WholeBackward::new(&whole, own.layout.as_ref())) }),
+            Err(error) if error.kind() == ErrorKind::Unsafe => Ok(Found { best, split, whole: None }),
+            Err(error) => Err(error),
         }
     }
+
+    fn lower(&self, job: &SplitSearch<'_>, best: &SearchResult, split: Split) -> Result<Schedule> {
+        let (title, pricing) = (pipeline::title("the best found", &best.pipeline), job.pipelines.pricing);
+        let mut schedule = job.pipelines.lower(title, best.pipeline.clone(), split.resolved)?.priced(pricing)?;
+        let given: Vec<_> = self.given().into_iter().filter(|option| !WEIGHED.contains(option)).collect();
+        let unused = unused_options(&given, "a search", &schedule, pricing);
+        schedule.warnings.splice(..0, unused.into_iter().map(|(_, warning)| warning));
+        if let Some(Err(reason)) = megatron_flags(&job.search, best, None) {
+            schedule.warnings.push(Warning::new("not_for_megatron", format!("there are no flags for this: {reason}")));
+        }
+        Ok(schedule)
+    }
+
+    /// What `simulate` must be told, to give the winner the costs that it won with.
+    fn simulate_options(&self, job: &SplitSearch<'_>, best: &SearchResult, layout: Option<&Layout>) -> Vec<String> {
+        let own_stages = job.chunks.own_stages;
+        let mut options = Vec::new();
+        if let Some(layout) = layout.filter(|_| self.costs.layout.is_none()) {
+            options.extend(["--layout".into(), layout.to_string()]);
+        }
+        if own_stages != best.pipeline.stages() && self.costs.cost_stages.is_none() {
+            options.extend(["--cost-stages".into(), own_stages.to_string()]);
+        }
+        options
+    }
+}
+
+fn time_given(file: &GivenSchedule, job: &SplitSearch<'_>) -> Result<GivenTime> {
+    let (search, pipeline) = (&job.search, &file.pipeline);
+    if (search.workers as usize, search.microbatches) != (pipeline.rows().len(), pipeline.microbatches()) {
+        return Err(Error::at(&file.name, "a file brings its own shape; leave out -p and -m"));
+    }
+    let schedule = file.lower(&job.pipelines, job.chunks.own_stages).ok();
+    let summary = schedule.and_then(|it| it.timing.summary_if_safe(&it.program, search.assumptions).ok());
+    let is_span = search.objective == debubble_schedules::Objective::Span;
+    let time = summary.map(|summary| if is_span { summary.longest_span } else { summary.step_time });
+    Ok(GivenTime { file: file.name.clone(), time })
+}
+
+/// Under one of Megatron's placements, the flags that run the winner, or why Megatron cannot.
+fn megatron_flags(search: &Search, found: &SearchResult, layout: Option<&Layout>) -> Option<Result<String>> {
+    let transfers = Some(search.lowering.transfers).filter(|transfers| transfers.is_megatrons())?;
+    let mut shape = Shape::new(search.workers, search.microbatches);
+    shape.chunks = Some(found.pipeline.stages() / search.workers);
+    let shape = found.best_built_in?.0.megatron_shape(shape).map_err(Error::from);
+    Some(shape.map(|shape| shape.megatron_flags(transfers, layout)))
 }
 
 /// The caller's monitor, which also stops at the time limit.

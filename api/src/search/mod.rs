@@ -1,8 +1,11 @@
 //! `search`: find the fastest schedule within a memory limit.
 
 mod job;
+mod load;
 mod report;
 mod spec;
+mod splits;
 
-pub use report::{BuiltInTime, SearchReport};
+pub use load::WrittenSchedule;
+pub use report::{BuiltInTime, GivenTime, SearchReport, WholeBackward};
 pub use spec::{Objective, SearchSpec};

@@ -4,6 +4,7 @@ use debubble_sim::Nanos;
 
 use crate::costs::CostSpec;
 use crate::draw::DrawSpec;
+use crate::files::Input;
 use crate::schedule::{PipelineSpec, ShapeSpec};
 use crate::spec::{choices, spec};
 use crate::verdict::AssumptionSpec;
@@ -11,10 +12,14 @@ use crate::verdict::AssumptionSpec;
 spec! {
     /// Find the fastest schedule within a memory limit.
     pub struct SearchSpec in "Search" {
+        /// Your own PyTorch schedule CSV. It gives the shape, and the result is held against it
+        schedule: Option<Input> as "SCHEDULE",
         /// The size of the pipeline. Without `chunks`, up to 4 are tried.
         shape: ShapeSpec,
         /// What to minimise. Defaults to step
         objective: Option<Objective>,
+        /// Try only schedules that keep B whole, and never split it into I and W
+        whole_backward: bool,
         /// Search for this long, or until Ctrl-C
         ///
         /// Without it, the search does a fixed amount of work, and so repeats exactly.

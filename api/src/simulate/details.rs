@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::communication::Communication;
 use crate::costs::Pricing;
-use crate::schedule::{DataParallelKind, LoadedPipeline, Schedule, Slices, Source};
+use crate::schedule::{DataParallel, DataParallelKind, LoadedPipeline, Schedule, Slices, Source};
 
 /// The figures that only some kinds of schedule have. The JSON leaves out those that are `None`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -123,6 +123,30 @@ pub struct Throughput {
 
 impl Details {
     pub(super) fn new(schedule: &Schedule, pricing: &Pricing, timeline: &Timeline<'_>) -> Self {
+        let mut details =
+            Self::without_timeline(schedule, pricing, timeline.is_complete().then(|| timeline.step_time()));
+        if let Source::DataParallel(DataParallel { kind: DataParallelKind::SingleProcess(_), .. }) = &schedule.source {
+            details.host = Some(HostLoad::of(timeline));
+        }
+        details.communication = Self::need_timeline(schedule).then(|| Communication::of(timeline)).flatten();
+        details.step_time_without_contention = (!schedule.timing.contention.is_none()).then(|| {
+            let timing = Timing { contention: Contention::default(), ..schedule.timing.clone() };
+            timing.simulate(timeline.graph()).step_time()
+        });
+        details
+    }
+
+    /// Whether the schedule is meant to hide its communication, which only a timeline shows.
+    pub(super) fn need_timeline(schedule: &Schedule) -> bool {
+        match &schedule.source {
+            Source::Program => false,
+            Source::Pipeline(loaded) => loaded.costs.replicas() > 1,
+            _ => true,
+        }
+    }
+
+    /// Those that follow from the step time, which a step that never ends does not have.
+    pub(super) fn without_timeline(schedule: &Schedule, pricing: &Pricing, step_time: Option<Nanos>) -> Self {
         let placement = |overlap: &Overlap| Some(if *overlap == Overlap::On { "overlap" } else { "blocking" });
         let mut details = Self::default();
         match &schedule.source {
@@ -134,21 +158,10 @@ impl Details {
             Source::InterBatch(overlap) => details.transfers = placement(overlap),
             Source::DataParallel(model) => match &model.kind {
                 DataParallelKind::Ddp(ddp) => details.buckets = Some(ddp.bucket_sizes(&model.layers)),
-                DataParallelKind::Fsdp(_) => {}
-                DataParallelKind::SingleProcess(_) => details.host = Some(HostLoad::of(timeline)),
+                DataParallelKind::Fsdp(_) | DataParallelKind::SingleProcess(_) => {}
             },
         }
-        let hides_communication = match &schedule.source {
-            Source::Program => false,
-            Source::Pipeline(loaded) => loaded.costs.replicas() > 1,
-            _ => true,
-        };
-        details.communication = hides_communication.then(|| Communication::of(timeline)).flatten();
-        details.step_time_without_contention = (!schedule.timing.contention.is_none()).then(|| {
-            let timing = Timing { contention: Contention::default(), ..schedule.timing.clone() };
-            timing.simulate(timeline.graph()).step_time()
-        });
-        details.throughput = Throughput::of(schedule, pricing, timeline);
+        details.throughput = step_time.and_then(|time| Throughput::of(schedule, pricing, time));
         details
     }
 
@@ -195,7 +208,7 @@ impl HostLoad {
 }
 
 impl Throughput {
-    fn of(schedule: &Schedule, pricing: &Pricing, timeline: &Timeline<'_>) -> Option<Self> {
+    fn of(schedule: &Schedule, pricing: &Pricing, step_time: Nanos) -> Option<Self> {
         let (model, workers) = (&pricing.model, schedule.program.worker_count() as u64);
         let microbatches = match &schedule.source {
             Source::Pipeline(loaded) => {
@@ -206,9 +219,8 @@ impl Throughput {
             _ => return None,
         };
         let tokens = microbatches as f64 * f64::from(model.microbatch_size()) * f64::from(model.tokens()?);
-        let is_known = model.knows_times() && timeline.is_complete() && timeline.step_time() > Nanos::ZERO;
-        let (rate, gpus) =
-            (tokens / timeline.step_time().as_seconds(), workers * u64::from(model.cluster().tensor_parallel));
+        let is_known = model.knows_times() && step_time > Nanos::ZERO;
+        let (rate, gpus) = (tokens / step_time.as_seconds(), workers * u64::from(model.cluster().tensor_parallel));
         is_known.then_some(Self { tokens_per_second: rate, tokens_per_second_per_gpu: rate / gpus as f64, gpus })
     }
 }

@@ -47,6 +47,9 @@ impl Command for SimulateSpec {
         let (files, checks) = (Files::default(), self.assumptions.resolve());
         let drawing = self.draw.resolve(&files)?;
         let (schedule, pricing) = self.schedule.load(checks.assumptions, &files)?;
+        if drawing.is_empty() {
+            return SimulateReport::without_picture(schedule, &pricing, checks, self.why);
+        }
         let report =
             SimulateReport::new(schedule, &pricing, checks, self.why, |picture| drawing.draw(picture, &files))?;
         files.commit().map(|()| report)

@@ -70,6 +70,28 @@ impl SimulateReport {
         })
     }
 
+    /// The same with no picture. A large schedule, whose idle time is not explained, may then need no timeline.
+    pub(crate) fn without_picture(
+        schedule: Schedule,
+        pricing: &Pricing,
+        checks: Checks,
+        always_explains: bool,
+    ) -> Result<Self> {
+        let needs_timeline =
+            always_explains || schedule.program.op_count() <= WHY_OPS || Details::need_timeline(&schedule);
+        let Some((verdict, summary)) = (!needs_timeline).then(|| checks.check_quickly(&schedule)).flatten() else {
+            return Self::new(schedule, pricing, checks, always_explains, |_| Ok(()));
+        };
+        Ok(Self {
+            verdict,
+            step: Some(StepReport::of_summary(&summary)),
+            costs: schedule.costs.clone(),
+            details: Details::without_timeline(&schedule, pricing, Some(summary.step_time)),
+            schedule: Arc::new(schedule),
+            checks,
+        })
+    }
+
     /// Draws the timeline. A report does not keep one, so this simulates the schedule again.
     pub fn write_picture(&self, format: PictureFormat, out: &mut dyn Write) -> io::Result<()> {
         self.with_picture(|picture| format.write(picture, out))

@@ -1,10 +1,11 @@
 //! What a schedule is checked under, and checking it.
 
 use debubble_reports::{Panel, Picture, SourceText};
-use debubble_sim::{Assumptions, Bytes, Graph, Queues, Timeline};
+use debubble_sim::{Assumptions, Bytes, Graph, Queues, Summary, Timeline};
 
 use super::hints;
 use super::report::Verdict;
+use crate::command::Outcome;
 use crate::error::{Error, Result};
 use crate::schedule::Schedule;
 use crate::spec::spec;
@@ -80,7 +81,21 @@ impl Checks {
 
     /// Simulates a schedule for its verdict alone.
     pub(crate) fn check(&self, schedule: &Schedule) -> Result<Verdict> {
-        self.verdict(schedule, &schedule.simulate(&self.graph(schedule)))
+        match self.check_quickly(schedule) {
+            Some((verdict, _)) => Ok(verdict),
+            None => self.verdict(schedule, &schedule.simulate(&self.graph(schedule))),
+        }
+    }
+
+    /// The verdict and the summary of a safe schedule, if they can be had without a timeline.
+    pub(crate) fn check_quickly(&self, schedule: &Schedule) -> Option<(Verdict, Summary)> {
+        self.require_activations(schedule.knows_activations).ok().filter(|()| schedule.findings.is_empty())?;
+        let summary = schedule.timing.quick_summary(&schedule.program, self.assumptions)?;
+        let peak = summary.workers.iter().map(|worker| worker.peak_memory.total()).max();
+        self.memory_limit.is_none_or(|limit| peak <= Some(limit)).then(|| {
+            let warnings = [schedule.warnings.clone(), hints::warnings(schedule, self.assumptions)].concat();
+            (Verdict::new(Outcome::Safe, warnings, String::new()), summary)
+        })
     }
 
     /// The picture of a checked timeline.

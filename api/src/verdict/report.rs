@@ -55,7 +55,7 @@ fn serialize_findings<S: Serializer>(findings: &[Explanation], serializer: S) ->
 }
 
 impl Verdict {
-    fn new(outcome: Outcome, warnings: Vec<Warning>, scope: String) -> Self {
+    pub(super) fn new(outcome: Outcome, warnings: Vec<Warning>, scope: String) -> Self {
         Self {
             outcome,
             findings: Vec::new(),

@@ -1,6 +1,8 @@
 //! The figures of a step.
 
-use debubble_sim::{Bytes, Idle, IdleCause, IdleTime, Memory, Nanos, OpKind, Timeline, WorkerId, WorkerSummary};
+use debubble_sim::{
+    Bytes, Idle, IdleCause, IdleTime, Memory, Nanos, OpKind, Summary, Timeline, WorkerId, WorkerSummary,
+};
 use serde::{Serialize, Serializer};
 
 /// The figures of a step in which every op ended.
@@ -93,7 +95,12 @@ impl StepReport {
     /// The figures alone.
     #[doc(hidden)]
     pub fn new(timeline: &Timeline<'_>) -> Self {
-        let summary = timeline.summary();
+        Self::of_summary(&timeline.summary())
+    }
+
+    /// The same from a summary.
+    #[doc(hidden)]
+    pub fn of_summary(summary: &Summary) -> Self {
         let worker = |worker: &WorkerSummary| WorkerReport {
             busy: worker.busy,
             peak_memory: worker.peak_memory.total(),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use debubble_sim::WorkerId;
 
 use super::Change;
-use crate::{PlacedPipeline, Step};
+use crate::pipeline::{PlacedPipeline, Step};
 
 impl PlacedPipeline {
     /// What was added, moved and removed since `earlier`, which has the same compute order.

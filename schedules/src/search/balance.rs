@@ -11,10 +11,9 @@ use debubble_sim::internal::Timing;
 
 use super::bound::bound;
 use super::greedy::{self, Rule};
-use super::job::peaks;
 use super::model::{F, Model, Time};
 use super::{Search, SearchJob, SearchMonitor, StageOrder, convert};
-use crate::{Costs, Layout};
+use crate::costs::{Costs, Layout};
 
 /// The work that one descent may do, in ops timed.
 const WORK: u64 = 1_500_000;
@@ -62,7 +61,7 @@ impl Search {
         monitor: &dyn SearchMonitor,
     ) -> Vec<Layout> {
         let mut layouts = vec![even.clone()];
-        if costs_of(even).is_none_or(|costs| self.check(&costs).is_err()) {
+        if costs_of(even).is_none_or(|costs| self.check_costs(&costs).is_err()) {
             return layouts;
         }
         let measures: &[Measure] = if self.lowering.transfers.is_megatrons() {
@@ -83,7 +82,7 @@ impl Search {
         layouts
     }
 
-    /// The splits that need the least memory, one for each [`StageOrder`]. They depend on neither the
+    /// The splits that need the least memory, and `even`. They depend on neither the
     /// memory limit nor the time allowed, so a limit that they fit in one search they fit in the next.
     #[doc(hidden)]
     pub fn smallest_layouts(
@@ -99,7 +98,7 @@ impl Search {
             Descent { search, stage_order, costs_of, monitor: &() }.run(&mut layers, Measure::Memory);
             Layout::new(layers)
         };
-        self.stage_orders(even.layers().len()).map(smallest).collect()
+        self.stage_orders(even.layers().len()).map(smallest).chain([even.clone()]).collect()
     }
 }
 
@@ -140,7 +139,8 @@ impl Descent<'_> {
     }
 
     fn split_score(&self, layers: &[u32], measure: Measure) -> Option<SplitScore> {
-        let costs = (self.costs_of)(&Layout::new(layers.to_vec())).filter(|costs| self.search.check(costs).is_ok())?;
+        let costs =
+            (self.costs_of)(&Layout::new(layers.to_vec())).filter(|costs| self.search.check_costs(costs).is_ok())?;
         let is_idle = |stage: usize| stage > 0 && stage + 1 < layers.len() || costs.stages[stage].forward.0 == 0;
         if (0..layers.len()).any(|stage| layers[stage] == 0 && is_idle(stage)) {
             return None;
@@ -185,10 +185,9 @@ impl Descent<'_> {
             true => search.built_ins(stages, self.stage_order).pop()?.1,
             false => convert::serial(search, stages, self.stage_order),
         };
-        let all: Vec<i64> = search
-            .simulate(&pipeline, costs, |timeline| peaks(timeline).map(|peak| peak.0 as i64).collect())
-            .ok()??;
-        let by_worker: Vec<i64> = all.iter().copied().step_by(all.len() / search.workers as usize).collect();
+        let all = search.summary(&pipeline, costs).ok()??.workers;
+        let peaks = all.iter().map(|worker| worker.peak_memory.total().0 as i64);
+        let by_worker: Vec<i64> = peaks.step_by(all.len() / search.workers as usize).collect();
         Some(SplitScore {
             shortfalls: largest_first(by_worker.iter().copied()),
             times: Vec::new(),

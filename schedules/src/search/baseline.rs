@@ -8,7 +8,8 @@ use super::job::Score;
 use super::model::Time;
 use super::subsearch::{Partition, Subsearch};
 use super::{SearchError, SearchJob};
-use crate::{Costs, Generator, Pipeline, PipelineError, Shape};
+use crate::costs::Costs;
+use crate::pipeline::{Generator, Pipeline, PipelineError, Shape};
 
 /// The best pipeline so far.
 pub(super) struct Winner {

@@ -1,10 +1,13 @@
 //! From costs and pipelines to the search's own model, and back.
 
+use std::borrow::Cow;
+
 use debubble_sim::{Action, ActionKind, Bytes, Nanos, WorkerId};
 
 use super::model::{F, I, Model, ModelInputs, Order, Stage, Time, W};
 use super::{Objective, Search, SearchJob};
-use crate::{Costs, Direction, Message, Pipeline, Work};
+use crate::costs::Costs;
+use crate::pipeline::{Direction, Message, Pipeline, Transfers, Work};
 
 /// Which worker each stage is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +62,11 @@ impl SearchJob<'_> {
     /// The inputs from which orders are made. They leave room for what is held only now and then: a
     /// recomputed activation, and a sharded stage's whole weights and gradients.
     pub(super) fn model_inputs(&self, costs: &Costs, stage_order: StageOrder) -> ModelInputs {
+        let costs = &*self.as_run(costs);
         let mut inputs = self.plain_inputs(costs, stage_order);
+        if self.memory_limit.is_some() && matches!(self.lowering.transfers, Transfers::PyTorch | Transfers::Tuned) {
+            hold_receive_buffers(&mut inputs);
+        }
         let mut recomputed = vec![0; inputs.capacity.len()];
         for (stage, own) in inputs.stages.iter().zip(&costs.stages).filter(|_| self.memory_limit.is_some()) {
             let more = (own.recomputed.0 as i64 - recomputed[stage.worker]).max(0);
@@ -74,6 +81,7 @@ impl SearchJob<'_> {
     /// A model that is nowhere harder than the real thing, whichever backwards are whole and whichever
     /// actions are paired, so that its bound holds for all of them.
     pub(super) fn relaxed(&self, costs: &Costs, stage_order: StageOrder) -> Model {
+        let costs = &*self.as_run(costs);
         let mut inputs = self.plain_inputs(costs, stage_order);
         for (index, stage) in inputs.stages.iter_mut().enumerate() {
             let microbatches = 0..if costs.varies_by_microbatch() { self.microbatches } else { 1 };
@@ -95,6 +103,10 @@ impl SearchJob<'_> {
             inputs.end_offsets[1..].fill(-longest);
         }
         Model::new(inputs, 0)
+    }
+
+    fn as_run<'c>(&self, costs: &'c Costs) -> Cow<'c, Costs> {
+        if self.lowering.transfers.suits_pytorch() { costs.in_pytorch() } else { Cow::Borrowed(costs) }
     }
 
     fn plain_inputs(&self, costs: &Costs, stage_order: StageOrder) -> ModelInputs {
@@ -143,6 +155,14 @@ fn stage(costs: &Costs, stage_order: StageOrder, workers: usize, index: usize) -
         kept: own.kept_for_weight.0 as i64,
         sends: [send(Direction::Forward, Some(index + 1)), send(Direction::Backward, index.checked_sub(1))]
             .map(Option::unwrap_or_default),
+    }
+}
+
+/// PyTorch 2.11 holds a buffer for every message throughout the step.
+fn hold_receive_buffers(inputs: &mut ModelInputs) {
+    let one_way = std::mem::take(&mut inputs.message) * inputs.microbatches as i64;
+    for pair in inputs.stages.windows(2) {
+        pair.iter().for_each(|stage| inputs.capacity[stage.worker] -= one_way);
     }
 }
 

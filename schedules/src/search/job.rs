@@ -3,10 +3,12 @@
 use std::ops::Deref;
 
 use debubble_sim::internal::Timing;
-use debubble_sim::{Assumptions, Bytes, Graph, Nanos, Program, Timeline, check};
+use debubble_sim::{Assumptions, Bytes, Nanos, Program, Summary};
 
 use super::{Objective, Search};
-use crate::{Costs, Lowering, Pipeline, PipelineError, Transfers};
+use crate::costs::Costs;
+use crate::lower::Lowering;
+use crate::pipeline::{Pipeline, PipelineError, Transfers};
 
 /// A search, and how its orders are timed.
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +46,10 @@ impl SearchJob<'_> {
     pub fn scoring_work(&self, costs: &Costs) -> u64 {
         let simulations = if self.lowering.transfers == Transfers::Tuned { 6 } else { 1 };
         let each = if self.timing.contention.is_none() { 1 } else { 4 };
-        Search::ENGINE_WORK * simulations * each * u64::from(costs.replicas())
+        Search::ENGINE_WORK
+            * simulations
+            * each
+            * u64::from(self.lowering.simulated_replicas.unwrap_or(u32::MAX).min(costs.replicas()))
     }
 
     /// Among how many GPUs the weights and the optimizer's work are divided.
@@ -54,30 +59,23 @@ impl SearchJob<'_> {
 
     /// `None` if it is unsafe.
     pub fn score(&self, pipeline: &Pipeline, costs: &Costs) -> Result<Option<Score>, PipelineError> {
-        self.simulate(pipeline, costs, |timeline| Score {
+        let score = |summary: Summary| Score {
             time: match self.objective {
-                Objective::Step => timeline.step_time(),
-                Objective::Span => timeline.summary().longest_span,
+                Objective::Step => summary.step_time,
+                Objective::Span => summary.longest_span,
             },
-            peak: self.memory_limit.and_then(|_| peaks(timeline).max()).unwrap_or_default(),
-        })
+            peak: summary.workers.iter().map(|worker| worker.peak_memory.total()).max().unwrap_or_default(),
+        };
+        Ok(self.summary(pipeline, costs)?.map(score))
     }
 
     pub fn admits(&self, score: &Score) -> bool {
         self.memory_limit.is_none_or(|limit| score.peak <= limit)
     }
 
-    /// What `read` makes of the pipeline's timeline, or `None` if it is unsafe.
-    pub fn simulate<T>(
-        &self,
-        pipeline: &Pipeline,
-        costs: &Costs,
-        read: impl FnOnce(&Timeline<'_>) -> T,
-    ) -> Result<Option<T>, PipelineError> {
-        let program = self.program(pipeline, costs)?;
-        let graph = Graph::new(&program, self.assumptions);
-        let timeline = self.timing.simulate(&graph);
-        Ok(check(&timeline, None).is_safe().then(|| read(&timeline)))
+    /// `None` if it is unsafe.
+    pub fn summary(&self, pipeline: &Pipeline, costs: &Costs) -> Result<Option<Summary>, PipelineError> {
+        Ok(self.timing.summary_if_safe(&self.program(pipeline, costs)?, self.assumptions).ok())
     }
 
     fn program(&self, pipeline: &Pipeline, costs: &Costs) -> Result<Program, PipelineError> {
@@ -90,9 +88,4 @@ impl SearchJob<'_> {
             _ => pipeline.to_program(costs, lowering),
         }
     }
-}
-
-/// The most memory that each worker holds.
-pub(super) fn peaks(timeline: &Timeline<'_>) -> impl Iterator<Item = Bytes> {
-    timeline.program().workers().map(|worker| timeline.peak_memory(worker).held.total())
 }

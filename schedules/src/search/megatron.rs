@@ -1,6 +1,7 @@
 //! What Megatron-LM can run, and the flags that make it do so.
 
-use crate::{Generator, Layout, PipelineError, Shape, Transfers};
+use crate::costs::Layout;
+use crate::pipeline::{Generator, PipelineError, Shape, Transfers};
 
 impl Transfers {
     /// Whether it is one of Megatron's placements, which exist only for Megatron's own orders.

@@ -34,7 +34,9 @@ mod tests;
 use debubble_sim::internal::Timing;
 use debubble_sim::{Assumptions, Bytes, Nanos};
 
-use crate::{Costs, Generator, Lowering, Pipeline, PipelineError, StageCosts};
+use crate::costs::{Costs, StageCosts};
+use crate::lower::Lowering;
+use crate::pipeline::{Generator, Pipeline, PipelineError};
 pub use convert::StageOrder;
 use job::SearchJob;
 
@@ -143,6 +145,8 @@ impl Search {
     /// The most actions in a pipeline that is searched, with every backward split.
     #[doc(hidden)]
     pub const ACTION_LIMIT: u64 = 1_000_000;
+    /// The most in all the replicas that are simulated.
+    const SIMULATED_ACTION_LIMIT: u64 = 4_000_000;
     /// The most workers.
     #[doc(hidden)]
     pub const WORKER_LIMIT: u32 = 4096;
@@ -183,7 +187,7 @@ impl Search {
         timing: &Timing,
         monitor: &dyn SearchMonitor,
     ) -> Result<SearchResult, SearchError> {
-        costs.iter().try_for_each(|costs| self.check(costs))?;
+        costs.iter().try_for_each(|costs| self.check_costs(costs))?;
         rounds::run(&SearchJob { search: *self, timing }, costs, monitor)
     }
 
@@ -213,8 +217,18 @@ impl Search {
         all.iter().copied().filter(move |order| wanted.is_none_or(|wanted| wanted == *order))
     }
 
-    fn check(&self, costs: &Costs) -> Result<(), SearchError> {
+    /// Refuses costs that cannot be searched.
+    #[doc(hidden)]
+    pub fn check_costs(&self, costs: &Costs) -> Result<(), SearchError> {
         self.check_stages(costs.stages.len() as u64)?;
+        let replicas = self.lowering.simulated_replicas.unwrap_or(u32::MAX).min(costs.replicas());
+        let actions = 3 * costs.stages.len() as u64 * u64::from(self.microbatches);
+        if actions.saturating_mul(replicas.into()) > Self::SIMULATED_ACTION_LIMIT {
+            let limit = Self::SIMULATED_ACTION_LIMIT;
+            return Err(SearchError::TooLarge(format!(
+                "{replicas} replicas of {actions} actions are over the search's limit of {limit} simulated actions"
+            )));
+        }
         let time = |stage: &StageCosts| {
             stage.forward
                 + stage.backward

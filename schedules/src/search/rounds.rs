@@ -13,7 +13,7 @@ use super::model::{Order, Time};
 use super::solver::{self, Answer};
 use super::subsearch::{Partition, Subsearch};
 use super::{SearchError, SearchJob, SearchMonitor, SearchResult, convert};
-use crate::Costs;
+use crate::costs::Costs;
 
 /// The attempts in a round. A search without a fixed amount of work has one for each core, if that is more.
 const ATTEMPTS: usize = 8;

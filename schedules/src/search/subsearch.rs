@@ -7,7 +7,8 @@ use super::greedy::Rule;
 use super::model::{I, Model, Order, Time, W};
 use super::sweep::Sweeper;
 use super::{SearchJob, solver};
-use crate::{Costs, Pipeline};
+use crate::costs::Costs;
+use crate::pipeline::Pipeline;
 
 /// One set of costs with one [`StageOrder`]. It has its own lower bound.
 pub(super) struct Partition {

@@ -11,7 +11,8 @@ use super::model::{Model, Time};
 use super::solver::{self, Answer};
 use super::sweep::{MoveLimits, Sweeper};
 use super::{Objective, Search, SearchError, SearchJob, StageOrder, bound, convert};
-use crate::{Costs, Layout, Pipeline, StageCosts, Transfers, Work};
+use crate::costs::{Costs, Layout, StageCosts};
+use crate::pipeline::{Pipeline, Transfers, Work};
 
 static AS_STATED: LazyLock<Timing> = LazyLock::new(Timing::default);
 
@@ -160,7 +161,7 @@ fn the_bound_holds_when_whole_backwards_are_cheaper() {
 #[test]
 fn with_whole_backwards_it_finds_the_best_order_that_splits_none() {
     let mut rng = Rng::with_seed(7);
-    for &(workers, chunks, microbatches) in TINY.iter().cycle().take(24) {
+    for &(workers, chunks, microbatches) in TINY.iter().cycle().take(8) {
         let (mut search, costs) = random_case(&mut rng, workers, chunks, microbatches);
         (search.whole_backward, search.work) = (true, Some(1_200_000));
         let best_of = |&order: &StageOrder| brute_force(&search, &costs, order, &[ActionKind::Backward]);

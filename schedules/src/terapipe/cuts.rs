@@ -8,7 +8,7 @@ use debubble_sim::Nanos;
 
 use super::ideal::transfer_after;
 use super::{MOST_SLICES, Slicing, TeraPipe};
-use crate::{Slice, SliceCosts};
+use crate::costs::{Slice, SliceCosts};
 
 /// Each cap is below the last answer's longest slice by one part in so many.
 const CAP_STEP: u64 = 500;

@@ -6,7 +6,7 @@
 use debubble_sim::{Nanos, WorkerId};
 
 use super::TeraPipe;
-use crate::{Slice, SliceCosts, StageCosts};
+use crate::costs::{Slice, SliceCosts, StageCosts};
 
 pub(super) struct Ideal<'a> {
     costs: &'a SliceCosts<'a>,

@@ -18,7 +18,8 @@ mod tests;
 use debubble_sim::{Action, ActionKind, Nanos};
 use indexmap::IndexSet;
 
-use crate::{ACTION_LIMIT, Pipeline, PipelineError, Slice, SliceCosts, StageCosts, Work};
+use crate::costs::{Slice, SliceCosts, StageCosts};
+use crate::pipeline::{ACTION_LIMIT, Pipeline, PipelineError, Work};
 use ideal::Ideal;
 
 /// The most slices of one sequence that [`TeraPipe::fastest`] considers.

@@ -2,7 +2,9 @@ use debubble_model::{MeasuredTime, Measurement, ModelPart, PointKey, PointOutcom
 use debubble_sim::{Assumptions, Graph};
 
 use super::*;
-use crate::{CostModel, CostOptions, Lowering, Transfers};
+use crate::lower::Lowering;
+use crate::pipeline::Transfers;
+use crate::{CostModel, CostOptions};
 
 const TOKENS: u32 = 64;
 

@@ -17,10 +17,11 @@ mod tests;
 mod transfers;
 
 use debubble_sim::internal::Timing;
-use debubble_sim::{Assumptions, Graph, Nanos, Queues};
+use debubble_sim::{Assumptions, Nanos, Queues};
 
-use crate::pipeline::replica_steps;
-use crate::{Communicators, Costs, Lowering, Pipeline, PipelineError, PlacedPipeline, Step};
+use crate::costs::Costs;
+use crate::lower::Lowering;
+use crate::pipeline::{Communicators, Pipeline, PipelineError, PlacedPipeline, Step, replica_steps};
 use transfers::{Timed, TransferList};
 
 /// How long a transfer with time to spare may be put off, in quarters of its own time. Each is tried in turn.
@@ -45,7 +46,7 @@ impl Pipeline {
         let by_pytorch = self.placed_by_pytorch();
         let mut best = (time(&by_pytorch)?, by_pytorch);
         // No placement mends an order that is itself unsound, and the checker will say what is wrong.
-        let Some((list, order)) = TransferList::of(self, costs) else { return Ok(best.1) };
+        let Some((list, order)) = TransferList::of(self, &costs.in_pytorch()) else { return Ok(best.1) };
         let timed = best_order(&list, order, lowering.communicators_for(self.rows().len()));
         let choices: &[Receives] = match assumptions.queues == Queues::Independent && !assumptions.cold {
             true => &[Receives::Early],
@@ -80,9 +81,7 @@ fn step_time(
     timing: &Timing,
 ) -> Result<Nanos, PipelineError> {
     let program = placed.to_program(costs, lowering)?;
-    let graph = Graph::new(&program, assumptions);
-    let timeline = timing.simulate(&graph);
-    Ok(if timeline.is_complete() { timeline.step_time() } else { Nanos(u64::MAX) })
+    Ok(timing.summary_if_safe(&program, assumptions).map_or(Nanos(u64::MAX), |summary| summary.step_time))
 }
 
 fn best_order(list: &TransferList, order: Vec<u32>, communicators: Communicators) -> Timed {

@@ -4,7 +4,9 @@ use fastrand::Rng;
 
 use super::transfers::TransferList;
 use super::{Receives, best_order, rows, step_time};
-use crate::{Communicators, Costs, Generator, Lowering, Pipeline, PlacedPipeline, Shape, StageCosts, Transfers};
+use crate::costs::{Costs, StageCosts};
+use crate::lower::Lowering;
+use crate::pipeline::{Communicators, Generator, Pipeline, PlacedPipeline, Shape, Transfers};
 
 /// Every built-in in a few random shapes, with random costs of which some are zero.
 fn cases() -> impl Iterator<Item = (Pipeline, Costs, Lowering)> {

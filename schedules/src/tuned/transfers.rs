@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use debubble_sim::{Nanos, WorkerId};
 
-use crate::{Communicators, Costs, Message, Pipeline, Work};
+use crate::costs::Costs;
+use crate::pipeline::{Communicators, Message, Pipeline, Work};
 
 /// A piece of work, by its worker and its position in that worker's row.
 #[derive(Clone, Copy, Debug)]

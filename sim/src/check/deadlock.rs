@@ -1,8 +1,8 @@
 //! Why some ops never end.
 //!
-//! A stalled program stands at its fronts: ops that got their turn and never end, and cold calls
-//! that were made and never return. Whatever is stuck waits for a front, and every front waits for
-//! something stuck, so each stall comes down to a cycle through a front or to a missing op.
+//! A stalled program stands at its blocked nodes: ops that got their turn and never end, and cold calls
+//! that were made and never return. Whatever is stuck waits for a blocked node, and each of those waits for
+//! something stuck, so each stall comes down to a cycle through a blocked node or to a missing op.
 
 use std::collections::HashSet;
 
@@ -165,7 +165,7 @@ fn cycles(timeline: &Timeline<'_>) -> Vec<Deadlock> {
     let blocked_count = nodes.len() as u32;
     // Each node's place in `nodes`, plus one.
     let mut numbers = PerNode::new(graph);
-    (1..).zip(&nodes).for_each(|(number, front)| numbers[*front] = number);
+    (1..).zip(&nodes).for_each(|(number, blocked)| numbers[*blocked] = number);
 
     let mut stuck = Digraph::default();
     let mut edges = Vec::new();
@@ -189,12 +189,14 @@ fn cycles(timeline: &Timeline<'_>) -> Vec<Deadlock> {
 /// From a cycle of nodes to one of ops.
 fn links(timeline: &Timeline<'_>, cycle: &[Node]) -> Deadlock {
     let mut steps = Vec::new();
-    for (node, next) in cycle.iter().zip(cycle.iter().cycle().skip(1)) {
+    for (index, (node, next)) in cycle.iter().zip(cycle.iter().cycle().skip(1)).enumerate() {
+        // That phase, with which no cycle starts, only relays the wait of the call before it.
+        let waiting = if node.phase == Phase::PeersCalled { cycle[index - 1].op } else { node.op };
         let mut found = None;
         waits(timeline, *node, |dependency, reason| found = found.or((dependency == *next).then_some(reason)));
         match found.expect("the cycle follows the graph's edges") {
             Reason::Itself => {}
-            reason @ Reason::Connect(call) => steps.extend([(node.op, reason), (call, Reason::Host)]),
+            reason @ Reason::Connect(call) => steps.extend([(waiting, reason), (call, Reason::Host)]),
             reason => steps.push((node.op, reason)),
         }
     }

@@ -14,7 +14,7 @@ pub(super) struct PerNode {
 impl PerNode {
     pub(super) fn new(graph: &Graph<'_>) -> Self {
         let op_count = graph.program().op_count();
-        Self { values: vec![0; 3 * op_count], op_count }
+        Self { values: vec![0; 4 * op_count], op_count }
     }
 
     #[inline]
@@ -22,6 +22,7 @@ impl PerNode {
         match node.phase {
             Phase::Ready => 2 * node.op.index(),
             Phase::End => 2 * node.op.index() + 1,
+            Phase::PeersCalled => 3 * self.op_count + node.op.index(),
             Phase::Connected => 2 * self.op_count + node.op.index(),
         }
     }

@@ -8,9 +8,12 @@
 //! | `walk` | Depth first, each after its dependencies | With overhead, noise or one queue |
 //! | `sweep` | In issue order: a fast path, which a property test holds equal to `walk` | Otherwise |
 //! | `contention` | In order of time | Where ops slow each other down |
+//!
+//! Where a summary is all that is wanted, `one_pass` can often give it without building the graph.
 
 mod contention;
 mod noise;
+mod one_pass;
 mod overhead;
 mod rules;
 mod sweep;
@@ -23,7 +26,7 @@ pub(crate) use rules::{Rules, last_arrival};
 pub(crate) use walk::Walk;
 
 use crate::times::Times;
-use crate::{Graph, Queues, Timeline};
+use crate::{Assumptions, Finding, Graph, Program, Queues, Summary, Timeline, check};
 use rules::Delays;
 
 /// The engine hops between workers, a few ops on each, which is more sequences than a processor
@@ -67,6 +70,23 @@ impl Timing {
         let is_stretched = !self.contention.is_none() || !self.noise.is_none();
         let starts = if is_stretched { delays.starts(&times) } else { Vec::new() };
         Timeline::new(graph, times, starts, None)
+    }
+
+    /// The summary of a program's timeline, or what the checker finds in it.
+    pub fn summary_if_safe(&self, program: &Program, assumptions: Assumptions) -> Result<Summary, Vec<Finding>> {
+        if let Some(summary) = self.quick_summary(program, assumptions) {
+            return Ok(summary);
+        }
+        let graph = Graph::new(program, assumptions);
+        let timeline = self.simulate(&graph);
+        let findings = check(&timeline, None).findings;
+        if findings.is_empty() { Ok(timeline.summary()) } else { Err(findings) }
+    }
+
+    /// The summary of a program in which the checker finds nothing and warns of nothing, if it can be
+    /// had in a fraction of the time and memory that a timeline takes. `None` says nothing about the program.
+    pub fn quick_summary(&self, program: &Program, assumptions: Assumptions) -> Option<Summary> {
+        (self.is_as_stated() && assumptions == Assumptions::default()).then(|| one_pass::summary(program))?
     }
 }
 

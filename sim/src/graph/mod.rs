@@ -5,6 +5,7 @@
 //! the only statement of the rules; the engine, the checker and the reports all read it.
 
 mod assumptions;
+mod cold;
 mod links;
 mod matching;
 mod meeting;
@@ -28,6 +29,8 @@ pub enum Phase {
     Ready,
     /// The op ends.
     End,
+    /// The peers of a call that connects very many cold channels have all made their own first calls.
+    PeersCalled,
 }
 
 /// One phase of one op: a node of the graph.
@@ -233,6 +236,8 @@ impl<'p> Graph<'p> {
         let op = self.program.op(node.op);
         match node.phase {
             Phase::Connected => self.dependencies_of_connecting(op.id(), &mut visit),
+            Phase::PeersCalled if self.has_many_peers(op.id()) => self.peers_called(op.id(), op.id(), &mut visit),
+            Phase::PeersCalled => {}
             Phase::Ready => self.ready_dependencies(op, &mut visit),
             Phase::End => self.dependencies_of_end(op, &mut visit),
         }
@@ -324,24 +329,6 @@ impl<'p> Graph<'p> {
             OpKind::SyncStream => self.partner(id).into_iter().for_each(|last| visit(ended(last, Reason::Drain))),
             OpKind::SyncDevice => {
                 self.drained.get(&id).into_iter().flatten().for_each(|last| visit(ended(*last, Reason::Drain)))
-            }
-        }
-    }
-
-    /// A cold call returns once the first calls at the other ends have been made, and the first
-    /// calls at the other ends of those.
-    fn dependencies_of_connecting(&self, call: OpId, visit: &mut impl FnMut(Dependency)) {
-        if let Some(host_block) = self.host_block.get(call) {
-            visit(Dependency::After(self.return_of(host_block), Reason::Host));
-        }
-        let peers_of = |call: &OpId| self.connects.get(call).into_iter().flatten();
-        for peer in peers_of(&call).chain(peers_of(&call).flatten().flat_map(peers_of)) {
-            match *peer {
-                Ok(other) if other == call => {}
-                Ok(other) => self.host_block.get(other).into_iter().for_each(|host_block| {
-                    visit(Dependency::After(self.return_of(host_block), Reason::Connect(other)))
-                }),
-                Err(worker) => visit(Dependency::Missing(worker)),
             }
         }
     }

@@ -49,7 +49,7 @@ impl Timeline<'_> {
 
     /// No chain is longer than this, unless a measured run got past what the rules call a deadlock.
     pub(super) fn longest_chain(&self) -> usize {
-        3 * self.program().op_count()
+        4 * self.program().op_count()
     }
 
     /// The ops that take time on a chain from time zero to the end of the step, in which each

@@ -238,6 +238,19 @@ impl Program {
         prefetch_index::prefetch_index(&self.slots, op);
     }
 
+    /// An op that stands for each template, or `None` for one that several workers use.
+    pub(crate) fn templates(&self) -> impl Iterator<Item = Option<OpRef<'_>>> {
+        (0..).zip(&self.specs).map(|(spec, own)| {
+            (own.worker != SHARED).then(|| OpRef::new(self, &self.specs, OpId(0), Slot { spec, number: 0 }))
+        })
+    }
+
+    /// For each of these ops, the place of its template and the number that it was repeated with.
+    #[inline]
+    pub(crate) fn templates_and_numbers(&self, ids: Range<u32>) -> impl Iterator<Item = (u32, u32)> {
+        self.slots[ids.start as usize..ids.end as usize].iter().map(|slot| (slot.spec, slot.number))
+    }
+
     pub(crate) fn spec_count(&self) -> usize {
         self.specs.len()
     }

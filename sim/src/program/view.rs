@@ -192,6 +192,11 @@ impl<'a> OpRef<'a> {
         self.bytes() == other.bytes() && self.spec.data == other.spec.data && self.slot.number == other.slot.number
     }
 
+    /// The part of that test which all ops of a template share.
+    pub(crate) fn content(self) -> (Bytes, Option<usize>) {
+        (self.bytes(), self.spec.data.map(Key::index))
+    }
+
     /// The same for all ops made from one template.
     #[inline]
     pub(crate) fn spec_index(self) -> usize {

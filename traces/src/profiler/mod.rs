@@ -81,6 +81,10 @@ impl ProfiledRun {
         let gpus: BTreeSet<&str> = traces.iter().filter_map(|trace| trace.gpu.as_deref()).collect();
         table.source.gpu = (!gpus.is_empty()).then(|| Vec::from_iter(gpus).join(" and "));
         table.source.details.extend([("ranks".into(), traces.len().to_string()), ("steps".into(), steps.to_string())]);
+        let actions = rows.iter().flatten().filter_map(|step| step.work()).flat_map(|work| work.actions());
+        let microbatches = actions.map(|action| u64::from(action.microbatch) + 1).max().unwrap_or(0);
+        let shape = [("workers", rows.len() as u64), ("microbatches", microbatches)];
+        table.source.details.extend(shape.map(|(name, count)| (name.into(), count.to_string())));
         Ok(Self { table, rows, steps, warnings: doubts::about(&traces) })
     }
 

@@ -4,7 +4,7 @@ use crate::graph::{Dependency, Node, Phase};
 use crate::times::Times;
 use crate::{Graph, Nanos, OpId};
 
-const PHASES: [Phase; 3] = [Phase::Ready, Phase::End, Phase::Connected];
+const PHASES: [Phase; 4] = [Phase::Ready, Phase::End, Phase::Connected, Phase::PeersCalled];
 
 pub(super) struct Nodes<'g> {
     graph: &'g Graph<'g>,
@@ -24,7 +24,7 @@ impl<'g> Nodes<'g> {
     /// The graph must be free of deadlocks.
     pub(super) fn new(graph: &'g Graph<'g>, times: Times) -> Self {
         let ops = graph.program().op_count();
-        let phases = if graph.assumptions().cold { 3 } else { 2 };
+        let phases = if graph.assumptions().cold { 4 } else { 2 };
         let count = ops * phases;
         let (mut pending, mut firsts) = (vec![0; count], vec![0u32; count + 1]);
         (0..ops as u32).for_each(|op| pending[index_of(Node::end(OpId(op)), phases)] = 1);
@@ -51,6 +51,7 @@ impl<'g> Nodes<'g> {
     pub(super) fn reach(&mut self, node: Node, now: Nanos) {
         let is_kept = match node.phase {
             Phase::Connected => self.graph.connects(node.op),
+            Phase::PeersCalled => self.graph.has_many_peers(node.op),
             _ => self.times.has_room_for(node),
         };
         if is_kept {
