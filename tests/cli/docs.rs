@@ -49,9 +49,10 @@ fn the_readme_lists_every_page() {
 }
 
 #[test]
-fn the_library_page_shows_the_example() {
-    let example = include_str!("../../examples/new_schedule.rs").split_once("\n\n").unwrap().1;
-    assert!(include_str!("../../docs/library.md").contains(example));
+fn the_library_page_shows_the_examples() {
+    for example in [include_str!("../../examples/simulate_model.rs"), include_str!("../../examples/new_schedule.rs")] {
+        assert!(include_str!("../../docs/library.md").contains(example.split_once("\n\n").unwrap().1));
+    }
 }
 
 /// The arguments of each line that calls the binary, up to any pipe or redirection.
