@@ -33,7 +33,8 @@ pub mod internal {
     };
     pub use crate::data_parallel::{DataParallelError, Ddp, Fsdp, InterBatch, Launcher, SingleProcess};
     pub use crate::job::{
-        GpuMemory, MeasuredRun, Predictor, PreparedJob, TimeBreakdown, WrittenRanks, calibrate, solve_least_squares,
+        Floor, FloorScope, GpuMemory, MeasuredRun, Predictor, PreparedJob, TimeBreakdown, WrittenRanks, calibrate,
+        solve_least_squares,
     };
     pub use crate::lower::{Buckets, DataParallel, Gather, Reduce, Reshard, Sharding};
     pub use crate::pipeline::{ACTION_LIMIT, Direction, Message, Step, StepError};

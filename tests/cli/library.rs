@@ -48,7 +48,8 @@ fn an_error_names_its_field_in_any_spelling() {
     assert_eq!((error.kind(), error.field()), (ErrorKind::BadInput, Some("transfer_time")));
     assert!(spec::<SimulateSpec>(json!({"wrokers": 2})).unwrap_err().to_string().contains("did you mean `workers`"));
 
-    let error = spec::<SimulateSpec>(json!({"schedule": "1f1b", "memory_limit": "1GiB"})).unwrap().run(&()).unwrap_err();
+    let error =
+        spec::<SimulateSpec>(json!({"schedule": "1f1b", "memory_limit": "1GiB"})).unwrap().run(&()).unwrap_err();
     assert_eq!(error.field(), Some("memory_limit"));
     let keywords = "memory_limit= needs the size of activations; give activation= or model=";
     assert_eq!(error.spelled(|field| format!("{field}=")), keywords);

@@ -16,6 +16,7 @@ pub use choices::{
     Switch,
 };
 pub use options::JobOptions;
+pub use rules::check_ranges;
 
 use crate::architecture::{Architecture, Mask};
 

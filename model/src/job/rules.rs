@@ -17,7 +17,8 @@ macro_rules! require {
     };
 }
 
-pub(super) fn check_ranges(options: &JobOptions) -> Result<(), JobError> {
+/// Refuses a value that is past a limit of size, whatever the others are.
+pub fn check_ranges(options: &JobOptions) -> Result<(), JobError> {
     let ranges = [
         ("gpus", options.gpus, MOST_GPUS),
         ("global_batch", options.global_batch, MOST_TOKENS),

@@ -33,6 +33,8 @@ pub(super) struct Builder<'a> {
     pub kept_for_weight: u64,
     /// The largest gradient of an activation, with its input's.
     pub largest_gradient: u64,
+    /// False to end a block of experts at its router, for a lower bound.
+    pub has_experts: bool,
     /// Which of Megatron's recomputable modules are open.
     scopes: Vec<RecomputeModule>,
     modules: Vec<Module>,
@@ -61,6 +63,7 @@ impl<'a> Builder<'a> {
             products: 0,
             kept_for_weight: 0,
             largest_gradient: 0,
+            has_experts: true,
             scopes: Vec::new(),
             modules: Vec::new(),
             recomputation: Vec::new(),
@@ -211,6 +214,10 @@ impl<'a> Builder<'a> {
     pub(super) fn finish(mut self) -> Part {
         let copies = self.weight_copies();
         self.add_with(copies, &[], 0);
+        self.finish_without_copies()
+    }
+
+    pub(super) fn finish_without_copies(self) -> Part {
         let (forward, backward) = passes(self.modules);
         let backward = [self.recomputation, backward].concat();
         let memory = PartMemory {

@@ -46,6 +46,9 @@ impl Builder<'_> {
         };
 
         self.router(experts);
+        if !self.has_experts {
+            return;
+        }
         self.add(Module::of_kernels(spread, summed, self.precision.bytes() * rows * hidden));
         self.exchange(exchange, |this| shared(this, Self::mlp_input));
         self.add_transfer(expert_gather, |_| ());

@@ -78,14 +78,21 @@ pub struct PartCosts {
 impl Part {
     /// Describes a part of `model` as `job` runs it.
     pub fn new(kind: PartKind, model: &Architecture, job: &Job, timer: &Timer<'_>) -> Self {
+        Builder::new(kind, model, job, timer).describe().finish()
+    }
+
+    /// The same without the copies that sharded weights take, and perhaps without all that follows a router. No job
+    /// with these shapes does less.
+    pub fn without_sharding(
+        kind: PartKind,
+        model: &Architecture,
+        job: &Job,
+        timer: &Timer<'_>,
+        has_experts: bool,
+    ) -> Self {
         let mut builder = Builder::new(kind, model, job, timer);
-        match kind {
-            PartKind::Embedding => builder.embedding(),
-            PartKind::Layer { kind, .. } => builder.layer(kind),
-            PartKind::MultiToken => builder.multi_token_module(),
-            PartKind::Head => builder.head(),
-        }
-        builder.finish()
+        builder.has_experts = has_experts;
+        builder.describe().finish_without_copies()
     }
 
     pub fn costs(&self, job: &Job, timer: &Timer<'_>) -> PartCosts {
@@ -105,5 +112,17 @@ impl Part {
             memory: self.memory,
             parameters: self.parameters,
         }
+    }
+}
+
+impl Builder<'_> {
+    fn describe(mut self) -> Self {
+        match self.kind {
+            PartKind::Embedding => self.embedding(),
+            PartKind::Layer { kind, .. } => self.layer(kind),
+            PartKind::MultiToken => self.multi_token_module(),
+            PartKind::Head => self.head(),
+        }
+        self
     }
 }

@@ -98,7 +98,7 @@ impl<'a> Timer<'a> {
     }
 
     /// A backward as I and W.
-    pub(super) fn split_backward(&self, steps: &[Step]) -> (PassTime, Nanos) {
+    pub fn split_backward(&self, steps: &[Step]) -> (PassTime, Nanos) {
         let is_for_weight = |kernel: &Kernel| {
             matches!(
                 kernel.operator,

@@ -3,7 +3,7 @@
 use debubble_model::layer::{PartCosts, State};
 use debubble_sim::{ActionKind, Bytes, Memory};
 
-use super::{PreparedJob, Stage};
+use super::{Predictor, PreparedJob, Stage};
 use crate::Work;
 
 /// CUDA's context, its libraries' workspaces and NCCL's buffers. This and the next are assumed.
@@ -45,6 +45,14 @@ impl StageMemory {
     }
 }
 
+impl Predictor {
+    /// The highest peak that fits the GPU, leaving room for CUDA, NCCL and the allocator.
+    pub fn usable_memory(&self) -> Bytes {
+        let left = self.hardware.gpu.memory - OUTSIDE_THE_ALLOCATOR;
+        Bytes((left.0 as f64 / (1.0 + FRAGMENTATION)) as u64)
+    }
+}
+
 impl PreparedJob<'_> {
     /// The peak of each pipeline rank.
     pub fn memory(&self) -> Vec<GpuMemory> {
@@ -60,8 +68,7 @@ impl PreparedJob<'_> {
 
     /// The highest peak that fits the GPU, leaving room for CUDA, NCCL and the allocator.
     pub fn usable_memory(&self) -> Bytes {
-        let left = self.predictor.hardware.gpu.memory - OUTSIDE_THE_ALLOCATOR;
-        Bytes((left.0 as f64 / (1.0 + FRAGMENTATION)) as u64)
+        self.predictor.usable_memory()
     }
 
     /// What one stage sends to the next.

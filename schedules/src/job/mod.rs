@@ -5,6 +5,7 @@
 
 mod breakdown;
 mod calibrate;
+mod floor;
 mod layer_program;
 mod memory;
 mod program;
@@ -28,6 +29,7 @@ use foldhash::HashMap;
 
 pub use breakdown::TimeBreakdown;
 pub use calibrate::{calibrate, solve_least_squares};
+pub use floor::{Floor, FloorScope};
 pub use memory::GpuMemory;
 pub use program::WrittenRanks;
 pub use runs::MeasuredRun;
@@ -176,6 +178,15 @@ impl Parts {
 }
 
 impl PreparedJob<'_> {
+    /// The same job with its layers split by their time, the embedding's and the head's included. `None` if that is
+    /// the split that it has.
+    pub fn balanced(&self) -> Option<Self> {
+        let Self { predictor, job, schedule, parts, .. } = self;
+        let layout = split::by_time(&predictor.model, job, parts, schedule).filter(|layout| *layout != self.layout)?;
+        let stages = split::stages(&predictor.model, job, &layout, parts);
+        Some(Self { predictor, job: job.clone(), schedule: schedule.clone(), parts: parts.clone(), layout, stages })
+    }
+
     /// The job, with every option filled in.
     pub fn job(&self) -> &Job {
         &self.job

@@ -39,6 +39,21 @@ fn read(text: &str, model: &Architecture, stages: u32) -> Result<Layout, String>
     }
 }
 
+/// The most even split in time that the job's framework can be given.
+pub(super) fn by_time(model: &Architecture, job: &Job, parts: &Parts, schedule: &JobSchedule) -> Option<Layout> {
+    if job.is_megatron() {
+        return Some(balanced(model, job, parts, schedule));
+    }
+    // torchtitan can be told to count the embedding as no layer, and the head as several.
+    let time = |kind| (parts.of(kind).forward.total + parts.of(kind).backward.total).as_seconds();
+    let layer = time(PartKind::Layer { kind: model.kinds()[0].0, is_recomputed: job.recompute == Recompute::Full });
+    let head = (time(PartKind::Head) / layer).round() as u32;
+    let mut counts = Layout::even((model.layers.len() as u32).checked_add(head)?, job.stages()).layers().to_vec();
+    let last = counts.last_mut()?;
+    *last = last.checked_sub(head)?;
+    Some(Layout::new(counts))
+}
+
 /// torchtitan counts the embedding and the head as a layer each.
 fn counting_the_ends(layers: u32, stages: u32) -> Layout {
     if stages > layers + 2 {
