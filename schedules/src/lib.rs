@@ -22,8 +22,6 @@ pub use pipeline::{
 };
 pub use search::{Objective, Search, SearchError, SearchMonitor, SearchResult, StageOrder};
 
-use internal::*;
-
 /// For the binary and the other crates of debubble. It may change in any release.
 #[doc(hidden)]
 pub mod internal {

@@ -1,6 +1,6 @@
 //! The figures of a timeline.
 
-use crate::{Memory, Nanos, OpKind, Timeline, WorkerId};
+use crate::{Memory, Nanos, OpKind, Program, Timeline, WorkerId};
 
 /// The figures of a whole step.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,8 +29,9 @@ pub struct WorkerSummary {
 }
 
 impl Summary {
-    pub(crate) fn new(step_time: Nanos, workers: Vec<WorkerSummary>) -> Self {
-        let mean_busy = workers.iter().map(|worker| worker.busy.0 as f64).sum::<f64>() / workers.len() as f64;
+    pub(crate) fn new(program: &Program, step_time: Nanos, workers: Vec<WorkerSummary>) -> Self {
+        let mean_busy = program.ranks().map(|(_, worker)| workers[worker.index()].busy.0 as f64).sum::<f64>()
+            / program.rank_count() as f64;
         Self {
             step_time,
             longest_span: workers.iter().map(|worker| worker.span).max().unwrap_or_default(),
@@ -43,7 +44,11 @@ impl Summary {
 impl Timeline<'_> {
     /// Sums the timeline up.
     pub fn summary(&self) -> Summary {
-        Summary::new(self.step_time(), self.program().workers().map(|worker| self.summarise(worker)).collect())
+        Summary::new(
+            self.program(),
+            self.step_time(),
+            self.program().workers().map(|worker| self.summarise(worker)).collect(),
+        )
     }
 
     /// The stretches of time during which any compute op of `worker` ran, in order and apart.

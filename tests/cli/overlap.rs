@@ -154,6 +154,21 @@ fn a_faulty_graph_is_refused_with_its_place() {
 }
 
 #[test]
+fn null_means_absent_in_a_graph_and_in_a_layer_file() {
+    let folder = Folder::new();
+    let nulls = r#""transport": null, "collective": null, "time": null, "bytes": null, "actions": null"#;
+    folder.write("graph.json", GRAPH.replace(r#""transport": "host""#, nulls).replacen('{', r#"{"format": null, "#, 1));
+    assert_eq!(folder.run("simulate graph.json --json").json()["step_time_ns"], 2 * MS);
+    let layer = json!({"name": "a", "parameters": [], "forward": 1, "backward": 2,
+                       "update": null, "activation": null, "optimizer_state": null, "repeat": null});
+    folder.write(
+        "layers.json",
+        json!({"format": "debubble-layers", "version": 1, "note": null, "layers": [layer]}).to_string(),
+    );
+    assert_eq!(folder.run("simulate ddp --layer-file layers.json --json").json()["step_time_ns"], 3 * MS);
+}
+
+#[test]
 fn a_faulty_or_huge_model_is_refused() {
     let folder = Folder::new();
     let run = |layer: &str| {
@@ -165,7 +180,7 @@ fn a_faulty_or_huge_model_is_refused() {
     run(r#"{"name": "a", "parameters": ["4M"], "forward": 1, "backward": 1}"#).refuses_with("`4M` is not a size");
     run(r#"{"name": "a", "parameters": [], "forward": 1, "backward": 1, "repeat": 4000000000}"#).refuses_with("limit");
     for schedule in
-        ["ddp -m 4000000000", "fsdp -p 1000000", "single-process-dp -p 1000000", "inter-batch -m 4000000000"]
+        ["ddp -m 4000000000", "fsdp -p 2000000", "single-process-dp -p 1000000", "inter-batch -m 4000000000"]
     {
         debubble(&format!("check {schedule}")).refuses_with("limit");
     }

@@ -1,4 +1,4 @@
-"""Compares debubble's orders with PyTorch's own generators over many shapes, and under 2.11 its lowering too.
+"""Compares debubble's orders with PyTorch's own generators over many shapes, and its lowering too.
 
 usage: orders.py BINARY
 """
@@ -46,7 +46,7 @@ def export(binary: str, arguments: list[str], form: str) -> list[list[str]]:
 
 
 def main(binary: str) -> int:
-    lowers_alike = torch.__version__.startswith("2.11.")
+    release = "pytorch-" + ".".join(torch.__version__.split(".")[:2])
     compared = refused = failed = 0
     for name, all_chunks in CHUNKS.items():
         for (workers, microbatches), chunks in itertools.product(SIZES, all_chunks):
@@ -59,15 +59,14 @@ def main(binary: str) -> int:
                 refused += 1
                 continue
             theirs = [cells(schedule.pipeline_order)]
-            if lowers_alike:
-                ours.append(export(binary, arguments, "pytorch-2.11-comms"))
-                theirs.append([settled(row) for row in cells(schedule.pipeline_order_with_comms)])
+            ours.append(export(binary, [*arguments, "--transfers", release], f"{release}-comms"))
+            theirs.append([settled(row) for row in cells(schedule.pipeline_order_with_comms)])
             compared += 1
             if ours != theirs:
                 failed += 1
                 print("DIFFERS:", *arguments)
-    what = "orders and lowerings" if lowers_alike else "orders"
-    print(f"PyTorch {torch.__version__}: {compared - failed} of {compared} {what} are equal; it refused {refused} more")
+    equal = f"{compared - failed} of {compared} orders and lowerings are equal"
+    print(f"PyTorch {torch.__version__}: {equal}; it refused {refused} more")
     return 1 if failed or not compared else 0
 
 

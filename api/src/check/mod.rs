@@ -38,7 +38,7 @@ impl CheckSpec {
 
     fn check_schedule(&self, checks: Checks, files: &Files) -> Result<Verdict> {
         let drawing = self.draw.resolve(files)?;
-        let (schedule, _) = self.schedule.load(checks.assumptions, files)?;
+        let (schedule, _) = self.schedule.load_to_simulate(&drawing, checks.assumptions, files)?;
         if drawing.is_empty() {
             return checks.check(&schedule);
         }

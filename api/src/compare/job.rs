@@ -94,14 +94,14 @@ impl CompareJob<'_> {
         candidates
     }
 
-    fn actions(&self, one: &Candidate) -> u64 {
-        let replicas = self.pipelines.lowering.simulated_replicas.unwrap_or(u32::MAX).min(self.first.costs.replicas());
+    fn actions(one: &Candidate, replicas: u32) -> u64 {
         [one.workers, one.chunks, one.microbatches, replicas].map(u64::from).into_iter().fold(3, u64::saturating_mul)
     }
 
     /// Refuses to draw the `top` best if, whichever they turn out to be, they may not fit in memory together.
     pub(super) fn check_drawing(&self, top: usize) -> Result<()> {
-        let mut sizes: Vec<u64> = self.candidates().iter().map(|one| self.actions(one)).collect();
+        let mut sizes: Vec<u64> =
+            self.candidates().iter().map(|one| Self::actions(one, self.first.costs.replicas())).collect();
         sizes.sort_unstable_by(|one, other| other.cmp(one));
         let fits = |count: &usize| {
             sizes.iter().take(*count).fold(0, |sum: u64, size| sum.saturating_add(*size)) <= ACTIONS_AT_ONCE
@@ -117,7 +117,8 @@ impl CompareJob<'_> {
 
     /// An inner error is the reason for leaving a candidate out.
     fn time_all(&self, candidates: &[Candidate], monitor: &dyn Monitor) -> Result<Vec<Result<Timed>>> {
-        let at_once = (ACTIONS_AT_ONCE / candidates.iter().map(|one| self.actions(one)).fold(1, u64::max)).max(1);
+        let actions = |one| Self::actions(one, self.first.costs.simulated_replicas());
+        let at_once = (ACTIONS_AT_ONCE / candidates.iter().map(actions).fold(1, u64::max)).max(1);
         let done = AtomicUsize::new(0);
         let time = |candidate: &Candidate| {
             if monitor.should_stop() {
@@ -186,7 +187,8 @@ impl CompareJob<'_> {
             return Ok(());
         }
         let best = &ranking.schedules[..ranking.schedules.len().min(top)];
-        let schedules: Vec<Schedule> = best.iter().map(|one| self.schedule(&one.candidate)).collect::<Result<_>>()?;
+        let schedules: Vec<Schedule> =
+            best.iter().map(|one| self.schedule(&one.candidate)?.unfolded()).collect::<Result<_>>()?;
         let graphs: Vec<Graph<'_>> =
             schedules.iter().map(|schedule| Graph::new(&schedule.program, self.checks.assumptions)).collect();
         let timelines: Vec<Timeline<'_>> =

@@ -79,7 +79,7 @@ impl CompareSpec {
         let largest = |counts: &[u32]| counts.iter().copied().max();
         let mut shape = Shape::new(largest(&workers).unwrap_or(1), largest(&microbatches).unwrap_or(1));
         shape.chunks = largest(&given_chunks);
-        shape.check_limits(pricing.replicas())?;
+        pricing.check_limits(shape)?;
 
         let (checks, first) = (self.assumptions.resolve(), pricing.stages(chunks.own_stages)?);
         checks.require_activations(first.knows_activations)?;
@@ -117,7 +117,7 @@ impl Command for CompareSpec {
             }
             files.reserve(path)?;
         }
-        let pricing = self.costs.resolve(&files)?;
+        let pricing = self.costs.resolve(&files)?.folded()?;
         let job = self.resolve(&pricing, &files)?;
         let top = if drawing.is_empty() { 0 } else { self.top.unwrap_or(DEFAULT_TOP) as usize };
         job.check_drawing(top)?;

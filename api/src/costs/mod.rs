@@ -5,6 +5,7 @@ mod pricing;
 mod sources;
 mod spec;
 
+pub(crate) use links::Links;
 pub(crate) use pricing::{Pricing, parsed};
 pub(crate) use sources::{load_model, load_table, shipped_table};
 pub use spec::{ClusterSpec, CostSpec};

@@ -2,9 +2,11 @@
 
 use std::fmt::Display;
 use std::str::FromStr;
+use std::sync::Arc;
 
+use debubble_schedules::Shape;
 use debubble_schedules::internal::{CostError, CostModel, CostOptions, Layout, ResolvedCosts};
-use debubble_sim::internal::{Cluster, LinkSpeed, Timing};
+use debubble_sim::internal::{Cluster, LinkSpeed, Symmetry, Timing};
 use debubble_sim::{Nanos, Warning};
 
 use super::sources::{load_model, load_table, shipped_table};
@@ -23,6 +25,8 @@ pub(crate) struct Pricing {
     pub cost_stages: Option<u32>,
     /// What was amiss in the options and their files.
     pub warnings: Vec<Warning>,
+    /// Whether ranks that do the same are simulated once.
+    folds: bool,
 }
 
 impl CostSpec {
@@ -39,7 +43,14 @@ impl CostSpec {
             options.tables.extend(options.model.as_ref().and_then(shipped_table));
         }
         let model = CostModel::new(options.clone())?;
-        Ok(Pricing { timing: self.cluster.timing(&model), cost_stages: self.cost_stages, options, model, warnings })
+        Ok(Pricing {
+            timing: self.cluster.timing(&model),
+            cost_stages: self.cost_stages,
+            options,
+            model,
+            warnings,
+            folds: false,
+        })
     }
 
     fn list_warnings(&self) -> impl Iterator<Item = Warning> {
@@ -110,6 +121,26 @@ impl Pricing {
         change(&mut options);
         let model = CostModel::new(options.clone())?;
         Ok(Self { options, model, timing: self.timing.clone(), warnings: self.warnings.clone(), ..*self })
+    }
+
+    /// The same, for a command that only simulates: its programs hold each kind of replica once.
+    pub(crate) fn folded(self) -> Result<Self> {
+        let pricing = Self { folds: true, ..self };
+        match pricing.symmetry(pricing.replicas()) {
+            None => Ok(pricing),
+            symmetry => pricing.with(|options| options.symmetry = symmetry),
+        }
+    }
+
+    /// Those of so many replicas that stand for all. `None` if programs hold every one.
+    pub(crate) fn symmetry(&self, replicas: u32) -> Option<Arc<Symmetry>> {
+        self.timing.symmetry(replicas).filter(|_| self.folds)
+    }
+
+    /// Refuses a shape that is too large with these replicas.
+    pub(crate) fn check_limits(&self, shape: Shape) -> Result<()> {
+        let simulated = self.options.symmetry.as_ref().map_or(self.replicas(), |symmetry| symmetry.simulated());
+        shape.check_limits(self.replicas(), simulated).map_err(Error::input)
     }
 
     /// The costs of a pipeline of so many stages.

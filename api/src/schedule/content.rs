@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use debubble_schedules::PyTorchCsv;
 use serde::Deserializer as _;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 
@@ -32,6 +33,10 @@ impl Content {
     /// JSON goes by the first field that only one kind has, so a large or cut-off file is told from its start.
     /// JSON with no such field is left to the program reader, which says what is wrong with it.
     pub(super) fn of(text: &str) -> Self {
+        // A log may hold any other line above its table.
+        if !text.trim_start().starts_with('{') && PyTorchCsv::is_printed_table(text) {
+            return Self::Csv;
+        }
         if !files::holds_json(text) {
             return if text.contains("busbw") { LOG } else { Self::Csv };
         }
@@ -76,7 +81,9 @@ impl<'de> Visitor<'de> for FirstSign<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
         while let Some(name) = fields.next_key::<String>()? {
             let sign = match Content::with_field(&name) {
-                None if name == "format" => Content::with_format(&fields.next_value::<String>()?),
+                None if name == "format" => {
+                    fields.next_value::<Option<String>>()?.as_deref().and_then(Content::with_format)
+                }
                 None => fields.next_value::<IgnoredAny>().map(|_| None)?,
                 sign => sign,
             };

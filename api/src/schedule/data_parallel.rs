@@ -19,7 +19,7 @@ pub(super) fn ddp(spec: &ScheduleSpec, pricing: &Pricing, files: &Files) -> Resu
     let mut ddp = Ddp::new(spec.shape.workers());
     ddp.microbatches = spec.shape.microbatches.unwrap_or(ddp.microbatches);
     ddp.bucket_size = spec.data_parallel.bucket_size;
-    Model::load(spec, pricing, files)?.into_schedule(DataParallelKind::Ddp(ddp))
+    Model::load(spec, pricing, files)?.into_schedule(DataParallelKind::Ddp(ddp), pricing)
 }
 
 pub(super) fn fsdp(spec: &ScheduleSpec, pricing: &Pricing, files: &Files) -> Result<Schedule> {
@@ -29,7 +29,7 @@ pub(super) fn fsdp(spec: &ScheduleSpec, pricing: &Pricing, files: &Files) -> Res
     if spec.data_parallel.no_reshard {
         fsdp.reshard = Reshard::AfterBackward;
     }
-    Model::load(spec, pricing, files)?.into_schedule(DataParallelKind::Fsdp(fsdp))
+    Model::load(spec, pricing, files)?.into_schedule(DataParallelKind::Fsdp(fsdp), pricing)
 }
 
 pub(super) fn single_process(spec: &ScheduleSpec, pricing: &Pricing, files: &Files) -> Result<Schedule> {
@@ -41,10 +41,10 @@ pub(super) fn single_process(spec: &ScheduleSpec, pricing: &Pricing, files: &Fil
     if options.thread_pool {
         process.launcher = Launcher::Pool;
     }
-    model.into_schedule(DataParallelKind::SingleProcess(process))
+    model.into_schedule(DataParallelKind::SingleProcess(process), pricing)
 }
 
-pub(super) fn inter_batch(spec: &ScheduleSpec) -> Result<Schedule> {
+pub(super) fn inter_batch(spec: &ScheduleSpec, pricing: &Pricing) -> Result<Schedule> {
     let options = &spec.data_parallel;
     let mut notes = Vec::new();
     let indices = noted("route-indices", options.route_indices, DEFAULT_ROUTE, &mut notes);
@@ -55,8 +55,8 @@ pub(super) fn inter_batch(spec: &ScheduleSpec) -> Result<Schedule> {
     batches.overlap = spec.pipeline.overlap("inter-batch", Overlap::On)?;
 
     let title = format!("inter-batch, {} workers, {} batches", batches.workers, batches.batches);
-    let program = batches.to_program().map_err(Error::input)?;
-    Ok(Schedule { costs: notes, ..Schedule::new(title, program, Source::InterBatch(batches.overlap)) })
+    let program = batches.to_program(pricing.symmetry(batches.workers)).map_err(Error::input)?;
+    Ok(Schedule { costs: notes, ..Schedule::new(title, program, Source::InterBatch(batches)) })
 }
 
 /// An option's value or its default, with a note of which.
@@ -95,7 +95,8 @@ impl Model {
         let has_weights = !pricing.options.weights.is_empty() || pricing.options.model.is_some();
         let model = pricing.with(|options| options.weights.extend((!has_weights).then_some(DEFAULT_WEIGHTS)))?.model;
         let layers = model.layers().unwrap_or(DEFAULT_LAYERS);
-        Layer::check_count(layers, workers).map_err(Error::input)?;
+        let simulated = pricing.symmetry(workers).map_or(workers, |symmetry| symmetry.simulated());
+        Layer::check_count(layers, simulated).map_err(Error::input)?;
         let mut resolved = model.resolve_layers(layers)?;
         if !has_weights {
             resolved.notes.retain(|note| note.cost != "weights");
@@ -118,10 +119,10 @@ impl Model {
         })
     }
 
-    fn into_schedule(self, kind: DataParallelKind) -> Result<Schedule> {
+    fn into_schedule(self, kind: DataParallelKind, pricing: &Pricing) -> Result<Schedule> {
         let Self { layers, notes, warnings, knows_activations, has_layer_file } = self;
-        let program = kind.to_program(&layers).map_err(Error::input)?;
-        let mut title = format!("{}, {} workers, {} layers", kind.name(), program.worker_count(), layers.len());
+        let program = kind.to_folded_program(&layers, pricing).map_err(Error::input)?;
+        let mut title = format!("{}, {} workers, {} layers", kind.name(), program.rank_count(), layers.len());
         if kind.microbatches() > 1 {
             title += &format!(", {} microbatches", kind.microbatches());
         }

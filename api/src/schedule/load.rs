@@ -10,6 +10,7 @@ use super::spec::ScheduleSpec;
 use super::unused::unused_options;
 use super::{data_parallel, pipeline, task_graph, terapipe};
 use crate::costs::Pricing;
+use crate::draw::Drawing;
 use crate::error::{Error, Result};
 use crate::files::{Files, Input};
 use crate::spec::{Spec, required};
@@ -19,7 +20,7 @@ type BuiltIn = fn(&ScheduleSpec, &Pricing, Assumptions, &Files) -> Result<Schedu
 /// The built-ins that are no [`Generator`].
 const BUILT_INS: &[(&str, BuiltIn)] = &[
     ("terapipe", |spec, pricing, assumptions, _| terapipe::built_in(spec, pricing, assumptions)),
-    ("inter-batch", |spec, _, _, _| data_parallel::inter_batch(spec)),
+    ("inter-batch", |spec, pricing, _, _| data_parallel::inter_batch(spec, pricing)),
     ("ddp", |spec, pricing, _, files| data_parallel::ddp(spec, pricing, files)),
     ("fsdp", |spec, pricing, _, files| data_parallel::fsdp(spec, pricing, files)),
     ("single-process-dp", |spec, pricing, _, files| data_parallel::single_process(spec, pricing, files)),
@@ -29,6 +30,19 @@ impl ScheduleSpec {
     /// Reads every file that it names, and makes the program.
     pub(crate) fn load(&self, assumptions: Assumptions, files: &Files) -> Result<(Schedule, Pricing)> {
         let pricing = self.costs.resolve(files)?;
+        Ok((self.load_priced(&pricing, assumptions, files)?, pricing))
+    }
+
+    /// The same, for a command that needs no more of the program than `drawing` shows. With nothing to draw, ranks
+    /// that do the same are simulated once.
+    pub(crate) fn load_to_simulate(
+        &self,
+        drawing: &Drawing,
+        assumptions: Assumptions,
+        files: &Files,
+    ) -> Result<(Schedule, Pricing)> {
+        let pricing = self.costs.resolve(files)?;
+        let pricing = if drawing.is_empty() { pricing.folded()? } else { pricing };
         Ok((self.load_priced(&pricing, assumptions, files)?, pricing))
     }
 

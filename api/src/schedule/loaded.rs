@@ -3,17 +3,20 @@
 use std::borrow::Cow;
 use std::sync::OnceLock;
 
-use debubble_schedules::internal::{DataParallelError, Ddp, Fsdp, Layer, Overlap, SingleProcess, Slice, TaskGraph};
+use debubble_schedules::internal::{
+    DataParallelError, Ddp, Fsdp, InterBatch, Layer, Overlap, SingleProcess, Slice, TaskGraph,
+};
 use debubble_schedules::{
     Communicators, Costs, Lowering, Pipeline, PipelineError, PlacedPipeline, PyTorchCsv, Transfers,
 };
 use debubble_sim::internal::{CostNote, Timing};
 use debubble_sim::{Assumptions, Finding, Graph, Nanos, Places, Program, Timeline, Warning};
 
-use crate::costs::Pricing;
-use crate::error::Result;
+use crate::costs::{Links, Pricing};
+use crate::error::{Error, Result};
 
 /// A program, and what is known about it besides.
+#[derive(Clone)]
 pub(crate) struct Schedule {
     /// Its name and shape, for headings.
     pub title: String,
@@ -29,18 +32,21 @@ pub(crate) struct Schedule {
     /// Whether a memory limit can be checked.
     pub knows_activations: bool,
     pub timing: Timing,
+    pub links: Links,
 }
 
 /// What a program was made from.
+#[derive(Clone)]
 pub(crate) enum Source {
     Program,
     Pipeline(Box<LoadedPipeline>),
     TaskGraph(Box<TaskGraph>, Overlap),
     DataParallel(DataParallel),
-    InterBatch(Overlap),
+    InterBatch(InterBatch),
 }
 
 /// The file that a schedule was read from.
+#[derive(Clone)]
 pub(crate) struct SourceFile {
     pub name: String,
     pub text: String,
@@ -50,6 +56,7 @@ pub(crate) struct SourceFile {
 }
 
 /// How to find the bytes of a file that each op came from. Only a schedule that has findings pays for that.
+#[derive(Clone)]
 pub(crate) enum Locator {
     Known(Places),
     /// The part of a CSV that was used.
@@ -58,6 +65,7 @@ pub(crate) enum Locator {
 }
 
 /// The pipeline behind a program.
+#[derive(Clone)]
 pub(crate) struct LoadedPipeline {
     pub pipeline: Pipeline,
     /// Recomputation included.
@@ -72,12 +80,14 @@ pub(crate) struct LoadedPipeline {
 }
 
 /// The model behind a program in which every worker runs all of it.
+#[derive(Clone)]
 pub(crate) struct DataParallel {
     pub kind: DataParallelKind,
     pub layers: Vec<Layer>,
     pub has_layer_file: bool,
 }
 
+#[derive(Clone)]
 pub(crate) enum DataParallelKind {
     Ddp(Ddp),
     Fsdp(Fsdp),
@@ -96,6 +106,7 @@ impl Schedule {
             warnings: Vec::new(),
             costs: Vec::new(),
             timing: Timing::default(),
+            links: Links::default(),
         }
     }
 
@@ -107,7 +118,8 @@ impl Schedule {
 
     /// Times the transfers that have no time yet, and takes on the timing and the warnings of the options.
     pub(crate) fn priced(mut self, pricing: &Pricing) -> Result<Self> {
-        let (notes, of_links): (Vec<_>, Vec<_>) = pricing.time_transfers(&mut self.program)?.into_iter().unzip();
+        self.links = pricing.links();
+        let (notes, of_links): (Vec<_>, Vec<_>) = self.links.time_transfers(&mut self.program)?.into_iter().unzip();
         self.costs.extend(notes);
         let own = std::mem::take(&mut self.warnings);
         for warning in pricing.warnings.iter().cloned().chain(own).chain(of_links.into_iter().flatten()) {
@@ -115,6 +127,29 @@ impl Schedule {
         }
         self.timing = pricing.timing.clone();
         Ok(self)
+    }
+
+    /// The same with a worker for every rank.
+    pub(crate) fn unfolded(mut self) -> Result<Self> {
+        if let Cow::Owned(program) = self.unfolded_program()? {
+            self.program = program;
+            if let Source::Pipeline(loaded) = &mut self.source {
+                loaded.costs = loaded.costs.clone().with_symmetry(None);
+            }
+        }
+        Ok(self)
+    }
+
+    /// Its program with a worker for every rank.
+    pub(crate) fn unfolded_program(&self) -> Result<Cow<'_, Program>> {
+        let mut program = match (self.program.symmetry(), &self.source) {
+            (Some(_), Source::Pipeline(loaded)) => loaded.program_with(&loaded.costs.clone().with_symmetry(None))?,
+            (Some(_), Source::DataParallel(model)) => model.kind.to_program(&model.layers).map_err(Error::input)?,
+            (Some(_), Source::InterBatch(batches)) => batches.to_program(None).map_err(Error::input)?,
+            _ => return Ok(Cow::Borrowed(&self.program)),
+        };
+        self.links.time_transfers(&mut program)?;
+        Ok(Cow::Owned(program))
     }
 
     pub(crate) fn pipeline(&self) -> Option<&LoadedPipeline> {
@@ -143,7 +178,11 @@ impl Schedule {
         if !self.findings.is_empty() || loaded.pipeline.fits_pytorch().is_err() {
             return None;
         }
-        let program = loaded.pipeline.placed_by_pytorch().to_program(&loaded.costs, loaded.lowering).ok()?;
+        let program = loaded
+            .pipeline
+            .placed_by_pytorch()
+            .to_program(&loaded.costs, loaded.lowering_with(Transfers::PyTorch))
+            .ok()?;
         Some(self.step_time_of(&program, assumptions))
     }
 
@@ -208,6 +247,15 @@ impl DataParallelKind {
         match self {
             Self::Ddp(ddp) => ddp.to_program(layers),
             Self::Fsdp(fsdp) => fsdp.to_program(layers),
+            Self::SingleProcess(process) => process.to_program(layers),
+        }
+    }
+
+    /// The same, with workers that do the same written once where `pricing` allows.
+    pub(super) fn to_folded_program(&self, layers: &[Layer], pricing: &Pricing) -> Result<Program, DataParallelError> {
+        match self {
+            Self::Ddp(ddp) => ddp.to_folded_program(layers, pricing.symmetry(ddp.workers)),
+            Self::Fsdp(fsdp) => fsdp.to_folded_program(layers, pricing.symmetry(fsdp.workers)),
             Self::SingleProcess(process) => process.to_program(layers),
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! `spec` has the options, `load` picks the reader or the generator, and each of those gives a [`Schedule`].
 
+mod caveats;
 mod content;
 mod data_parallel;
 mod load;

@@ -1,18 +1,19 @@
 //! Pipelines, built in or from a file.
 
-use debubble_schedules::internal::ResolvedCosts;
-use debubble_schedules::{Generator, Lowering, Pipeline, PipelineError, PlacedPipeline, PyTorchCsv, Shape, Transfers};
+use debubble_schedules::internal::{Buckets, Reshard, ResolvedCosts};
+use debubble_schedules::{
+    Costs, Generator, Lowering, Pipeline, PipelineError, PlacedPipeline, PyTorchCsv, Shape, Transfers,
+};
 use debubble_sim::internal::did_you_mean;
-use debubble_sim::{Assumptions, Bytes, Warning};
+use debubble_sim::{Assumptions, Finding, Warning};
 
+use super::caveats::caveats;
 use super::loaded::{LoadedPipeline, Locator, Schedule, Source, SourceFile};
 use super::spec::{PipelineSpec, ScheduleSpec, ShapeSpec};
 use crate::costs::Pricing;
 use crate::error::{Error, Result};
 use crate::files::Input;
 use crate::text::counted;
-
-const SENDS_BETWEEN_NODES: &str = "transfer-time between nodes";
 
 /// How a job turns pipelines into programs.
 #[derive(Clone, Copy)]
@@ -40,6 +41,20 @@ impl PipelineSpec {
     }
 }
 
+impl ScheduleSpec {
+    /// The options of pipelines, with those of data parallelism for their replicas.
+    pub(super) fn pipeline_job<'a>(&self, pricing: &'a Pricing, assumptions: Assumptions) -> Result<PipelineJob<'a>> {
+        let mut job = self.pipeline.resolve(pricing, assumptions)?;
+        let (given, options) = (&self.data_parallel, &mut job.lowering.data_parallel);
+        options.buckets = given.bucket_size.map_or(options.buckets, Buckets::Size);
+        options.prefetch = given.prefetch.unwrap_or(options.prefetch);
+        if given.no_reshard {
+            options.reshard = Reshard::AfterBackward;
+        }
+        Ok(job)
+    }
+}
+
 impl From<PipelineError> for Error {
     fn from(error: PipelineError) -> Self {
         Self::input(error)
@@ -54,10 +69,13 @@ pub(super) fn built_in(
 ) -> Result<Schedule> {
     let mut shape = Shape::new(spec.shape.workers(), spec.shape.microbatches());
     (shape.chunks, shape.lead, shape.group_size) = (spec.shape.chunks, spec.pipeline.lead, spec.pipeline.group_size);
-    shape.check_limits(pricing.replicas())?;
+    if let (None, None, Some(layout)) = (shape.chunks, generator.fixed_chunks(), &pricing.options.layout) {
+        shape.chunks = Some(layout.chunks(shape.workers)?);
+    }
+    pricing.check_limits(shape)?;
     let pipeline = generator.generate(shape)?;
     let resolved = pricing.stages(pipeline.stages())?;
-    spec.pipeline.resolve(pricing, assumptions)?.lower(title(generator.name(), &pipeline), pipeline, resolved)
+    spec.pipeline_job(pricing, assumptions)?.lower(title(generator.name(), &pipeline), pipeline, resolved)
 }
 
 /// A name with the pipeline's shape.
@@ -92,29 +110,38 @@ pub(super) fn csv_file(
         (false, Some(_)) => PyTorchCsv::compute_only,
         (false, None) => std::convert::identity,
     };
+    let drops_replica_steps = csv.has_dropped_steps() && pricing.replicas() > 1;
     let (pipeline, placed) = part(csv).into_parts();
     let resolved = pricing.stages(pipeline.stages())?;
-    let job = options.resolve(pricing, assumptions)?;
+    let job = spec.pipeline_job(pricing, assumptions)?;
     let mut schedule = job.assemble(title(&name, &pipeline), pipeline, placed, resolved)?;
-    add_findings(&mut schedule);
+    if !findings(&schedule).is_empty() {
+        // Findings point at ops, which must be those of the whole job.
+        schedule = schedule.unfolded()?;
+        schedule.findings = findings(&schedule);
+    }
+    let written = schedule.pipeline().filter(|loaded| loaded.is_as_written).and_then(|loaded| loaded.placed.as_ref());
+    schedule.warnings.extend(written.map(PlacedPipeline::warnings).unwrap_or_default());
+    if drops_replica_steps {
+        let message = "the file has no sends or receives, so only its compute order is used; UNSHARD, RESHARD and \
+                       REDUCE_GRAD go where PyTorch puts them";
+        schedule.warnings.push(Warning::new("compute_order_only", message));
+    }
     schedule.file = Some(SourceFile::new(name, text, Locator::Csv(part)));
     Ok(schedule)
 }
 
-/// Adds what a file's pipeline leaves out or repeats. A generator's is complete.
-fn add_findings(schedule: &mut Schedule) {
-    let Source::Pipeline(loaded) = &schedule.source else { return };
-    let program = &schedule.program;
-    match loaded.placed.as_ref().filter(|_| loaded.is_as_written) {
-        Some(placed) => {
-            schedule.findings = placed.findings(program);
-            if loaded.lowering.shard && loaded.costs.replicas() > 1 {
-                schedule.findings.extend(placed.sharding_findings(program));
-            }
-            schedule.warnings.extend(placed.warnings());
-        }
-        None => schedule.findings = loaded.pipeline.findings(program),
+/// What a file's pipeline leaves out or repeats. A generator's is complete.
+fn findings(schedule: &Schedule) -> Vec<Finding> {
+    let (Some(loaded), program) = (schedule.pipeline(), &schedule.program) else { return Vec::new() };
+    let Some(placed) = loaded.placed.as_ref().filter(|_| loaded.is_as_written) else {
+        return loaded.pipeline.findings(program);
+    };
+    let mut findings = placed.findings(program);
+    if loaded.lowering.shard && loaded.costs.replicas() > 1 {
+        findings.extend(placed.sharding_findings(program));
     }
+    findings
 }
 
 fn check_shape(pipeline: &Pipeline, given: &ShapeSpec) -> Result<(), String> {
@@ -146,10 +173,11 @@ impl PipelineJob<'_> {
         mut title: String,
         pipeline: Pipeline,
         written: Option<PlacedPipeline>,
-        resolved: ResolvedCosts,
+        mut resolved: ResolvedCosts,
     ) -> Result<Schedule> {
         let recomputes = self.recompute && !pipeline.is_inference();
-        let costs = if recomputes { resolved.costs.with_recomputation() } else { resolved.costs };
+        let costs = std::mem::replace(&mut resolved.costs, Costs::new(Vec::new()));
+        let costs = if recomputes { costs.with_recomputation() } else { costs };
         let (mut lowering, is_as_written) = (self.lowering, written.is_some());
         lowering.transfers = lowering.transfers.with_chunks(pipeline.stages() / pipeline.rows().len().max(1) as u32);
         let placed = if is_as_written {
@@ -169,20 +197,17 @@ impl PipelineJob<'_> {
         title += if recomputes { ", with recomputation" } else { "" };
         title += if self.forward_only { ", forward only" } else { "" };
 
-        let lacks_input_size = recomputes && resolved.knows_activations && loaded.costs.message == Bytes(0);
-        let mut schedule = Schedule::new(title, loaded.program_with(&loaded.costs)?, Source::Pipeline(loaded.into()));
-        (schedule.costs, schedule.warnings) = (resolved.notes, resolved.warnings);
-        // Costs are worked out before the stages are placed, and so allow for a worker for each stage.
-        if self.pricing.fits_one_node(&schedule.program) {
-            schedule.costs.retain(|note| note.cost != SENDS_BETWEEN_NODES);
-            schedule.warnings.retain(|warning| !warning.message.starts_with(SENDS_BETWEEN_NODES));
+        let program = loaded.program_with(&loaded.costs)?;
+        if self.pricing.fits_one_node(&program) {
+            resolved.drop_notes_between_nodes();
         }
-        if lacks_input_size {
-            let message =
-                "--recompute keeps each layer's input, which counts as nothing here; give its size with --message";
-            schedule.warnings.push(Warning::new("unknown_message_size", message));
-        }
-        schedule.knows_activations = resolved.knows_activations;
-        Ok(schedule)
+        let ResolvedCosts { notes, mut warnings, knows_activations, .. } = resolved;
+        warnings.extend(caveats(&loaded, recomputes, knows_activations, self.assumptions, self.pricing));
+        Ok(Schedule {
+            costs: notes,
+            warnings,
+            knows_activations,
+            ..Schedule::new(title, program, Source::Pipeline(loaded.into()))
+        })
     }
 }

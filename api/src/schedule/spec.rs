@@ -38,7 +38,7 @@ spec! {
         workers | pipeline_parallel: Option<u32> where at_least_one,
         /// Microbatches in a step. Defaults to 8
         microbatches: Option<u32> where at_least_one,
-        /// Stages on each worker. Defaults to the schedule's own
+        /// Stages on each worker. Defaults to the stages of --layout over the workers, or to the schedule's own
         chunks: Option<u32> where at_least_one,
     }
 }
@@ -48,8 +48,9 @@ spec! {
     pub struct PipelineSpec in "Pipeline" {
         /// Where sends and receives are placed. Defaults to overlap
         ///
-        /// One of overlap, blocking, batched, megatron-overlap, pytorch-2.11 and tuned. A file that has its own sends
-        /// and receives keeps them, unless this is given.
+        /// One of overlap, blocking, batched, megatron-overlap (Megatron up to 0.17), megatron-0.18, pytorch-2.11,
+        /// pytorch-2.16 (as torchtitan 0.4 runs it) and tuned. A file that has its own sends and receives keeps them,
+        /// unless this is given.
         transfers: Option<String> as "PLACEMENT",
         /// One communicator for all (the default), for each pair of workers, or for each directed pair
         communicators: Option<Communicators>,
@@ -73,11 +74,11 @@ spec! {
     pub struct DataParallelSpec in "Data parallelism" {
         /// ddp, fsdp, single-process-dp: a file of the model's layers, in place of --layers and their costs
         layer_file: Option<Input>,
-        /// ddp: the size of a gradient bucket. Defaults to 1MiB for the first, then 25MiB
+        /// ddp, --replicas: the size of a gradient bucket. Defaults to 1MiB for the first, then 25MiB
         bucket_size: Option<Bytes>,
-        /// fsdp, inter-batch: how many layers are gathered, or batches routed, ahead. Defaults to 1
+        /// fsdp, --shard, inter-batch: how many layers are gathered, or batches routed, ahead. Defaults to 1
         prefetch: Option<u32>,
-        /// fsdp: keep each layer's gathered weights from its forward to its backward
+        /// fsdp, --shard: keep each layer's gathered weights from its forward to its backward
         no_reshard: bool,
         /// single-process-dp: the host's time to launch one operator on one device. Defaults to 10us
         launch_time: Option<Nanos>,

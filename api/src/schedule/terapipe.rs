@@ -20,7 +20,7 @@ pub(super) fn built_in(spec: &ScheduleSpec, pricing: &Pricing, assumptions: Assu
     shape.is_inference = spec.pipeline.forward_only;
     let default_tokens = pricing.model.tokens().is_none().then_some(DEFAULT_TOKENS);
     let pricing = pricing.with(|options| options.tokens = options.tokens.or(default_tokens))?;
-    let (job, costs) = (spec.pipeline.resolve(&pricing, assumptions)?, pricing.model.slices(workers)?);
+    let (job, costs) = (spec.pipeline_job(&pricing, assumptions)?, pricing.model.slices(workers)?);
 
     let lower = |slicing: &Slicing| {
         let title = format!("terapipe, {workers} workers, {microbatches} × {} slices", slicing.slices().len());

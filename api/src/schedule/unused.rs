@@ -69,15 +69,16 @@ pub(crate) fn unused_options(
 fn takes(source: &Source, option: &str) -> bool {
     let is_in = |options: &[&str]| options.contains(&option);
     match source {
+        Source::Pipeline(_) if is_in(&["bucket_size", "prefetch", "no_reshard"]) => true,
         Source::Pipeline(_) if DataParallelSpec::fields().iter().any(|field| field.name == option) => false,
         Source::Pipeline(loaded) if loaded.slices.is_none() => option != "slices",
         Source::Pipeline(_) => !is_in(&["lead", "group_size", "cost_stages", "forward_backward", "kept_for_weight"]),
         Source::Program => is_in(LINK_OPTIONS),
         Source::TaskGraph(..) => is_in(LINK_OPTIONS) || option == "transfers",
-        Source::InterBatch(overlap) => {
+        Source::InterBatch(batches) => {
             is_in(&["workers", "microbatches", "transfers", "route_indices", "lookup", "route_result"])
                 || is_in(&["overlap_slowdown"])
-                || (option == "prefetch" && *overlap == Overlap::On)
+                || (option == "prefetch" && batches.overlap == Overlap::On)
         }
         Source::DataParallel(model) => {
             let own: &[&str] = match model.kind {
@@ -97,7 +98,7 @@ fn describe(source: &Source, name: &str) -> String {
     match source {
         Source::Program => "a program file".into(),
         Source::TaskGraph(..) => "a task graph".into(),
-        Source::InterBatch(Overlap::Off) => "inter-batch with blocking transfers".into(),
+        Source::InterBatch(batches) if batches.overlap == Overlap::Off => "inter-batch with blocking transfers".into(),
         Source::DataParallel(model) if model.has_layer_file => format!("{name} with a layer file"),
         _ => name.into(),
     }
@@ -162,9 +163,12 @@ fn why_unused_in_pipeline(option: &str, loaded: &LoadedPipeline) -> Option<Strin
         {
             return Some(format!("on the `{}` placement, which has its own communicators", lowering.transfers.name()));
         }
-        "shard" if loaded.costs.replicas() == 1 => "without --replicas",
-        "recompute" | "sum_copies" | "backward" | "backward_input" | "backward_weight" | "forward_backward"
-        | "kept_for_weight" | "update"
+        "shard" | "bucket_size" | "prefetch" | "no_reshard" if loaded.costs.replicas() == 1 => "without --replicas",
+        "bucket_size" if lowering.shard => "with --shard, which reduces layer by layer",
+        "prefetch" | "no_reshard" if !lowering.shard => "without --shard",
+        "prefetch" | "no_reshard" if pipeline.stages() > 1 => "on several stages, which keep their gathered weights",
+        "recompute" | "sum_copies" | "bucket_size" | "backward" | "backward_input" | "backward_weight"
+        | "forward_backward" | "kept_for_weight" | "update"
             if pipeline.is_inference() =>
         {
             "without a backward"

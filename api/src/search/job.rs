@@ -41,7 +41,7 @@ impl Command for SearchSpec {
         let (files, (csv_files, pictures)) = (Files::default(), self.draw.without("csv"));
         let drawing = pictures.resolve(&files)?;
         csv_files.iter().try_for_each(|path| files.reserve(path))?;
-        let pricing = self.costs.resolve(&files)?;
+        let pricing = self.costs.resolve(&files)?.folded()?;
         let shape = DefaultShape::read(self.schedule.as_ref(), &pricing, &files)?;
         let workers = self.shape.workers.unwrap_or(shape.workers());
         let chunks = ChunkChoice::new(workers, self.shape.chunks.as_slice(), shape.file.as_ref(), &pricing)?;
@@ -59,6 +59,7 @@ impl Command for SearchSpec {
 
         let layout = split.layout.clone();
         let schedule = self.lower(&job, &best, split)?;
+        let schedule = if drawing.is_empty() { schedule } else { schedule.unfolded()? };
         let winner =
             SimulateReport::new(schedule, &pricing, job.checks, true, |picture| drawing.draw(picture, &files))?;
         let objective = self.objective.unwrap_or(Objective::Step);

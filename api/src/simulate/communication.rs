@@ -24,7 +24,7 @@ impl Communication {
         let workers = timeline.program().workers().rev().filter(|_| timeline.is_complete());
         let ((exposed, total), worker) =
             workers.map(|worker| (measure(timeline, worker), worker)).max_by_key(|(times, _)| *times)?;
-        Some(Self { hidden: total - exposed, exposed, worker })
+        Some(Self { hidden: total - exposed, exposed, worker: timeline.program().rank_of(worker) })
     }
 }
 

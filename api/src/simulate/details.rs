@@ -155,7 +155,7 @@ impl Details {
             Source::TaskGraph(graph, overlap) => {
                 (details.actors, details.transfers) = (Some(graph.actors().to_vec()), placement(overlap));
             }
-            Source::InterBatch(overlap) => details.transfers = placement(overlap),
+            Source::InterBatch(batches) => details.transfers = placement(&batches.overlap),
             Source::DataParallel(model) => match &model.kind {
                 DataParallelKind::Ddp(ddp) => details.buckets = Some(ddp.bucket_sizes(&model.layers)),
                 DataParallelKind::Fsdp(_) | DataParallelKind::SingleProcess(_) => {}
@@ -209,7 +209,7 @@ impl HostLoad {
 
 impl Throughput {
     fn of(schedule: &Schedule, pricing: &Pricing, step_time: Nanos) -> Option<Self> {
-        let (model, workers) = (&pricing.model, schedule.program.worker_count() as u64);
+        let (model, workers) = (&pricing.model, schedule.program.rank_count() as u64);
         let microbatches = match &schedule.source {
             Source::Pipeline(loaded) => {
                 u64::from(loaded.pipeline.microbatches() / loaded.costs.slice_count())

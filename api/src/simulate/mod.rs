@@ -46,7 +46,7 @@ impl Command for SimulateSpec {
     fn execute(&self, _: &dyn Monitor) -> Result<SimulateReport> {
         let (files, checks) = (Files::default(), self.assumptions.resolve());
         let drawing = self.draw.resolve(&files)?;
-        let (schedule, pricing) = self.schedule.load(checks.assumptions, &files)?;
+        let (schedule, pricing) = self.schedule.load_to_simulate(&drawing, checks.assumptions, &files)?;
         if drawing.is_empty() {
             return SimulateReport::without_picture(schedule, &pricing, checks, self.why);
         }

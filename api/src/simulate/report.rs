@@ -84,7 +84,7 @@ impl SimulateReport {
         };
         Ok(Self {
             verdict,
-            step: Some(StepReport::of_summary(&summary)),
+            step: Some(StepReport::of_summary(&summary, &schedule.program)),
             costs: schedule.costs.clone(),
             details: Details::without_timeline(&schedule, pricing, Some(summary.step_time)),
             schedule: Arc::new(schedule),
@@ -97,8 +97,9 @@ impl SimulateReport {
         self.with_picture(|picture| format.write(picture, out))
     }
 
-    fn with_picture<T>(&self, then: impl FnOnce(&Picture<'_>) -> T) -> T {
-        let graph = Graph::new(&self.schedule.program, self.checks.assumptions);
+    fn with_picture(&self, then: impl FnOnce(&Picture<'_>) -> io::Result<()>) -> io::Result<()> {
+        let program = self.schedule.unfolded_program().map_err(io::Error::other)?;
+        let graph = Graph::new(&program, self.checks.assumptions);
         let timeline = self.schedule.simulate(&graph);
         then(&self.checks.picture(&self.schedule.title, &timeline, &self.verdict))
     }
@@ -113,7 +114,8 @@ impl SimulateReport {
             writeln!(out)?;
         }
         // A large step that ran to its end has too many ops for any terminal.
-        if program.worker_count() <= TERMINAL_WORKERS && (self.step.is_none() || program.op_count() <= WHY_OPS) {
+        let ops = program.op_count() / program.worker_count() * program.rank_count();
+        if program.rank_count() <= TERMINAL_WORKERS && (self.step.is_none() || ops <= WHY_OPS) {
             self.with_picture(|picture| out.timeline(picture))?;
         }
         self.verdict.render(out)

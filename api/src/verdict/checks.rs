@@ -1,7 +1,7 @@
 //! What a schedule is checked under, and checking it.
 
 use debubble_reports::{Panel, Picture, SourceText};
-use debubble_sim::{Assumptions, Bytes, Graph, Queues, Summary, Timeline};
+use debubble_sim::{Assumptions, Bytes, Finding, Graph, Queues, Summary, Timeline};
 
 use super::hints;
 use super::report::Verdict;
@@ -67,6 +67,11 @@ impl Checks {
     pub(crate) fn verdict(&self, schedule: &Schedule, timeline: &Timeline<'_>) -> Result<Verdict> {
         self.require_activations(schedule.knows_activations)?;
         let mut found = debubble_sim::check(timeline, self.memory_limit);
+        // A fault is told by the ops and the workers of the whole job.
+        let names_ops = |finding: &Finding| !matches!(finding, Finding::OutOfMemory { .. });
+        if timeline.program().symmetry().is_some() && found.findings.iter().any(names_ops) {
+            return self.check(&schedule.clone().unfolded()?);
+        }
         found.findings.splice(..0, schedule.findings.iter().cloned());
         found.warnings.splice(..0, schedule.warnings.iter().cloned());
         if found.is_safe() {

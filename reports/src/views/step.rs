@@ -1,7 +1,7 @@
 //! The figures of a step.
 
 use debubble_sim::{
-    Bytes, Idle, IdleCause, IdleTime, Memory, Nanos, OpKind, Summary, Timeline, WorkerId, WorkerSummary,
+    Bytes, Idle, IdleCause, IdleTime, Memory, Nanos, OpKind, Program, Summary, Timeline, WorkerSummary,
 };
 use serde::{Serialize, Serializer};
 
@@ -95,12 +95,12 @@ impl StepReport {
     /// The figures alone.
     #[doc(hidden)]
     pub fn new(timeline: &Timeline<'_>) -> Self {
-        Self::of_summary(&timeline.summary())
+        Self::of_summary(&timeline.summary(), timeline.program())
     }
 
     /// The same from a summary.
     #[doc(hidden)]
-    pub fn of_summary(summary: &Summary) -> Self {
+    pub fn of_summary(summary: &Summary, program: &Program) -> Self {
         let worker = |worker: &WorkerSummary| WorkerReport {
             busy: worker.busy,
             peak_memory: worker.peak_memory.total(),
@@ -112,7 +112,7 @@ impl StepReport {
             step_time: summary.step_time,
             longest_span: summary.longest_span,
             bubble: summary.bubble,
-            workers: summary.workers.iter().map(worker).collect(),
+            workers: program.ranks().map(|(_, simulated)| worker(&summary.workers[simulated.index()])).collect(),
             idle: None,
         }
     }
@@ -124,10 +124,12 @@ impl StepReport {
     }
 
     pub(super) fn with_idle(timeline: &Timeline<'_>, idle: &Idle) -> Self {
-        let (mut report, total) = (Self::new(timeline), idle.total());
+        let (mut report, program) = (Self::new(timeline), timeline.program());
+        let idle_by_worker: Vec<IdleTime> = program.workers().map(|worker| idle.of(worker)).collect();
+        let total: IdleTime = program.ranks().map(|(_, worker)| idle_by_worker[worker.index()]).sum();
         let (critical_path, by_worker) = CriticalPath::of(timeline, idle);
-        for ((id, worker), compute) in (0..).map(WorkerId).zip(&mut report.workers).zip(by_worker) {
-            (worker.idle, worker.critical_compute) = (Some(idle.of(id)), Some(compute));
+        for (((_, simulated), worker), compute) in program.ranks().zip(&mut report.workers).zip(by_worker) {
+            (worker.idle, worker.critical_compute) = (Some(idle_by_worker[simulated.index()]), Some(compute));
         }
         let largest = total
             .largest()
@@ -141,11 +143,11 @@ impl CriticalPath {
     fn of(timeline: &Timeline<'_>, idle: &Idle) -> (Self, Vec<Nanos>) {
         let program = timeline.program();
         let mut path = Self { ops: idle.critical_path().len(), ..Self::default() };
-        let (mut by_worker, mut clock) = (vec![Nanos::ZERO; program.worker_count()], Nanos::ZERO);
+        let (mut by_worker, mut clock) = (vec![Nanos::ZERO; program.rank_count()], Nanos::ZERO);
         for op in idle.critical_path().iter().map(|op| program.op(*op)) {
             let Some(span) = timeline.span(op.id()) else { continue };
             *match op.kind() {
-                OpKind::Compute => &mut by_worker[op.worker().index()],
+                OpKind::Compute => &mut by_worker[program.rank_of(op.worker()).index()],
                 OpKind::Host => &mut path.host,
                 _ => &mut path.transfer,
             } += span.end - span.start.max(clock);

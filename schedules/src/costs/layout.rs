@@ -8,7 +8,8 @@ use super::error::CostError;
 /// The most layers, and the most symbols that a Megatron layout may expand to.
 pub(super) const LIMIT: usize = 1 << 22;
 
-/// The layers of each stage. It reads `3,4,4,3` and Megatron's `Et*3|(t*4|)*2,t*3L`.
+/// The layers of each stage. It reads `3,4,4,3`, and Megatron's `Et*3|(t*4|)*2,t*3L` and
+/// `[['embedding', 'decoder'], ['decoder', 'loss']]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Layout {
     layers: Vec<u32>,
@@ -41,6 +42,17 @@ impl Layout {
         &self.multi_token_heads
     }
 
+    /// The chunks on each of so many workers. As in Megatron, they must divide the stages.
+    pub fn chunks(&self, workers: u32) -> Result<u32, CostError> {
+        let stages = self.layers.len() as u32;
+        match stages.is_multiple_of(workers) {
+            true => Ok(stages / workers),
+            false => {
+                Err(CostError(format!("--layout has {stages} stages, which {workers} workers cannot share evenly")))
+            }
+        }
+    }
+
     /// As Megatron's `--pipeline-model-parallel-layout` takes it.
     pub fn to_megatron(&self) -> String {
         let repeated = |symbol: &str, count: u32| {
@@ -59,8 +71,7 @@ impl Layout {
         items.map(count).collect::<Result<_, _>>().map(Self::new)
     }
 
-    fn from_megatron(text: &str) -> Result<Self, String> {
-        let symbols = expand(text)?;
+    fn from_megatron(symbols: &[u8]) -> Result<Self, String> {
         if symbols.iter().skip(1).any(|symbol| *symbol == b'e') {
             return Err("the embedding, `E`, can only come first".into());
         }
@@ -73,6 +84,30 @@ impl Layout {
         };
         Ok(Self { layers: counts(b't'), multi_token_heads: counts(b'm') })
     }
+}
+
+/// The symbols of a list that has a list of names for each stage.
+fn nested_lists(text: &str) -> Result<Vec<u8>, String> {
+    const EXPECTED: &str = "expected a list of names for each stage, such as [[embedding, decoder], [decoder, loss]]";
+    let text: String = text.split_whitespace().collect();
+    let mut rest = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).ok_or(EXPECTED)?;
+    let mut symbols = Vec::new();
+    while !rest.is_empty() {
+        let (stage, after) = rest.strip_prefix('[').and_then(|rest| rest.split_once(']')).ok_or(EXPECTED)?;
+        for name in stage.split_terminator(',') {
+            symbols.push(match name.to_ascii_lowercase().as_str() {
+                "embedding" => b'e',
+                "decoder" => b't',
+                "mtp" => b'm',
+                "loss" => b'l',
+                _ => return Err(format!("`{name}` is none of embedding, decoder, mtp and loss")),
+            });
+        }
+        symbols.push(b'|');
+        rest = after.strip_prefix(',').or(after.is_empty().then_some(after)).ok_or(EXPECTED)?;
+    }
+    symbols.pop();
+    Ok(symbols)
 }
 
 /// Spells out `x*n` and `(...)*n`, in lower case.
@@ -121,10 +156,15 @@ impl FromStr for Layout {
 
     fn from_str(text: &str) -> Result<Self, CostError> {
         // Megatron's launch scripts often leave shell quotes and escapes in the string.
-        let text = text.replace(['"', '\'', '\\'], "");
+        let text = text.replace(['"', '\'', '\\', '‘', '’', '“', '”'], "");
         let list = text.trim().trim_start_matches(['[', '(']).trim_end_matches([']', ')']).trim();
         let is_list = list.starts_with(|first: char| first.is_ascii_digit() || first == '-');
-        let layout = if is_list { Self::from_list(list) } else { Self::from_megatron(&text) }.map_err(CostError)?;
+        let layout = match text.trim_start().starts_with('[') {
+            _ if is_list => Self::from_list(list),
+            true => nested_lists(&text).and_then(|symbols| Self::from_megatron(&symbols)),
+            false => expand(&text).and_then(|symbols| Self::from_megatron(&symbols)),
+        };
+        let layout = layout.map_err(CostError)?;
         if layout.total() == 0 { Err(CostError("it holds no layer".into())) } else { Ok(layout) }
     }
 }
@@ -158,6 +198,17 @@ mod tests {
     }
 
     #[test]
+    fn nested_lists_equal_their_string() {
+        assert_eq!(
+            read(
+                r#"[['Embedding', "decoder",], [], ['DECODER', 'mtp'],
+ ['loss'],]"#
+            ),
+            read("Et||tm|L")
+        );
+    }
+
+    #[test]
     fn both_spellings_read_back() {
         for text in ["3,4,4,3", "0,12,1,0", "7", "Et*3|(tt|)*29,m|L"] {
             assert_eq!(read(&read(text).to_megatron()), read(text));
@@ -178,6 +229,10 @@ mod tests {
             ("tx", "`x`"),
             ("3,,4", "not a count"),
             ("E|L", "no layer"),
+            ("[['decoder'], ['decodr']]", "`decodr` is none"),
+            ("[['decoder'] * 4]", "a list of names for each stage"),
+            ("['decoder', 'loss']", "a list of names for each stage"),
+            ("[['decoder'], ['embedding']]", "only come first"),
             ("((t*9999)*9999)*9999", "limit"),
         ];
         for (text, why) in cases {

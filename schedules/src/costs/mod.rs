@@ -19,7 +19,7 @@ mod stage;
 
 use std::sync::Arc;
 
-use debubble_sim::internal::Cluster;
+use debubble_sim::internal::{Cluster, Symmetry};
 use debubble_sim::{Action, ActionKind, Bytes, Memory, Nanos, WorkerId};
 
 pub use error::CostError;
@@ -92,9 +92,13 @@ pub struct Costs {
     transfer_between_nodes: Option<Nanos>,
     /// Empty, or the time of a message after each stage but the last.
     transfer_by_boundary: Vec<Nanos>,
+    /// Empty, or its size.
+    message_by_boundary: Vec<Bytes>,
     variation: Variation,
     cluster: Arc<Cluster>,
     replicas: Replicas,
+    /// The replicas that programs are written for. `None` is all.
+    symmetry: Option<Arc<Symmetry>>,
     /// Empty, or the layers of each stage. Without them a stage's layers are alike.
     layers: Vec<Vec<Layer>>,
     /// Empty, or a list for each stage.
@@ -121,9 +125,11 @@ impl Costs {
             message: Bytes(0),
             transfer_between_nodes: None,
             transfer_by_boundary: Vec::new(),
+            message_by_boundary: Vec::new(),
             variation: Variation::First(Vec::new()),
             cluster: Arc::default(),
             replicas: Replicas::new(Group::new(1, 1)),
+            symmetry: None,
             layers: Vec::new(),
             exposed: Vec::new(),
             recomputes: false,
@@ -250,7 +256,8 @@ impl Costs {
     /// The size of a message.
     #[doc(hidden)]
     pub fn message_bytes(&self, message: Message) -> Bytes {
-        self.of_microbatch(message.microbatch).message
+        let own = self.of_microbatch(message.microbatch);
+        own.message_by_boundary.get(message.boundary as usize).copied().unwrap_or(own.message)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use debubble_model::{Estimator, ModelPart, ModelShape, StageMeasurements, Table};
-use debubble_sim::internal::{Cluster, limits};
+use debubble_sim::internal::{Cluster, Symmetry, limits};
 use debubble_sim::{Bytes, Nanos};
 
 use super::error::CostError;
@@ -55,6 +55,8 @@ pub struct CostOptions {
     pub tables: Vec<(String, Table)>,
     /// The GPUs. The tables' link curves are added to it.
     pub cluster: Cluster,
+    /// The replicas that stand for all. `None` leaves none out.
+    pub symmetry: Option<Arc<Symmetry>>,
 }
 
 /// Works out the costs of any split of one model.
@@ -71,7 +73,7 @@ pub struct CostModel {
 
 #[derive(Clone, Debug)]
 pub(super) struct LayerTable {
-    /// The files and the card.
+    /// The files and the GPU.
     pub source: String,
     pub layer: Estimator,
     pub embedding: Option<Estimator>,
@@ -177,7 +179,7 @@ fn check_cluster(cluster: &Cluster) -> Result<(), CostError> {
         Some(size) if size == 0 || !size.is_multiple_of(tensor_parallel) && !tensor_parallel.is_multiple_of(size) => {
             format!("workers of --tensor-parallel {tensor_parallel} do not fit evenly into --gpus-per-node {size}")
         }
-        Some(size) if cluster.nics_per_node.is_some_and(|cards| !size.is_multiple_of(cards)) => {
+        Some(size) if cluster.nics_per_node.is_some_and(|nics| !size.is_multiple_of(nics)) => {
             format!("--nics-per-node must divide --gpus-per-node {size}")
         }
         None if cluster.nics_per_node.is_some() || cluster.between_nodes.is_set() => {

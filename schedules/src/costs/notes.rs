@@ -10,16 +10,19 @@ use super::split::{Slice, SliceCosts};
 
 const BY_SHAPE: &str = "by the model's shape";
 
-struct Notes<'a> {
+pub(super) struct Notes<'a> {
     costs: &'a SliceCosts<'a>,
-    sources: Vec<CostNote>,
-    warnings: Vec<Warning>,
+    pub sources: Vec<CostNote>,
+    pub warnings: Vec<Warning>,
+    /// Those of both that are about messages between nodes.
+    pub between_nodes: (Vec<CostNote>, Vec<Warning>),
 }
 
 impl SliceCosts<'_> {
     /// Where each cost of a microbatch in these slices comes from, and warnings about them.
-    pub fn describe(&self, slices: &[Slice]) -> (Vec<CostNote>, Vec<Warning>) {
-        let mut notes = Notes { costs: self, sources: Vec::new(), warnings: Vec::new() };
+    pub(super) fn describe(&self, slices: &[Slice]) -> Notes<'_> {
+        let mut notes =
+            Notes { costs: self, sources: Vec::new(), warnings: Vec::new(), between_nodes: Default::default() };
         let stages: Vec<PartialCosts> =
             (0..self.stages).map(|stage| self.whole_stage(stage, self.whole(), None)).collect();
         Cost::ALL.into_iter().for_each(|cost| notes.stage_cost(cost, &stages));
@@ -32,7 +35,7 @@ impl SliceCosts<'_> {
         // Notes with one source stand together, so that a summary names it once.
         let details: Vec<String> = notes.sources.iter().map(|note| note.detail.clone()).collect();
         notes.sources.sort_by_key(|note| details.iter().position(|detail| *detail == note.detail));
-        (notes.sources, notes.warnings)
+        notes
     }
 }
 
@@ -180,7 +183,9 @@ impl Notes<'_> {
             self.link("transfer-time", slices.iter().map(|slice| costs.message(*slice, 1)));
         }
         if cluster.node_of(worker_gpus * costs.stages as u64 - 1) > 0 {
+            let (sources, warnings) = (self.sources.len(), self.warnings.len());
             self.link("transfer-time between nodes", slices.iter().map(|slice| costs.message(*slice, 2)));
+            self.between_nodes = (self.sources[sources..].to_vec(), self.warnings[warnings..].to_vec());
         }
     }
 

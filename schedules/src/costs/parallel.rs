@@ -1,8 +1,10 @@
 //! What data, tensor and expert parallelism add to a pipeline's costs.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use debubble_sim::Nanos;
+use debubble_sim::internal::Symmetry;
 
 use super::layer::Layer;
 use super::replicas::{ExposedCollective, Replicas};
@@ -25,6 +27,12 @@ impl Costs {
         Self { replicas, ..self }
     }
 
+    /// Has its programs folded, so that they hold only these replicas. `None` gives all.
+    #[must_use]
+    pub fn with_symmetry(self, symmetry: Option<Arc<Symmetry>>) -> Self {
+        Self { symmetry, ..self }
+    }
+
     /// Sets the time of a message after each stage but the last.
     #[must_use]
     pub fn with_transfer_times(self, transfer_by_boundary: Vec<Nanos>) -> Self {
@@ -40,6 +48,15 @@ impl Costs {
     /// How many copies of the pipeline there are.
     pub fn replicas(&self) -> u32 {
         self.replicas.count
+    }
+
+    /// How many of them its programs hold.
+    pub fn simulated_replicas(&self) -> u32 {
+        self.symmetry.as_ref().map_or(self.replicas(), |symmetry| symmetry.simulated())
+    }
+
+    pub(crate) fn symmetry(&self) -> Option<&Arc<Symmetry>> {
+        self.symmetry.as_ref()
     }
 
     pub(crate) fn replica_groups(&self) -> &Replicas {

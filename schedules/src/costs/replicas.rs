@@ -135,7 +135,6 @@ impl ExposedCollective {
 
 /// A collective over the replicas of one worker.
 pub(super) fn replica_traffic(cluster: &Cluster, collective: Collective, bytes: Bytes, worker: WorkerId) -> Traffic {
-    let [first, last] = [0, cluster.replicas - 1].map(|replica| cluster.node_of(cluster.first_gpu(worker, replica)));
-    let nodes = (last - first + 1).min(cluster.replicas.into());
-    Traffic::new(LinkOp::Collective(collective), bytes, cluster.replicas, nodes as u32)
+    let first = WorkerId(worker.0 * cluster.replicas);
+    cluster.traffic_in_row(LinkOp::Collective(collective), bytes, first, cluster.replicas)
 }

@@ -6,6 +6,7 @@ use debubble_sim::{Nanos, Warning};
 use super::error::CostError;
 use super::layout::{LIMIT, Layout};
 use super::model::CostModel;
+use super::notes::Notes;
 use super::replicas::Replicas;
 use super::split::{Slice, SliceCosts};
 use super::{Costs, Variation};
@@ -25,6 +26,17 @@ pub struct ResolvedCosts {
     pub warnings: Vec<Warning>,
     /// Whether a memory limit can be checked.
     pub knows_activations: bool,
+    /// Those of the notes and warnings that are about messages between nodes.
+    between_nodes: (Vec<CostNote>, Vec<Warning>),
+}
+
+impl ResolvedCosts {
+    /// For a pipeline that turns out to fit in one node. Costs are worked out before the stages are
+    /// placed, and so allow for a worker for each stage.
+    pub fn drop_notes_between_nodes(&mut self) {
+        self.notes.retain(|note| !self.between_nodes.0.contains(note));
+        self.warnings.retain(|warning| !self.between_nodes.1.contains(warning));
+    }
 }
 
 impl CostModel {
@@ -99,12 +111,12 @@ impl SliceCosts<'_> {
     }
 
     fn resolved(&self, variation: Variation, slices: &[Slice]) -> ResolvedCosts {
-        let (notes, warnings) = self.describe(slices);
+        let Notes { sources: notes, warnings, between_nodes, .. } = self.describe(slices);
         let mut costs = Costs { variation, ..self.costs(self.whole(), None) };
         if self.is_pipeline && self.model.cluster.replicas > 1 && self.model.options.model.is_some() {
             costs.layers = (0..self.stages).map(|stage| self.layers_with_ends(stage)).collect();
         }
-        ResolvedCosts { costs, notes, warnings, knows_activations: self.knows_activations() }
+        ResolvedCosts { costs, notes, warnings, between_nodes, knows_activations: self.knows_activations() }
     }
 
     fn costs(&self, slice: Slice, microbatch: Option<usize>) -> Costs {
@@ -116,7 +128,9 @@ impl SliceCosts<'_> {
             message: self.message_bytes(slice),
             transfer_between_nodes: self.model.cluster.gpus_per_node.map(|_| self.message_time(slice, 2)),
             transfer_by_boundary: measured.into_iter().flatten().map(|time| Nanos(self.share(time.0, slice))).collect(),
+            message_by_boundary: self.uneven_messages(slice),
             cluster: self.model.cluster.clone(),
+            symmetry: self.model.options.symmetry.clone(),
             replicas: Replicas::of_cluster(&self.model.cluster),
             ..Costs::new(Vec::new())
         }

@@ -5,7 +5,7 @@ use debubble_sim::{Bytes, Nanos, WorkerId};
 
 use super::error::CostError;
 use super::layout::Layout;
-use super::model::CostModel;
+use super::model::{CostModel, StageTable};
 use super::rules::Cost;
 use super::shares::Shares;
 use super::{StageCosts, leaves_node};
@@ -129,6 +129,17 @@ impl<'m> SliceCosts<'m> {
             }
             (None, None) => Bytes(0),
         }
+    }
+
+    /// The size of a slice's message after each stage, if a table of just these stages measured different ones.
+    pub(super) fn uneven_messages(&self, slice: Slice) -> Vec<Bytes> {
+        let is_usable = |table: &&StageTable| table.stages.len() == self.stages && self.whole_message(slice).is_none();
+        let stages =
+            self.model.stage_table.as_ref().filter(is_usable).map_or(&[][..], |table| &table.stages[..self.stages - 1]);
+        let largest = self.message_bytes(slice);
+        let sizes: Vec<Bytes> =
+            stages.iter().map(|stage| stage.message.map_or(largest, |size| Bytes(self.share(size.0, slice)))).collect();
+        if sizes.iter().all(|size| *size == largest) { Vec::new() } else { sizes }
     }
 
     /// How long a slice's message takes between two workers.

@@ -1,6 +1,7 @@
 //! The limit on the size of a data-parallel program.
 
 use debubble_sim::ProgramError;
+use debubble_sim::internal::limits;
 
 use crate::pipeline::PipelineError;
 
@@ -17,6 +18,15 @@ pub enum DataParallelError {
     /// The program cannot be made.
     #[error(transparent)]
     Program(#[from] ProgramError),
+}
+
+/// A folded program would not show that there are too many.
+pub(super) fn check_workers(workers: u32) -> Result<(), ProgramError> {
+    match workers as usize {
+        0 => Err(ProgramError::NoWorkers),
+        workers if workers > limits::WORKERS => Err(ProgramError::TooManyWorkers(workers)),
+        _ => Ok(()),
+    }
 }
 
 /// Refuses a program of about the product of `factors` ops if that is too many, before any is made.

@@ -6,9 +6,12 @@
 //! compute     l0 r0    l1 r1    l2 r2    l3 r3      every step ends in a device-wide sync
 //! ```
 
+use std::sync::Arc;
+
+use debubble_sim::internal::Symmetry;
 use debubble_sim::{Collective, CommId, Nanos, Op, OpKind, Program, ProgramBuilder, WorkerId};
 
-use super::error::{DataParallelError, check_size};
+use super::error::{DataParallelError, check_size, check_workers};
 use super::op_list::OpList;
 use crate::task_graph::Overlap;
 
@@ -38,13 +41,15 @@ impl InterBatch {
         Self { workers, batches, route_indices, lookup: Nanos::ZERO, route_result, overlap: Overlap::On, prefetch: 1 }
     }
 
-    /// All batches, one after another.
-    pub fn to_program(&self) -> Result<Program, DataParallelError> {
+    /// All batches, one after another, on the workers that `symmetry` simulates or else on all.
+    pub fn to_program(&self, symmetry: Option<Arc<Symmetry>>) -> Result<Program, DataParallelError> {
         const OPS_PER_BATCH: u64 = 6;
-        let mut builder = ProgramBuilder::new(self.workers as usize)?;
-        check_size(&[self.workers.into(), self.batches.into(), OPS_PER_BATCH])?;
+        check_workers(self.workers)?;
+        let workers = symmetry.as_ref().map_or(self.workers, |symmetry| symmetry.simulated());
+        let mut builder = ProgramBuilder::new(workers as usize)?;
+        check_size(&[workers.into(), self.batches.into(), OPS_PER_BATCH])?;
         let (stream, comm, prefetch) = match self.overlap {
-            Overlap::On => ("indices", builder.comm("indices", (0..self.workers).map(WorkerId))?, self.prefetch),
+            Overlap::On => ("indices", builder.comm("indices", (0..workers).map(WorkerId))?, self.prefetch),
             Overlap::Off => ("compute", CommId::WORLD, 0),
         };
         let route = |name: &str, time| Op::collective(Collective::AllToAll, 0).name(name).data(name).time(time);
@@ -64,6 +69,8 @@ impl InterBatch {
             ops.numbered(route("result ", self.route_result), batch);
             ops.numbered(Op::new(OpKind::SyncDevice), batch);
         }
-        ops.run_on(builder, self.workers)
+        let mut program = ops.run_on(builder, workers)?;
+        program.set_symmetry(symmetry);
+        Ok(program)
     }
 }

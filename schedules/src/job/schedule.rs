@@ -36,7 +36,7 @@ impl ScheduleCache {
         if job.is_megatron() && generator == Generator::Interleaved {
             check_interleaving(&job)?;
         }
-        shape(&job, generator, m).check_limits(1).map_err(|error| JobError::new("global_batch", error))?;
+        shape(&job, generator, m).check_limits(1, 1).map_err(|error| JobError::new("global_batch", error))?;
         // Later rounds repeat the third. GPipe and its looped form hold every microbatch.
         let repeats = matches!(generator, Generator::OneFOneB | Generator::Interleaved) && m.is_multiple_of(p);
         let sampled = if repeats || generator == Generator::OneFOneB { m.min(3 * p) } else { m };

@@ -65,5 +65,7 @@ pub(super) fn build_with(
             plan.stages.iter().for_each(|plan| reused.templates.forget(plan.stage));
         }
     }
-    builder.finish()
+    let mut program = builder.finish()?;
+    program.set_symmetry(job.costs.symmetry().filter(|symmetry| symmetry.simulated() == job.replicas).cloned());
+    Ok(program)
 }

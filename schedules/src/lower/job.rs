@@ -40,7 +40,8 @@ impl<'a> Job<'a> {
         if workers.saturating_mul(costs.replicas() as usize) > limits::WORKERS {
             return Err(ProgramError::TooManyWorkers(workers.saturating_mul(costs.replicas() as usize)).into());
         }
-        let replicas = lowering.simulated_replicas.map_or(costs.replicas(), |some| some.clamp(1, costs.replicas()));
+        let replicas =
+            lowering.simulated_replicas.map_or(costs.simulated_replicas(), |some| some.clamp(1, costs.replicas()));
         if !fits_limit(u64::from(pipeline.stages()) * u64::from(replicas), pipeline.microbatches().into()) {
             return Err(PipelineError::TooManyReplicas(replicas));
         }
@@ -108,13 +109,14 @@ impl<'a> Job<'a> {
         if !self.holds_receive_buffers {
             return Memory::default();
         }
-        let receives_gradients = stage + 1 < self.pipeline.stages() && !self.pipeline.is_inference();
-        let size =
-            |microbatch| self.costs.message_bytes(Message { direction: Direction::Forward, boundary: 0, microbatch });
-        let one_way: Bytes = (0..self.pipeline.microbatches()).map(size).sum();
-        Memory {
-            receive_buffers: one_way * (u64::from(stage > 0) + u64::from(receives_gradients)),
-            ..Memory::default()
-        }
+        let after = |boundary| {
+            let message = |microbatch| Message { direction: Direction::Forward, boundary, microbatch };
+            (0..self.pipeline.microbatches())
+                .map(|microbatch| self.costs.message_bytes(message(microbatch)))
+                .sum::<Bytes>()
+        };
+        let gradients = (stage + 1 < self.pipeline.stages() && !self.pipeline.is_inference()).then_some(stage);
+        let receive_buffers = stage.checked_sub(1).into_iter().chain(gradients).map(after).sum();
+        Memory { receive_buffers, ..Memory::default() }
     }
 }

@@ -53,6 +53,13 @@ impl Pipeline {
             .filter(|peer| *peer != worker && self.worker_of(near, microbatch) == Some(worker))
     }
 
+    /// Whether any result passes between two workers.
+    pub(super) fn has_messages(&self) -> bool {
+        self.workers().any(|(worker, row)| {
+            row.iter().flat_map(|work| work.actions()).any(|action| self.input(worker, action).is_some())
+        })
+    }
+
     /// A bound on [`Self::message_index`].
     pub(crate) fn message_count(&self) -> usize {
         2 * self.stages as usize * self.microbatches as usize

@@ -1,6 +1,6 @@
 //! A pipeline whose sends and receives are written out, as in PyTorch's `compute_comms` form.
 
-use debubble_sim::{ActionKind, OpId, OpKind, OpRef, Program, WorkerId};
+use debubble_sim::{ActionKind, OpId, OpKind, Program, WorkerId};
 
 use super::{Pipeline, PipelineError, Step};
 
@@ -74,16 +74,7 @@ impl PlacedPipeline {
                 step => step.work().is_some(),
             });
             let mut next = cells.next();
-            let mut latest_compute: Option<OpRef<'_>> = None;
-            for op in program.ops_of(device) {
-                // An action that is split by layer has a named op for each part. The first stands for it.
-                if op.actions().len() > 0
-                    && latest_compute
-                        .replace(op)
-                        .is_some_and(|before| op.name().is_some() && before.actions().eq(op.actions()))
-                {
-                    continue;
-                }
+            for op in program.ops_of(device).filter(|op| !program.is_later_part(op.id())) {
                 let Some((index, step)) = next else { break };
                 let is_its_op = match (step, op.kind()) {
                     (Step::Compute(_), _) => op.actions().any(|action| action.kind != ActionKind::Update),

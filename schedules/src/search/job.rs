@@ -46,10 +46,7 @@ impl SearchJob<'_> {
     pub fn scoring_work(&self, costs: &Costs) -> u64 {
         let simulations = if self.lowering.transfers == Transfers::Tuned { 6 } else { 1 };
         let each = if self.timing.contention.is_none() { 1 } else { 4 };
-        Search::ENGINE_WORK
-            * simulations
-            * each
-            * u64::from(self.lowering.simulated_replicas.unwrap_or(u32::MAX).min(costs.replicas()))
+        Search::ENGINE_WORK * simulations * each * u64::from(costs.simulated_replicas())
     }
 
     /// Among how many GPUs the weights and the optimizer's work are divided.

@@ -221,7 +221,7 @@ impl Search {
     #[doc(hidden)]
     pub fn check_costs(&self, costs: &Costs) -> Result<(), SearchError> {
         self.check_stages(costs.stages.len() as u64)?;
-        let replicas = self.lowering.simulated_replicas.unwrap_or(u32::MAX).min(costs.replicas());
+        let replicas = costs.simulated_replicas();
         let actions = 3 * costs.stages.len() as u64 * u64::from(self.microbatches);
         if actions.saturating_mul(replicas.into()) > Self::SIMULATED_ACTION_LIMIT {
             let limit = Self::SIMULATED_ACTION_LIMIT;

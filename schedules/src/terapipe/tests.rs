@@ -2,9 +2,9 @@ use debubble_model::{MeasuredTime, Measurement, ModelPart, PointKey, PointOutcom
 use debubble_sim::{Assumptions, Graph};
 
 use super::*;
+use crate::costs::{CostModel, CostOptions};
 use crate::lower::Lowering;
 use crate::pipeline::Transfers;
-use crate::{CostModel, CostOptions};
 
 const TOKENS: u32 = 64;
 

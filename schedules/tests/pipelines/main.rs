@@ -5,6 +5,7 @@ mod csv;
 mod placements;
 mod replicas;
 mod soundness;
+mod symmetry;
 
 use debubble_schedules::{Costs, Generator, Pipeline, Shape, StageCosts};
 use debubble_sim::{Assumptions, Bytes, Graph, Nanos, Program, Summary, check};

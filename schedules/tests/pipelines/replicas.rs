@@ -71,8 +71,8 @@ fn one_stage_gathers_for_each_use_and_a_pipeline_once() {
     // The first gather of each pass is exposed. That of the second forward also waits for a reduction.
     let (time, peak) = figures(1, 2, options(Sharding::Full));
     assert_eq!(time, 2 * (4 + 30 + 4 + 60 + 8) + 6);
-    // Beside the shards: two layers' weights, and the gradients of the running and of the last backward.
-    assert_eq!(peak, 27 + 2 * 4 + 2 * 8);
+    // Beside the shards: one layer's weights, and the gradients of the running and of the last backward.
+    assert_eq!(peak, 27 + 4 + 2 * 8);
     assert_eq!(figures(2, 2, options(Sharding::Full)), (4 + 3 * 90 + 8 + 6, 27 + 12 + 24));
 }
 

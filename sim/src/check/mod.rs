@@ -31,8 +31,9 @@ pub fn check(timeline: &Timeline<'_>, memory_limit: Option<Bytes>) -> Verdict {
     verdict.findings.splice(happened..happened, deadlock::find(timeline).into_iter().map(Finding::Deadlock));
     race::find(timeline, &mut verdict.findings);
     if let Some(limit) = memory_limit {
-        for worker in timeline.program().workers() {
-            let peak = timeline.peak_memory(worker);
+        let peaks: Vec<_> = timeline.program().workers().map(|worker| timeline.peak_memory(worker)).collect();
+        for (worker, simulated) in timeline.program().ranks() {
+            let peak = peaks[simulated.index()];
             if peak.held.total() > limit {
                 verdict.findings.push(Finding::OutOfMemory { worker, peak, limit });
             }

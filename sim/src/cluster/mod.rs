@@ -12,6 +12,7 @@ pub use curve::{LinkCurve, LinkOp, SizeUnit, before_first, on_line};
 pub use defaults::DefaultLinks;
 pub use ring::{Bandwidth, BandwidthError, LinkSpeed, volume};
 
+use crate::program::Symmetry;
 use crate::{Bytes, WorkerId};
 
 /// The GPUs of a job and the links between them. The default is one node with free links.
@@ -104,6 +105,29 @@ impl Cluster {
             traffic.nodes += u32::from(last_node.replace(node) != Some(node));
         }
         traffic
+    }
+
+    /// A transfer among some workers of a program. In a folded one, a collective over replicas is over all of them.
+    pub fn traffic_among(
+        &self,
+        operation: LinkOp,
+        bytes: Bytes,
+        workers: &[WorkerId],
+        symmetry: Option<&Symmetry>,
+    ) -> Traffic {
+        match symmetry.filter(|_| operation != LinkOp::Send).and_then(|symmetry| symmetry.replica_group(workers)) {
+            Some(ranks) => self.traffic_in_row(operation, bytes, WorkerId(ranks.start), ranks.len() as u32),
+            None => {
+                let ranks = workers.iter().map(|worker| symmetry.map_or(*worker, |symmetry| symmetry.rank_of(*worker)));
+                self.traffic(operation, bytes, ranks.map(|rank| self.gpu_of(rank)))
+            }
+        }
+    }
+
+    /// A transfer among `count` ranks in a row, from `first` on.
+    pub fn traffic_in_row(&self, operation: LinkOp, bytes: Bytes, first: WorkerId, count: u32) -> Traffic {
+        let [first, last] = [first.0, first.0 + count - 1].map(|rank| self.node_of(self.gpu_of(WorkerId(rank))));
+        Traffic::new(operation, bytes, count, (last - first + 1).min(count.into()) as u32)
     }
 
     /// Whether an option, a file or the nominal links give any transfer a time.

@@ -12,6 +12,7 @@
 //! Where a summary is all that is wanted, `one_pass` can often give it without building the graph.
 
 mod contention;
+mod folding;
 mod noise;
 mod one_pass;
 mod overhead;

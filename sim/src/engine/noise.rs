@@ -27,8 +27,8 @@ impl Noise {
     pub(super) fn durations(&self, graph: &Graph<'_>) -> Vec<Nanos> {
         let program = graph.program();
         let mut factors = vec![1.0; program.worker_count()];
-        for (worker, factor) in &self.slow_workers {
-            factors.get_mut(worker.index()).into_iter().for_each(|own| *own *= factor);
+        for (rank, factor) in &self.slow_workers {
+            factors.get_mut(program.worker_for_rank(*rank).index()).into_iter().for_each(|own| *own *= factor);
         }
         let sigma = self.jitter.powi(2).ln_1p().sqrt();
         let mut seeds = Rng::with_seed(self.seed);

@@ -26,8 +26,8 @@ impl Timeline<'_> {
             let busiest = self.program().workers().max_by_key(|worker| busy[worker.index()]);
             return self.step_time() - busiest.map_or(Nanos::ZERO, |worker| idle.of(worker)[cause]);
         }
-        let working = busy.iter().filter(|busy| busy.0 > 0).count().max(1);
-        let mean_busy = busy.iter().copied().sum::<Nanos>() / working as u64;
+        let of_ranks = || self.program().ranks().map(|(_, worker)| busy[worker.index()]);
+        let mean_busy = of_ranks().sum::<Nanos>() / of_ranks().filter(|busy| busy.0 > 0).count().max(1) as u64;
         let mut what_if = WhatIf { timeline: self, without: cause, busy, mean_busy, even: HashMap::new() };
         // Evening out can put more work on the critical path, and nobody would then do it.
         let step_time = what_if.step_time().min(self.step_time());
@@ -43,8 +43,9 @@ impl Timeline<'_> {
         let mut sums: HashMap<Work, (Nanos, u64)> = HashMap::new();
         for (op, work) in self.program().ops().filter_map(|op| Some((op, work_of(op)?))) {
             let (sum, count) = sums.entry(work).or_default();
-            *sum += self.work_before(Node::end(op.id()));
-            *count += 1;
+            let ranks = self.program().ranks_per_worker(op.worker());
+            *sum += self.work_before(Node::end(op.id())) * ranks;
+            *count += ranks;
         }
         sums.into_iter().map(|(work, (sum, count))| (work, sum / count)).collect()
     }

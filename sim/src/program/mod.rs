@@ -6,10 +6,13 @@
 mod builder;
 mod json;
 mod op;
+mod parts;
+mod symmetry;
 mod view;
 
 use std::num::NonZeroU32;
 use std::ops::Range;
+use std::sync::Arc;
 
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
@@ -17,6 +20,7 @@ use indexmap::{IndexMap, IndexSet};
 pub use builder::{ProgramBuilder, ProgramError, Template, WorkerBuilder};
 pub use json::ProgramFile;
 pub use op::{Collective, Op, OpKind};
+pub use symmetry::Symmetry;
 pub use view::{Label, OpRef};
 
 use crate::payload::Payload;
@@ -40,6 +44,7 @@ pub struct Program {
     extras: Pool<Extra>,
     /// What is taken, and what is given back. Ops that differ in all else often have the same.
     memories: Pool<(Memory, Memory)>,
+    symmetry: Option<Arc<Symmetry>>,
 }
 
 /// Values that are kept once, however many ops have them.

@@ -1,6 +1,7 @@
 //! Pipelines, from the command line.
 
 mod export;
+mod frameworks;
 mod replicas;
 
 use crate::common::{Folder, debubble};
@@ -68,7 +69,7 @@ fn what_does_not_fit_is_refused_with_what_would() {
         ("interleaved -p 4 -m 2 --transfers batched", "fewer microbatches than there are workers"),
         ("1f1b --transfers megatron-overlap", "only when interleaving"),
         ("1f1b --transfers blokcing", "blocking"),
-        ("1f1b -p 64 -m 4096 --replicas 1024", "limit"),
+        ("1f1b -p 64 -m 4096 --replicas 20000", "limit"),
         ("interleaved -v 4000000000", "limit"),
         ("tests/cli/pipelines/fixtures/GPipe_p2_v1_m4.csv -p 4", "it has 2 workers"),
     ] {

@@ -69,3 +69,45 @@ fn every_schedule_is_safe_with_replicas_even_one_op_at_a_time() {
         }
     }
 }
+
+#[test]
+fn ddp_and_fsdp_are_a_pipeline_of_one_stage() {
+    let given = "--layers 6 --weights 9MB --activation 1MB --update 1 --bandwidth 2GB/s --latency 10us";
+    for model in [given, "--model llama3-8b", "--model gpt3-13b --gpus-per-node 4 --tensor-parallel 2"] {
+        for (name, options) in [
+            ("ddp", "-m 1"),
+            ("ddp", "-m 3 --bucket-size 2GB"),
+            ("fsdp", "-m 1"),
+            ("fsdp", "-m 3 --prefetch 2 --no-reshard"),
+        ] {
+            let shard = if name == "fsdp" { "--shard" } else { "" };
+            let pipeline = figures(&format!("1f1b -p 1 --replicas 8 {shard} {options} {model}"));
+            assert_eq!(pipeline, figures(&format!("{name} -p 8 {options} {model}")), "{name} {options} {model}");
+        }
+    }
+}
+
+#[test]
+fn a_picture_simulates_every_rank_and_gives_the_same_result() {
+    let folder = Folder::new();
+    let links = "--layers 8 --weights 30MB --bandwidth 10GB/s --latency 5us --gpus-per-node 4";
+    for line in [
+        format!("simulate zb-v -p 2 -m 4 --replicas 8 --message 9MB {links} --nics-per-node 2 --overlap-slowdown 1.2"),
+        format!("simulate dualpipe -p 2 -m 4 --replicas 6 --shard --sum-copies {links} --share-links --forward 1,2"),
+        format!("simulate 1f1b -p 2 --replicas 3 {links} --activation 1GB --memory-limit 6GB"),
+        format!("check 1f1b -p 2 --replicas 4 {links} --serial --cold"),
+        format!("simulate ddp -p 6 {links} --share-links --tokens 128 --forward 2"),
+        format!("simulate fsdp -p 8 {links} --overlap-slowdown 1.5"),
+        "simulate inter-batch --lookup 1s --overlap-slowdown 1.5".into(),
+    ] {
+        let (folded, whole) = (folder.run(&format!("{line} --json")), folder.run(&format!("{line} --json -o t.json")));
+        assert_eq!((folded.status, folded.json()), (whole.status, whole.json()), "{line}");
+    }
+}
+
+#[test]
+fn replicas_that_are_too_many_to_write_out_are_still_simulated() {
+    let line = "1f1b -p 2 -m 300 --replicas 20000";
+    assert_eq!(debubble(&format!("check {line}")).status, 0);
+    debubble(&format!("export {line} --to program")).refuses_with("limit");
+}

@@ -20,7 +20,7 @@ impl TrainingShape {
         let mut runs: HashMap<Action, u32> = HashMap::new();
         let mut replicas = vec![None; program.worker_count()];
         let mut has_backward = false;
-        for op in program.ops() {
+        for op in program.ops().filter(|op| !program.is_later_part(op.id())) {
             for action in op.actions() {
                 has_backward |= matches!(action.kind, ActionKind::Backward | ActionKind::BackwardWeight);
                 if action.kind == ActionKind::Forward {

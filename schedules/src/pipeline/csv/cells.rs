@@ -100,8 +100,8 @@ pub(super) fn suggestion(cell: &str) -> String {
     let is_digit = |c: char| c.is_ascii_digit();
     let (stage, rest) = cell.split_at(cell.len() - cell.trim_start_matches(is_digit).len());
     let (verb, microbatch) = rest.split_at(rest.trim_end_matches(is_digit).len());
-    let mended = closest(verb, VERBS).map(|verb| format!("{stage}{verb}{microbatch}"));
-    mended
+    let corrected = closest(verb, VERBS).map(|verb| format!("{stage}{verb}{microbatch}"));
+    corrected
         .filter(|cell| cell.parse::<Step>().is_ok())
         .map_or_else(String::new, |cell| format!("; did you mean `{cell}`?"))
 }

@@ -1,10 +1,11 @@
 //! PyTorch's schedule CSV: a row for each worker, and a step in each cell.
 //!
 //! A `compute_only` file holds actions alone, and PyTorch places its transfers. A `compute_comms`
-//! file has its own, and runs as written.
+//! file has its own, and runs as written. The table that PyTorch prints of either is read too.
 
 mod cells;
 mod read;
+mod table;
 mod write;
 
 use std::ops::Range;
@@ -13,7 +14,7 @@ use debubble_sim::{ActionKind, Places, Program};
 
 pub use write::PyTorchVersion;
 
-use super::{Pipeline, PipelineError, PlacedPipeline};
+use super::{Pipeline, PipelineError, PlacedPipeline, Step};
 
 /// A schedule read from a CSV, with the place of each cell.
 ///
@@ -31,6 +32,7 @@ pub struct PyTorchCsv {
     /// The bytes of the text behind each step.
     cells: Vec<Vec<Range<usize>>>,
     has_comms: bool,
+    has_dropped_steps: bool,
 }
 
 /// Why a text is not a schedule CSV.
@@ -64,7 +66,26 @@ impl PyTorchCsv {
     pub fn parse(text: &str) -> Result<Self, CsvError> {
         let (rows, cells): (Vec<_>, _) = read::rows(text)?.into_iter().map(|row| (row.steps, row.cells)).unzip();
         let has_comms = rows.iter().flatten().any(|step| step.work().is_none());
-        Ok(Self { steps: PlacedPipeline::new(rows)?, cells, has_comms })
+        let has_transfers =
+            rows.iter().flatten().any(|step| matches!(step, Step::Send(_) | Step::Recv(_) | Step::WaitSend(_)));
+        let csv = Self { steps: PlacedPipeline::new(rows)?, cells, has_comms, has_dropped_steps: false };
+        // With `REDUCE_GRAD` or the like, and none of the transfers that it needs, it is still a compute order.
+        if has_comms && !has_transfers && csv.pipeline().has_messages() {
+            return Ok(Self { has_dropped_steps: true, ..csv.compute_only() });
+        }
+        Ok(csv)
+    }
+
+    /// Whether a text holds the table that PyTorch prints of a schedule, whatever else is in it.
+    #[doc(hidden)]
+    pub fn is_printed_table(text: &str) -> bool {
+        table::Table::find(text).is_some()
+    }
+
+    /// Whether it had steps for replicas and no transfers, so that only its actions were kept.
+    #[doc(hidden)]
+    pub fn has_dropped_steps(&self) -> bool {
+        self.has_dropped_steps
     }
 
     /// Its compute order.

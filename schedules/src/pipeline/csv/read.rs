@@ -11,6 +11,7 @@ use debubble_sim::{Action, ActionKind};
 
 use super::CsvError;
 use super::cells::{fields, lines, offset, resembles_step, suggestion, words};
+use super::table::Table;
 use crate::pipeline::{ACTION_LIMIT, Step, StepError, Work, check_size};
 
 /// How many unreadable cells are reported.
@@ -36,7 +37,10 @@ struct Reader<'a> {
 pub(super) fn rows(text: &str) -> Result<Vec<Row<'_>>, CsvError> {
     check_length(text)?;
     let mut reader = Reader { text, unreadable: Vec::new(), unreadable_count: 0 };
-    let mut rows: Vec<Row<'_>> = lines(text).map(|line| reader.row(line)).collect();
+    let mut rows: Vec<Row<'_>> = match Table::find(text) {
+        Some(table) => reader.table_rows(&table)?,
+        None => lines(text).map(|line| reader.row(line)).collect(),
+    };
 
     let all_are_labelled = rows.iter().all(|row| row.label.is_some() || row.steps.is_empty());
     for row in rows.iter().filter(|row| !all_are_labelled || row.steps.is_empty()) {
@@ -78,6 +82,22 @@ impl<'a> Reader<'a> {
         row.steps.shrink_to_fit();
         row.cells.shrink_to_fit();
         row
+    }
+
+    fn table_rows(&mut self, table: &Table<'a>) -> Result<Vec<Row<'a>>, CsvError> {
+        let columns =
+            table.rows().map_err(|(text, why)| CsvError::Cells(vec![format!("{}: {why}", self.quote(text))]))?;
+        let row = |cells: Vec<&'a str>| {
+            let mut row = Row::default();
+            for cell in cells {
+                match cell.parse() {
+                    Ok(step) => self.accept(&mut row, cell, step),
+                    Err(error) => self.reject(cell, error),
+                }
+            }
+            row
+        };
+        Ok(columns.into_iter().map(row).collect())
     }
 
     fn accept(&self, row: &mut Row<'a>, cell: &'a str, step: Step) {

@@ -5,7 +5,7 @@ use std::fmt::{Display, Write};
 
 use debubble_sim::{Action, ActionKind};
 
-use crate::{Direction, Message, Pipeline, PipelineError, PlacedPipeline, Step};
+use crate::pipeline::{Direction, Message, Pipeline, PipelineError, PlacedPipeline, Step};
 
 /// The releases of PyTorch whose `compute_comms` files differ. Neither loads the other's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -43,17 +43,17 @@ impl Shape {
         Self { workers, microbatches, chunks: None, lead: None, group_size: None }
     }
 
-    /// Refuses so many copies of this shape if they are too large, before anything is allocated for them.
-    /// Chunks that are left open count as one.
+    /// Refuses so many copies of this shape, of which some are `simulated`, if they are too large, before anything is
+    /// allocated for them. Chunks that are left open count as one.
     #[doc(hidden)]
-    pub fn check_limits(&self, replicas: u32) -> Result<(), PipelineError> {
+    pub fn check_limits(&self, replicas: u32, simulated: u32) -> Result<(), PipelineError> {
         let stages = u64::from(self.workers) * u64::from(self.chunks.unwrap_or(1));
         check_size(stages, self.microbatches.into())?;
         let workers = (self.workers as usize).saturating_mul(replicas as usize);
         if workers > limits::WORKERS {
             return Err(ProgramError::TooManyWorkers(workers).into());
         }
-        check_size(stages * u64::from(replicas), self.microbatches.into())
+        check_size(stages * u64::from(simulated), self.microbatches.into())
             .map_err(|_| PipelineError::TooManyReplicas(replicas))
     }
 }
@@ -197,7 +197,7 @@ impl Generator {
         if workers == 0 || microbatches == 0 || chunks == 0 || shape.lead == Some(0) {
             return refuse("a pipeline needs at least one worker, chunk and microbatch".into());
         }
-        Shape { chunks: Some(chunks), ..shape }.check_limits(1)?;
+        Shape { chunks: Some(chunks), ..shape }.check_limits(1, 1)?;
         if let Some(fixed) = self.fixed_chunks().filter(|fixed| *fixed != chunks) {
             return refuse(format!(
                 "{name} works only with -v {fixed}; interleaved, interleaved-zb and looped-bfs take any number of chunks"

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use debubble_sim::{Action, ActionKind};
 
-use crate::Work;
+use crate::pipeline::Work;
 
 /// A worker's row so far. Each call takes the next microbatch of one of its chunks.
 ///

@@ -17,7 +17,7 @@ mod ports;
 use std::sync::Arc;
 
 use super::rules::Delays;
-use crate::cluster::{Cluster, LinkOp};
+use crate::cluster::{Cluster, LinkOp, Traffic};
 use crate::graph::Node;
 use crate::times::Times;
 use crate::{Bytes, Nanos, OpId, OpKind, OpRef, Program, WorkerId};
@@ -111,7 +111,10 @@ impl Run<'_> {
         let mut pair = Default::default();
         let parties = parties(self.program, op, &mut pair);
         self.compute.count_transfer(parties, 1);
-        let latency = self.cluster.filter(|_| !parties.is_empty()).map(|cluster| latency(cluster, op, parties));
+        let latency = self
+            .cluster
+            .filter(|_| !parties.is_empty())
+            .map(|cluster| cluster.time(empty_traffic(cluster, self.program, op, parties)));
         match latency.filter(|latency| *latency < duration) {
             Some(latency) => self.events.push(now + latency, Event::BytesMove(op.id(), duration - latency)),
             None => self.events.push(now + duration, Event::Ends(op.id())),
@@ -124,9 +127,12 @@ impl Run<'_> {
             Event::BytesMove(id, time_alone) => {
                 let (op, mut pair) = (self.program.op(id), Default::default());
                 let cluster = self.cluster.expect("only shared links follow the bytes");
-                let route = match (op.kind(), parties(self.program, op, &mut pair)) {
-                    (OpKind::Send(_), ends) => self.ports.route(cluster, &ends[..1], &ends[1..]),
-                    (_, members) => self.ports.route(cluster, members, members),
+                let parties = parties(self.program, op, &mut pair);
+                let is_inside = empty_traffic(cluster, self.program, op, parties).nodes == 1;
+                let ranks: Vec<WorkerId> = parties.iter().map(|worker| self.program.rank_of(*worker)).collect();
+                let route = match op.kind() {
+                    OpKind::Send(_) => self.ports.route(cluster, &ranks[..1], &ranks[1..], is_inside),
+                    _ => self.ports.route(cluster, &ranks, &ranks, is_inside),
                 };
                 self.bandwidth.open(id, time_alone, &route, &mut self.events);
             }
@@ -156,16 +162,18 @@ fn parties<'a>(program: &'a Program, op: OpRef<'_>, pair: &'a mut [WorkerId; 2])
             *pair = [op.worker(), peer];
             pair
         }
-        OpKind::Collective(_) if program.comm_members(op.comm()).len() > 1 => program.comm_members(op.comm()),
+        OpKind::Collective(_) if program.comm_members(op.comm()).len() > 1 || program.symmetry().is_some() => {
+            program.comm_members(op.comm())
+        }
         _ => &[],
     }
 }
 
-/// What a transfer would take if it were empty.
-fn latency(cluster: &Cluster, op: OpRef<'_>, parties: &[WorkerId]) -> Nanos {
+/// A transfer without its bytes, which takes only the latency.
+fn empty_traffic(cluster: &Cluster, program: &Program, op: OpRef<'_>, parties: &[WorkerId]) -> Traffic {
     let operation = match op.kind() {
         OpKind::Collective(collective) => LinkOp::Collective(collective),
         _ => LinkOp::Send,
     };
-    cluster.time(cluster.traffic(operation, Bytes(0), parties.iter().map(|worker| cluster.gpu_of(*worker))))
+    cluster.traffic_among(operation, Bytes(0), parties, program.symmetry().map(Arc::as_ref))
 }

@@ -28,9 +28,13 @@ pub(super) struct PortNumbers(HashMap<Port, u32>);
 impl PortNumbers {
     /// The ports that a transfer crosses, each with how many of a worker's GPUs go through it.
     /// A transfer that leaves its node is held back by the NICs alone.
-    pub fn route(&mut self, cluster: &Cluster, senders: &[WorkerId], receivers: &[WorkerId]) -> Vec<(u32, f64)> {
-        let node = |worker: &WorkerId| cluster.node_of(cluster.gpu_of(*worker));
-        let is_inside = senders.iter().chain(receivers).all(|worker| node(worker) == node(&senders[0]));
+    pub fn route(
+        &mut self,
+        cluster: &Cluster,
+        senders: &[WorkerId],
+        receivers: &[WorkerId],
+        is_inside: bool,
+    ) -> Vec<(u32, f64)> {
         let mut crossings = Vec::new();
         for shard in 0..if is_inside { 1 } else { u64::from(cluster.tensor_parallel) } {
             let device = |worker: &WorkerId| match is_inside {

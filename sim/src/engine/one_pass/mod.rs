@@ -106,7 +106,7 @@ pub(super) fn summary(program: &Program) -> Option<Summary> {
         peak_memory: peak(program.resident(id), worker.memory).held,
     };
     let step_time = Nanos(pass.streams.iter().map(|stream| stream.clock).max().unwrap_or(0));
-    Some(Summary::new(step_time, program.workers().zip(workers).map(summarise).collect()))
+    Some(Summary::new(program, step_time, program.workers().zip(workers).map(summarise).collect()))
 }
 
 impl<'p> Pass<'p> {

@@ -120,6 +120,24 @@ fn every_pipeline_trains_in_replicas_whole_or_sharded() {
 }
 
 #[test]
+fn stages_that_are_gathered_and_reduced_by_layer_train() {
+    for (generator, workers) in [(Generator::OneFOneB, 1), (Generator::LoopedBfs, 2), (Generator::ZbV, 2)] {
+        let pipeline = generator.generate(Shape::new(workers, 2)).unwrap();
+        let mut costs = costs(&pipeline, 2, Nanos::ZERO);
+        for stage in &mut costs.stages {
+            (stage.layers, stage.resident.weights, stage.resident.gradients) = (3, Bytes(90 << 20), Bytes(90 << 20));
+        }
+        for shard in [false, true] {
+            let mut lowering = lowering(Transfers::Overlap);
+            lowering.shard = shard;
+            let program = pipeline.to_program(&costs, lowering).unwrap();
+            assert!(program.ops().any(|op| program.is_later_part(op.id())));
+            check(&format!("{generator:?}, shard {shard}"), &program, &TrainSetup::default());
+        }
+    }
+}
+
+#[test]
 fn gathered_weights_give_their_memory_to_the_next_stages() {
     let layers = vec![layers(Nanos::ZERO).remove(0); 12];
     let floats = |reshard| {

@@ -153,7 +153,7 @@ impl UnplacedPlan {
             kept: HashMap::new(),
         };
         let last_to_train = program.ops_of(worker).rfind(|op| op.actions().len() > 0 || op.carries().is_some());
-        for call in program.calls_of(worker) {
+        for call in program.calls_of(worker).filter(|call| !program.is_later_part(call.id())) {
             planner.call = Some(call.id());
             planner.compute(call)?;
             std::iter::once(call).chain(call.members()).try_for_each(|op| planner.transfer(op))?;

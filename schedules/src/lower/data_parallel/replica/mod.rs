@@ -1,16 +1,17 @@
 //! One replica of one worker on its way through a step: what is gathered, and what is reduced.
 
+mod gather;
+mod reduce;
+
 use std::collections::VecDeque;
 
-use debubble_sim::internal::Payload;
-use debubble_sim::{Action, ActionKind, Bytes, EventId, Memory, Nanos, Op, ProgramError};
+use debubble_sim::{Action, ActionKind, Bytes, EventId, ProgramError};
 
-use super::buckets::Kind;
 use super::ops::{OpWriter, Part, SharedOps};
 use super::plan::{PlannedCollective, WorkerPlan, fills_gradients};
 use super::update;
 use crate::lower::options::{DataParallel, Gather, Reduce, Reshard, Sharding};
-use crate::lower::streams::{COMPUTE, Stream, Streams};
+use crate::lower::streams::{Stream, Streams};
 use crate::pipeline::{Step, Work};
 
 type Written = Result<(), ProgramError>;
@@ -46,7 +47,7 @@ struct StageState {
     reduced_layers: u32,
     /// Whether its `REDUCE_GRAD` has been put off to the end of the step.
     is_reduction_due: bool,
-    /// By [`Kind`]: the stream of the reductions that no event follows yet, and the event after the others.
+    /// For dense parameters and for experts: the stream of the reductions that no event follows yet, and the event after the others.
     reducing: [(Option<Stream>, Option<EventId>); 2],
     /// No work before this place in the row is still to use it.
     next_use: usize,
@@ -56,7 +57,7 @@ struct StageState {
 enum Weights {
     Sharded,
     Queued,
-    /// With an event for each [`Kind`].
+    /// With an event for the dense parameters, and one for the experts.
     Gathering([Option<EventId>; 2]),
     Whole,
 }
@@ -234,111 +235,6 @@ impl<'a> Replica<'a> {
             *next += 1;
         }
         ActionKind::Forward
-    }
-}
-
-/// Gathering weights.
-impl Replica<'_> {
-    /// Queues the sharded layers in the order in which an action of this kind uses them.
-    fn queue_gathers(&mut self, stage: usize, kind: ActionKind) {
-        let (plan, state) = (&self.plan.stages[stage], &mut self.stages[stage]);
-        for layer in in_order(plan.layer_count(), kind) {
-            if state.weights[layer as usize] == Weights::Sharded && !plan.gathers[layer as usize].is_empty() {
-                state.weights[layer as usize] = Weights::Queued;
-                state.pending += 1;
-                state.awaits_first_gather = true;
-                self.queued.push_back((stage, layer));
-            }
-        }
-    }
-
-    /// Starts queued gathers until so many layers are in flight.
-    fn start_gathers(&mut self, out: &mut Streams<'_>, in_flight: u32) -> Written {
-        while self.in_flight < in_flight
-            && let Some((stage, layer)) = self.queued.pop_front()
-        {
-            let (plan, state) = (&self.plan.stages[stage], &mut self.stages[stage]);
-            let mut streams = [None; 2];
-            for gather in &plan.gathers[layer as usize] {
-                let carried = match self.plan.job.lowering.labels_layers_as_stages {
-                    _ if gather.kind == Kind::Experts => None,
-                    true => Some(layer),
-                    false => std::mem::take(&mut state.awaits_first_gather).then_some(plan.stage),
-                };
-                let gather =
-                    PlannedCollective { carries: carried.map(|stage| Payload::weights(stage..=stage)), ..*gather };
-                let taken = if self.options.sharding == Sharding::Full { gather.bytes } else { Bytes(0) };
-                streams[gather.kind as usize] = Some(self.ops.launch(out, plan, gather, taken, self.microbatch)?);
-            }
-            state.weights[layer as usize] = Weights::Gathering(streams.map(|stream| Some(out.record(stream?))));
-            self.in_flight += 1;
-        }
-        Ok(())
-    }
-
-    /// Holds compute for a layer's weights. A gather starts no sooner than its turn to prefetch, which bounds memory.
-    fn await_weights(&mut self, out: &mut Streams<'_>, stage: usize, layer: u32) -> Written {
-        while self.stages[stage].weights[layer as usize] == Weights::Queued {
-            self.start_gathers(out, self.in_flight + 1)?;
-        }
-        if let Weights::Gathering(events) = self.stages[stage].weights[layer as usize] {
-            self.start_gathers(out, self.options.prefetch.saturating_add(1))?;
-            events.into_iter().flatten().for_each(|event| out.wait(COMPUTE, event));
-            self.stages[stage].weights[layer as usize] = Weights::Whole;
-            self.stages[stage].pending -= 1;
-            self.in_flight -= 1;
-        }
-        Ok(())
-    }
-
-    fn await_all_weights(&mut self, out: &mut Streams<'_>, stage: usize) -> Written {
-        let layers = if self.stages[stage].pending > 0 { self.plan.stages[stage].layer_count() } else { 0 };
-        (0..layers).try_for_each(|layer| self.await_weights(out, stage, layer))
-    }
-
-    fn reshard(&mut self, out: &mut Streams<'_>, stage: usize) -> Written {
-        self.await_all_weights(out, stage)?;
-        let (plan, state) = (&self.plan.stages[stage], &mut self.stages[stage]);
-        if state.weights.contains(&Weights::Whole) {
-            state.weights.fill(Weights::Sharded);
-            let weights = plan.gathers.iter().map(|layer| total(layer)).sum();
-            let op = Op::compute(Nanos::ZERO).name(Step::Reshard(plan.stage).to_string());
-            out.worker.push(op.frees(Memory { weights, ..Memory::default() }))?;
-        }
-        Ok(())
-    }
-}
-
-/// Reducing gradients.
-impl Replica<'_> {
-    /// Starts the reductions that the backwards of `layer` and of those after it have completed.
-    fn reduce_down_to(&mut self, out: &mut Streams<'_>, stage: usize, layer: u32) -> Written {
-        let (plan, state) = (&self.plan.stages[stage], &mut self.stages[stage]);
-        let unreduced = &plan.reductions[layer as usize..(plan.layer_count() - state.reduced_layers) as usize];
-        for reduction in unreduced.iter().rev().flatten() {
-            let freed = if state.has_whole_gradients { reduction.bytes } else { Bytes(0) };
-            state.reducing[reduction.kind as usize].0 =
-                Some(self.ops.launch(out, plan, *reduction, freed, self.microbatch)?);
-        }
-        state.reduced_layers = plan.layer_count() - layer;
-        Ok(())
-    }
-
-    fn reduce_the_rest(&mut self, out: &mut Streams<'_>, stage: usize) -> Written {
-        self.reduce_down_to(out, stage, 0)?;
-        let state = &mut self.stages[stage];
-        (state.reduced_layers, state.has_whole_gradients) = (0, false);
-        for (stream, event) in &mut state.reducing {
-            if let Some(earlier) = stream.take().and_then(|stream| event.replace(out.record(stream))) {
-                out.discard(earlier);
-            }
-        }
-        Ok(())
-    }
-
-    fn await_reductions(&mut self, out: &mut Streams<'_>, stage: usize) {
-        let events = self.stages[stage].reducing.iter_mut().filter_map(|(_, event)| event.take());
-        events.for_each(|event| out.wait(COMPUTE, event));
     }
 }
 
