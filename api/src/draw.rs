@@ -36,6 +36,8 @@ choices! {
         Memory = "memory",
         /// The main cause of each idle gap
         Idle = "idle",
+        /// A row for each worker, even for those that do the same
+        Replicas = "replicas",
     }
 }
 
@@ -105,6 +107,7 @@ impl DrawSpec {
             Show::CriticalPath => Layer::CriticalPath,
             Show::Memory => Layer::Memory,
             Show::Idle => Layer::Idle,
+            Show::Replicas => Layer::Replicas,
         });
         Ok(Drawing {
             outputs,

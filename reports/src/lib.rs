@@ -10,15 +10,15 @@ mod views;
 pub use explain::{Explanation, SourceText, explain};
 pub use views::{Layer, Panel, Picture};
 
-use internal::*;
+use views::printable;
 
 /// For the binary and the other crates of debubble. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::charts::*;
-    pub use crate::ranking::*;
+    pub use crate::charts::{AccuracyCharts, TableCharts, write_table_contents};
+    pub use crate::ranking::{Candidate, LeftOut, RankedSchedule, Ranking};
     pub use crate::views::{
-        CriticalPath, IdleReport, LargestIdle, StepReport, TERMINAL_WORKERS, TerminalStyle, WorkerReport,
-        is_unprintable, printable, why_idle,
+        Alternative, CriticalPath, IdleReport, LargestIdle, LayerKind, LayerOperator, Overview, StageMemory,
+        StepReport, TERMINAL_WORKERS, TerminalStyle, WorkerReport, is_unprintable, printable, why_idle,
     };
 }

@@ -1,11 +1,13 @@
 """A browser that can reach nothing but `localhost`."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import Browser, Page, sync_playwright
+from reader import Reader
 
 
 @pytest.fixture(scope="session")
@@ -23,5 +25,18 @@ def page(browser: Browser, request: pytest.FixtureRequest) -> Iterator[Page]:
     page = context.new_page()
     yield page
     if folder := os.environ.get("SCREENSHOTS"):
-        page.screenshot(path=Path(folder, f"{request.node.name}.png"))
+        page.screenshot(path=Path(folder, re.sub(r"\W+", "-", request.node.name)[:120] + ".png"), full_page=True)
     context.close()
+
+
+@pytest.fixture
+def reader(page: Page, tmp_path: Path) -> Iterator[Reader]:
+    """Any error, and any request but for the file itself, fails the test."""
+    reader = Reader(page, tmp_path)
+    faults: list[str] = []
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    page.on("console", lambda message: faults.append(message.text) if message.type == "error" else None)
+    own = reader.file.as_uri()
+    page.on("request", lambda request: None if request.url.startswith(own) else faults.append(request.url))
+    yield reader
+    assert faults == []

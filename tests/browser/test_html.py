@@ -1,74 +1,13 @@
 """The HTML page, used as a reader would use it."""
 
-import re
 import statistics
-from collections.abc import Iterator
-from pathlib import Path
 
 import pytest
-from harness import CASES, DEADLOCK, HOSTILE, ONE_F_ONE_B, draw
-from playwright.sync_api import Page, expect
-
-# The page is asked only where to point. All input is real, and all answers are read off the page.
-CENTRE = """([name, panel]) => {
-    const box = boxOf([...panels[panel].ops.values()].find((op) => op.name === name));
-    const origin = canvas.getBoundingClientRect();
-    return [origin.x + box.x + box.width / 2, origin.y + box.y + box.height / 2];
-}"""
-
-PIXEL = """([x, y]) => {
-    const canvas = document.querySelector("canvas"), origin = canvas.getBoundingClientRect();
-    return [...canvas.getContext("2d").getImageData(x - origin.x, y - origin.y, 1, 1).data.slice(0, 3)];
-}"""
+from harness import CASES, DEADLOCK, HOSTILE, ONE_F_ONE_B
+from playwright.sync_api import expect
+from reader import PIXEL, Reader
 
 FORWARD = [0x8F, 0xCA, 0xF7]
-
-
-class Reader:
-    """Someone in front of the page."""
-
-    def __init__(self, page: Page, folder: Path) -> None:
-        self.page = page
-        self.file = folder / "timeline.html"
-        self.details = page.locator("#details")
-        self.tooltip = page.locator("#tooltip")
-
-    def open(self, command: str) -> None:
-        draw(command, self.file)
-        self.page.goto(self.file.as_uri())
-
-    def settle(self) -> None:
-        self.page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
-
-    def centre(self, name: str, panel: int = 0) -> tuple[float, float]:
-        self.settle()
-        x, y = self.page.evaluate(CENTRE, [name, panel])
-        return x, y
-
-    def click(self, name: str, panel: int = 0) -> None:
-        self.page.mouse.click(*self.centre(name, panel))
-
-    def colour(self, name: str) -> list[int]:
-        """The colour of an op's box, clear of its label."""
-        x, y = self.centre(name)
-        return list(self.page.evaluate(PIXEL, [x, y - 12]))
-
-    def shown(self) -> tuple[float, float]:
-        self.settle()
-        start, end = re.findall(r"[\d.]+", self.page.locator("#range").inner_text())
-        return float(start), float(end)
-
-
-@pytest.fixture
-def reader(page: Page, tmp_path: Path) -> Iterator[Reader]:
-    """Any error, and any request but for the file itself, fails the test."""
-    reader = Reader(page, tmp_path)
-    faults: list[str] = []
-    page.on("pageerror", lambda error: faults.append(str(error)))
-    page.on("console", lambda message: faults.append(message.text) if message.type == "error" else None)
-    page.on("request", lambda request: faults.append(request.url) if request.url != reader.file.as_uri() else None)
-    yield reader
-    assert faults == []
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -76,7 +15,7 @@ def test_every_layer_changes_the_picture(reader: Reader, case: str) -> None:
     reader.open(CASES[case])
     canvas = reader.page.locator("canvas")
     plain = canvas.screenshot()
-    for box in reader.page.locator("input[type=checkbox]:enabled").all():
+    for box in reader.page.locator("input[type=checkbox]:enabled:visible").all():
         box.check()
         # Causes are written only in gaps that are wide enough.
         if box.get_attribute("id") != "idle" or case == "1f1b":
@@ -147,6 +86,7 @@ def test_clicks_go_round_a_deadlock(reader: Reader) -> None:
 
 def test_a_comparison_shares_one_axis(reader: Reader) -> None:
     reader.open("compare -p 4 -m 8 -v 1")
+    reader.page.locator("canvas").scroll_into_view_if_needed()
     (left, top), (also_left, lower) = reader.centre("1F0", panel=0), reader.centre("1F0", panel=1)
     assert left == also_left
     assert lower > top
@@ -176,10 +116,10 @@ def test_dark_mode_is_followed(reader: Reader) -> None:
 
 def test_frames_are_quick_with_100_000_boxes(reader: Reader) -> None:
     reader.open("simulate 1f1b -p 32 -m 800 --transfer-time 100us")
-    count = reader.page.evaluate("panels[0].workers.flatMap((worker) => worker.folded).flatMap((t) => t.ops).length")
+    count = reader.page.evaluate("panels[0].workers.flatMap((worker) => worker.byKind).flatMap((t) => t.ops).length")
     assert count > 100_000
     # Reading a pixel back makes the browser finish painting. The best of five ignores a busy machine.
-    frame = "() => { const start = performance.now(); draw(); pen.getImageData(0, 0, 1, 1); return performance.now() - start }"
+    frame = "() => { const start = performance.now(); draw(); context.getImageData(0, 0, 1, 1); return performance.now() - start }"
     frames = []
     reader.page.mouse.move(600, 400)
     for _ in range(12):

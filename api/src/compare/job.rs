@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use debubble_reports::internal::{Candidate, LeftOut, RankedSchedule, Ranking};
-use debubble_reports::{Panel, Picture};
 use debubble_schedules::internal::ResolvedCosts;
 use debubble_schedules::{Generator, Shape, Transfers};
 use debubble_sim::{Graph, Timeline, Warning};
@@ -193,11 +192,7 @@ impl CompareJob<'_> {
             schedules.iter().map(|schedule| Graph::new(&schedule.program, self.checks.assumptions)).collect();
         let timelines: Vec<Timeline<'_>> =
             schedules.iter().zip(&graphs).map(|(schedule, graph)| schedule.simulate(graph)).collect();
-        let panels =
-            best.iter().zip(&timelines).map(|(one, timeline)| Panel::new(ranking.label(&one.candidate), timeline));
-        let mut picture = Picture::new(ranking.title(), panels.collect());
-        picture.memory_limit = self.checks.memory_limit;
-        drawing.draw(picture, files)
+        drawing.draw(ranking.picture(&timelines), files)
     }
 }
 

@@ -41,7 +41,9 @@ impl<'a> Timelines<'a> {
     pub fn picture(&self) -> Picture<'a> {
         let mut above = Panel::new("Predicted", self.predicted);
         above.cycle.clone_from(&self.cycle);
-        let below = Panel::new(format!("Measured on {}", self.gpu), self.measured);
+        above.findings = debubble_sim::check(self.predicted, None).findings;
+        let mut below = Panel::new(format!("Measured on {}", self.gpu), self.measured);
+        below.baseline = Some(0);
         Picture::new(self.title, vec![above, below])
     }
 

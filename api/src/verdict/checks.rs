@@ -106,7 +106,7 @@ impl Checks {
     /// The picture of a checked timeline.
     pub(crate) fn picture<'a>(&self, title: &str, timeline: &'a Timeline<'a>, verdict: &Verdict) -> Picture<'a> {
         let mut panel = Panel::new("", timeline);
-        panel.cycle.clone_from(&verdict.cycle);
+        panel.findings.clone_from(&verdict.found);
         let mut picture = Picture::new(title, vec![panel]);
         picture.memory_limit = self.memory_limit;
         picture

@@ -42,6 +42,9 @@ pub struct Verdict {
     /// The ops of the first deadlock, to mark in a picture.
     #[serde(skip)]
     pub(crate) cycle: Vec<OpId>,
+    /// Every finding, for a picture to list and mark.
+    #[serde(skip)]
+    pub(crate) found: Vec<Finding>,
     /// What the verdict covers. It follows the verdict's word on its line.
     #[serde(skip)]
     pub(crate) scope: String,
@@ -64,6 +67,7 @@ impl Verdict {
             unknowns: None,
             missing_ranks: None,
             cycle: Vec::new(),
+            found: Vec::new(),
             scope,
             quoted: Vec::new(),
         }
@@ -90,6 +94,7 @@ impl Verdict {
             explanation.fields.extend(hints.fields);
         }
         verdict.cycle = deadlock.map(Finding::ops).unwrap_or_default();
+        verdict.found = found.findings;
         verdict.quoting(source)
     }
 

@@ -4,7 +4,7 @@ use debubble_sim::internal::name_workers;
 use debubble_sim::{BufferId, Bytes, Deadlock, Finding, Graph, MemorySample, OpId, OpKind, OpRef, WorkerId};
 use serde_json::json;
 
-use super::words::Words;
+use super::names::OpNames;
 use super::{Explanation, SourceText, cycle};
 
 /// The most ops of a finding that are pointed at.
@@ -12,31 +12,31 @@ const MARKED: usize = 4;
 
 /// Puts a finding in the names that the program's author gave its ops.
 pub fn explain(finding: &Finding, graph: &Graph<'_>, source: Option<&SourceText<'_>>) -> Explanation {
-    let words = Words { program: graph.program(), source };
+    let names = OpNames { program: graph.program(), source };
     let kind = finding.kind();
     let explanation = match finding {
         Finding::Deadlock(deadlock) => {
-            let culprits = deadlock.culprits(words.program);
+            let culprits = deadlock.culprits(names.program);
             let explanation = match deadlock {
-                Deadlock::Cycle(links) => cycle::explain(links, &culprits, words),
-                _ => no_partner(kind, deadlock.ops()[0], culprits[0], graph, words),
+                Deadlock::Cycle(links) => cycle::explain(links, &culprits, names),
+                _ => no_partner(kind, deadlock.ops()[0], culprits[0], graph, names),
             };
             explanation.field("culprits", json!(culprits))
         }
-        Finding::CollectiveMismatch(one, other) => mismatch(kind, [*one, *other], graph, words, |op| {
+        Finding::CollectiveMismatch(one, other) => mismatch(kind, [*one, *other], graph, names, |op| {
             let root = op.root().map(|root| format!(" with root {root}")).unwrap_or_default();
             ("call", format!("{}{root}", op.kind().name()))
         }),
         Finding::SizeMismatch(one, other) => {
-            mismatch(kind, [*one, *other], graph, words, |op| (verb(op), format!("{} bytes", op.bytes().0)))
-                .field("bytes", json!([words.op(*one).bytes(), words.op(*other).bytes()]))
+            mismatch(kind, [*one, *other], graph, names, |op| (verb(op), format!("{} bytes", op.bytes().0)))
+                .field("bytes", json!([names.op(*one).bytes(), names.op(*other).bytes()]))
         }
-        Finding::WrongMessage(one, other) => mismatch(kind, [*one, *other], graph, words, |op| {
+        Finding::WrongMessage(one, other) => mismatch(kind, [*one, *other], graph, names, |op| {
             (verb(op), op.data().map(|data| format!("`{data}`")).unwrap_or_default())
         }),
-        Finding::DataRace { buffer, first, second } => race(kind, *buffer, [*first, *second], words),
+        Finding::DataRace { buffer, first, second } => race(kind, *buffer, [*first, *second], names),
         Finding::Unreceived(send) => {
-            Explanation::new(kind, format!("{} is buffered and never received", words.name_on_worker(*send)))
+            Explanation::new(kind, format!("{} is buffered and never received", names.name_on_worker(*send)))
                 .mark(*send, "has no partner")
         }
         Finding::Incomplete { message, ops } => {
@@ -48,7 +48,7 @@ pub fn explain(finding: &Finding, graph: &Graph<'_>, source: Option<&SourceText<
     if explanation.fields.contains_key("cycle") {
         return explanation;
     }
-    explanation.field("ops", finding.ops().into_iter().map(|op| words.json(op)).collect())
+    explanation.field("ops", finding.ops().into_iter().map(|op| names.json(op)).collect())
 }
 
 fn verb(op: OpRef<'_>) -> &'static str {
@@ -59,8 +59,8 @@ fn verb(op: OpRef<'_>) -> &'static str {
     }
 }
 
-fn no_partner(kind: &'static str, id: OpId, absent: WorkerId, graph: &Graph<'_>, words: Words<'_>) -> Explanation {
-    let op = words.op(id);
+fn no_partner(kind: &'static str, id: OpId, absent: WorkerId, graph: &Graph<'_>, names: OpNames<'_>) -> Explanation {
+    let op = names.op(id);
     let (what, counterpart) = match op.kind() {
         OpKind::Send(_) => (format!("receives from worker {}", op.worker()), OpKind::Recv(op.worker())),
         OpKind::Recv(_) => (format!("sends to worker {}", op.worker()), OpKind::Send(op.worker())),
@@ -69,22 +69,22 @@ fn no_partner(kind: &'static str, id: OpId, absent: WorkerId, graph: &Graph<'_>,
     let like = |worker, like: OpKind| {
         let is_like =
             move |kind| kind == like || matches!((kind, like), (OpKind::Collective(_), OpKind::Collective(_)));
-        words.program.ops_of(worker).filter(move |other| is_like(other.kind()))
+        names.program.ops_of(worker).filter(move |other| is_like(other.kind()))
     };
     let count = |worker, kind| like(worker, kind).filter(|other| other.comm() == op.comm()).count();
-    let headline = format!("{} has no partner", words.name_on_worker(id));
+    let headline = format!("{} has no partner", names.name_on_worker(id));
     let mut explanation = Explanation::new(kind, headline).mark(id, "has no partner");
     explanation.steps.push(format!(
         "worker {absent} issues too few {what} on {}: {} of the {} that are needed",
-        words.comm(id),
+        names.comm(id),
         count(absent, counterpart),
         count(op.worker(), op.kind()),
     ));
     match like(absent, counterpart).find(|other| graph.partner(other.id()).is_none()).map(OpRef::id) {
-        Some(stray) if stray != id => explanation.mark(stray, "is on another communicator").note(format!(
+        Some(unmatched) if unmatched != id => explanation.mark(unmatched, "is on another communicator").note(format!(
             "{} has none either, but it is on {}",
-            words.name_on_worker(stray),
-            words.comm(stray)
+            names.name_on_worker(unmatched),
+            names.comm(unmatched)
         )),
         _ => explanation,
     }
@@ -95,16 +95,16 @@ fn mismatch(
     kind: &'static str,
     ops: [OpId; 2],
     graph: &Graph<'_>,
-    words: Words<'_>,
+    names: OpNames<'_>,
     describe: impl Fn(OpRef<'_>) -> (&'static str, String),
 ) -> Explanation {
-    let [first, second] = ops.map(|op| words.name_on_worker(op));
+    let [first, second] = ops.map(|op| names.name_on_worker(op));
     let mut explanation = Explanation::new(kind, format!("{first} meets {second}"));
     let meeting = graph.meeting(ops[0]);
     let members = if meeting.is_empty() { &ops[..] } else { meeting };
     for op in ops {
-        let description = describe(words.op(op));
-        let alike = members.iter().map(|op| words.op(*op)).filter(|op| describe(*op) == description);
+        let description = describe(names.op(op));
+        let alike = members.iter().map(|op| names.op(*op)).filter(|op| describe(*op) == description);
         let workers: Vec<WorkerId> = alike.map(OpRef::worker).collect();
         let ((verb, object), ending) = (description, if workers.len() == 1 { "s" } else { "" });
         explanation.steps.push(format!("{} {verb}{ending} {object}", name_workers("worker", &workers)));
@@ -118,17 +118,17 @@ fn mismatch(
     explanation.note(rule)
 }
 
-fn race(kind: &'static str, buffer: BufferId, ops: [OpId; 2], words: Words<'_>) -> Explanation {
-    let name = words.program.buffer_name(buffer);
-    let touch = |op| format!("{} `{name}`", if words.op(op).writes().contains(&buffer) { "writes" } else { "reads" });
+fn race(kind: &'static str, buffer: BufferId, ops: [OpId; 2], names: OpNames<'_>) -> Explanation {
+    let name = names.program.buffer_name(buffer);
+    let touch = |op| format!("{} `{name}`", if names.op(op).writes().contains(&buffer) { "writes" } else { "reads" });
     let [first, second] = ops;
-    let headline = format!("nothing orders two uses of buffer `{name}` on worker {}", words.op(first).worker());
+    let headline = format!("nothing orders two uses of buffer `{name}` on worker {}", names.op(first).worker());
     let mut explanation = Explanation::new(kind, headline);
-    explanation.steps = ops.map(|op| format!("{} {} on {}", words.name(op), touch(op), words.stream(op))).into();
-    let advice = if words.op(first).stream() == words.op(second).stream() {
+    explanation.steps = ops.map(|op| format!("{} {} on {}", names.name(op), touch(op), names.stream(op))).into();
+    let advice = if names.op(first).stream() == names.op(second).stream() {
         "the members of a group run at once: give each a buffer of its own".into()
     } else {
-        format!("record an event after {}, and wait for it on {}", words.name(first), words.stream(second))
+        format!("record an event after {}, and wait for it on {}", names.name(first), names.stream(second))
     };
     explanation.mark(first, touch(first)).mark(second, touch(second)).note(advice).field("buffer", json!(name))
 }

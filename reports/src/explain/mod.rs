@@ -2,8 +2,8 @@
 
 mod cycle;
 mod findings;
+mod names;
 mod source;
-mod words;
 
 use std::io::{self, Write};
 

@@ -1,6 +1,7 @@
 //! Schedules ranked against each other: a table, and a chart of time against memory.
 
 mod chart;
+mod picture;
 mod text;
 
 use debubble_sim::internal::CostNote;

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use debubble_sim::{ActionKind, Nanos, OpRef};
 
-use super::scene::{Item, Paint, Painter, Piece, Role, Scene};
+use super::scene::{BoxPart, Colour, Item, Palette, Scene, TrackKind};
 use super::text::shortened;
 use super::{Picture, words};
 
@@ -28,7 +28,7 @@ pub enum TerminalStyle {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-struct Cell(char, Option<Paint>);
+struct Cell(char, Option<Colour>);
 
 const IDLE: Cell = Cell('.', None);
 
@@ -46,7 +46,8 @@ fn write_scene(scene: &Scene<'_>, width: usize, style: TerminalStyle, out: &mut 
         return Ok(());
     }
     let stuck_width = if scene.shown_stall().is_some() { STUCK_NAME + 10 } else { 0 };
-    let compute = |worker: &_| scene.folded(*worker).into_iter().filter(|track| track.role == Role::Compute);
+    let compute =
+        |worker: &_| scene.tracks_by_kind(*worker).into_iter().filter(|track| track.kind == TrackKind::Compute);
     let rows: Vec<Vec<Item>> =
         scene.workers.iter().map(|w| compute(w).flat_map(|track| track.items).collect()).collect();
     let Some(scale) = scale(scene, &rows, width.saturating_sub(GUTTER + 1 + stuck_width)) else { return Ok(()) };
@@ -56,7 +57,7 @@ fn write_scene(scene: &Scene<'_>, width: usize, style: TerminalStyle, out: &mut 
     }
     for (worker, items) in scene.workers.iter().zip(&rows) {
         write!(out, "{:>1$} |", worker.0, GUTTER - 2)?;
-        write_cells(&cells(scene, &Painter::new(scene.program, *worker), items, scale), style, out)?;
+        write_cells(&cells(scene, &Palette::new(scene.program, *worker), items, scale), style, out)?;
         match scene.shown_stall().and_then(|stall| stall.workers[worker].first()) {
             Some(stuck) => {
                 writeln!(out, "| stuck at {}", shortened(words::name(scene.program.op(stuck.op)), STUCK_NAME))?
@@ -84,33 +85,33 @@ fn column(scene: &Scene<'_>, time: Nanos, scale: f64) -> usize {
     ((time.min(scene.time.end) - scene.time.start).0 as f64 * scale).round() as usize
 }
 
-fn cells(scene: &Scene<'_>, painter: &Painter, items: &[Item], scale: f64) -> Vec<Cell> {
+fn cells(scene: &Scene<'_>, palette: &Palette, items: &[Item], scale: f64) -> Vec<Cell> {
     let mut cells = vec![IDLE; column(scene, scene.time.end, scale)];
     for item in items {
         let op = scene.program.op(item.op);
         let cells = &mut cells[column(scene, item.start, scale)..column(scene, item.end, scale)];
-        let pieces: Vec<Piece> = painter.pieces(op).collect();
-        let mut texts: Vec<String> = pieces.iter().map(|piece| text(scene, op, *piece)).collect();
+        let parts: Vec<BoxPart> = palette.parts(op).collect();
+        let mut texts: Vec<String> = parts.iter().map(|part| text(scene, op, *part)).collect();
         if op.actions().len() > 0 && texts.iter().map(String::len).sum::<usize>() > cells.len() {
             texts.iter_mut().for_each(|text| text.truncate(1));
         }
         let written =
-            pieces.iter().zip(&texts).flat_map(|(piece, text)| text.chars().map(|c| Cell(c, Some(piece.paint))));
-        let filled = written.chain(std::iter::repeat(Cell('-', pieces.last().map(|piece| piece.paint))));
+            parts.iter().zip(&texts).flat_map(|(part, text)| text.chars().map(|c| Cell(c, Some(part.colour))));
+        let filled = written.chain(std::iter::repeat(Cell('-', parts.last().map(|part| part.colour))));
         cells.iter_mut().zip(filled).for_each(|(cell, written)| *cell = written);
     }
     cells
 }
 
 /// The halves of an overlapped pair are in lower case.
-fn text(scene: &Scene<'_>, op: OpRef<'_>, piece: Piece) -> String {
-    match piece.action.map(|action| action.kind) {
+fn text(scene: &Scene<'_>, op: OpRef<'_>, part: BoxPart) -> String {
+    match part.action.map(|action| action.kind) {
         None => ascii_name(op),
         Some(ActionKind::Update) => "U".into(),
         Some(kind) if op.actions().len() > 1 => {
-            format!("{}{}", kind.letter().to_ascii_lowercase(), scene.label(op, piece))
+            format!("{}{}", kind.letter().to_ascii_lowercase(), scene.label(op, part))
         }
-        Some(kind) => format!("{}{}", kind.letter(), scene.label(op, piece)),
+        Some(kind) => format!("{}{}", kind.letter(), scene.label(op, part)),
     }
 }
 
@@ -124,11 +125,11 @@ fn write_cells(cells: &[Cell], style: TerminalStyle, out: &mut dyn Write) -> io:
     for run in cells.chunk_by(|one, next| one.1 == next.1) {
         let text: String = run.iter().map(|cell| cell.0).collect();
         match run[0].1.filter(|_| style == TerminalStyle::Colour) {
-            Some(paint) => {
+            Some(colour) => {
                 // The colour cube has the levels 0, 95, 135, 175, 215 and 255.
                 let [red, green, blue] =
-                    paint.rgb().map(|value| if value < 48 { 0 } else { (value.max(75) - 35) / 40 });
-                let (ink, background) = (if paint.is_dark() { 231 } else { 16 }, 16 + 36 * red + 6 * green + blue);
+                    colour.rgb().map(|value| if value < 48 { 0 } else { (value.max(75) - 35) / 40 });
+                let (ink, background) = (if colour.is_dark() { 231 } else { 16 }, 16 + 36 * red + 6 * green + blue);
                 write!(out, "\x1b[38;5;{ink};48;5;{background}m{text}\x1b[0m")?;
             }
             None => write!(out, "{text}")?,

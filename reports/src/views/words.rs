@@ -29,7 +29,7 @@ impl Unit {
 }
 
 /// How long something took, and when.
-pub(super) fn stretch(start: Nanos, end: Nanos) -> String {
+pub(super) fn time_range(start: Nanos, end: Nanos) -> String {
     let unit = Unit::for_time(end);
     format!("{}, from {} to {} {}", end - start, unit.number(start), unit.number(end), unit.0)
 }
@@ -74,7 +74,7 @@ pub(super) fn cause(cause: IdleCause) -> (&'static str, &'static str) {
     match cause {
         IdleCause::FillAndDrain => ("fill/drain", "filling and draining the pipeline"),
         IdleCause::SlowerStage => ("slower stage", "waiting for a slower stage"),
-        IdleCause::Dependency => ("dependency", "waiting in mid-step for another stage's turn"),
+        IdleCause::Dependency => ("dependency", "waiting for another stage's result in the middle of the step"),
         IdleCause::Transfer => ("transfer", "transfers in flight"),
         IdleCause::Queueing => ("queueing", "transfers stuck behind others on their stream or communicator"),
         IdleCause::Host => ("host", "work on the host"),

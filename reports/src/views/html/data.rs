@@ -8,35 +8,40 @@ use serde_json::{Value, json};
 
 use super::waits::Waits;
 use crate::views::StepReport;
-use crate::views::scene::{Hue, Item, Paint, Painter, Scene, Track};
+use crate::views::scene::{Colour, Hue, Item, Palette, Scene, Track};
 use crate::views::text::shortened;
 use crate::views::{Layer, Picture, words};
 
-/// An op, as an array: id, start, end, how long it was posted before its start, name, what it
-/// does, its pieces, and the ids of what it waited for.
-#[derive(Serialize)]
-struct OpRow(u32, Nanos, Nanos, Nanos, String, String, Vec<PieceRow>, Vec<u32>);
+const MAX_DIFFERENCES: usize = 10;
 
-/// Paint, label and microbatch.
+/// An op, as an array: id, start, end, how long it was posted before its start, name, what it
+/// does, its parts, and the ids of what it waited for.
 #[derive(Serialize)]
-struct PieceRow(usize, String, Option<u32>);
+struct OpRow(u32, Nanos, Nanos, Nanos, String, String, Vec<PartRow>, Vec<u32>);
+
+/// Colour, label, microbatch and stage.
+#[derive(Serialize)]
+struct PartRow(usize, String, Option<u32>, Option<u32>);
 
 pub(super) fn count_ops(scene: &Scene<'_>) -> usize {
-    scene.workers.iter().flat_map(|worker| scene.unfolded(*worker)).map(|track| track.items.len()).sum()
+    scene.workers.iter().flat_map(|worker| scene.tracks_by_stream(*worker)).map(|track| track.items.len()).sum()
 }
 
 pub(super) fn write(picture: &Picture<'_>, scenes: &[Scene<'_>], out: &mut dyn Write) -> io::Result<()> {
-    let paints =
-        Paint::all().map(|paint| json!({"name": paint.hue.name(), "fill": paint.hex(), "isDark": paint.is_dark()}));
-    let layers = [Layer::Streams, Layer::CriticalPath, Layer::Memory, Layer::Idle];
+    let colours = Colour::all()
+        .map(|colour| json!({"name": colour.hue.name(), "fill": colour.hex(), "isDark": colour.is_dark()}));
+    let layers = [Layer::Streams, Layer::CriticalPath, Layer::Memory, Layer::Idle, Layer::Replicas];
+    let is_on = |layer: &Layer| picture.shows(*layer) || (*layer == Layer::Replicas && picture.workers.is_some());
     let time = picture.shown_time();
     let head = json!({
         "title": shortened(&picture.title, 300),
+        "notes": picture.notes(),
+        "overview": picture.overview,
         "start": time.start,
         "end": time.end,
         "memoryLimit": picture.memory_limit,
-        "layers": Vec::from_iter(layers.into_iter().filter(|layer| picture.shows(*layer))),
-        "paints": Vec::from_iter(paints),
+        "layers": Vec::from_iter(layers.into_iter().filter(is_on)),
+        "colours": Vec::from_iter(colours),
         "causes": Vec::from_iter(IdleCause::ALL.iter().copied().map(words::cause)),
     });
     write_with_list(&head, scenes, out, write_scene)
@@ -59,12 +64,21 @@ fn write_with_list<T>(
 
 fn write_scene(scene: &Scene<'_>, out: &mut dyn Write) -> io::Result<()> {
     let idle = scene.idle();
+    let findings = scene
+        .findings
+        .iter()
+        .map(|own| json!({"kind": own.kind, "headline": own.headline, "steps": own.steps, "ops": own.ops}));
+    let critical = idle.iter().flat_map(Idle::critical_path).map(|op| scene.drawn_op(*op));
     let head = json!({
         "title": scene.title,
+        "findings": Vec::from_iter(findings),
+        "findingCount": scene.finding_count,
+        "baseline": scene.baseline.as_ref().map(|baseline| baseline.panel),
+        "differences": scene.largest_differences(MAX_DIFFERENCES),
         "outcome": scene.outcome(idle.as_ref()),
         "why": idle.as_ref().and_then(|idle| words::why(&StepReport::with_idle(scene.timeline, idle))),
         "end": scene.timeline.step_time(),
-        "critical": idle.as_ref().map_or(&[][..], Idle::critical_path),
+        "critical": Vec::from_iter(critical),
     });
     let mut waits = Waits::new(scene.timeline);
     write_with_list(&head, &scene.workers, out, |worker, out| {
@@ -79,46 +93,82 @@ fn write_worker(
     waits: &mut Waits<'_>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let unfolded = scene.unfolded(worker);
+    let by_stream = scene.tracks_by_stream(worker);
     let gaps = idle.iter().flat_map(|idle| idle.gaps(worker)).filter(|gap| scene.is_visible(gap.start, gap.end));
     let gaps = gaps.map(|gap| json!([gap.start, gap.end, Vec::from_iter(gap.causes.parts().map(|(_, time)| time))]));
-    let stuck = scene.shown_stall().into_iter().flat_map(|stall| &stall.workers[&worker]).map(|stuck| {
-        let (op, Item { start, end, .. }) = (scene.program.op(stuck.op), scene.stuck_item(stuck));
+    let marks = scene.marks(worker).into_iter().map(|mark| {
+        let op = scene.program.op(mark.op);
+        let (name, about) = (words::name(op), words::about(op, scene.program));
+        json!({"id": mark.op, "finding": mark.finding, "start": mark.start, "end": mark.end, "name": name, "about": about})
+    });
+    let peak = scene.timeline.peak_memory(worker);
+    let head = json!({
+        "id": worker,
+        "name": scene.row_name(&[worker]),
+        "groupName": scene.identical.groups.contains_key(&worker).then(|| scene.group_name(worker)),
+        "sameAs": scene.identical.first.get(&worker),
+        "isAtFault": scene.is_at_fault(worker),
+        "peak": peak.held.total(),
+        "peakTime": peak.time,
+        "marks": Vec::from_iter(marks),
+        "byKind": tracks_json(&scene.tracks_by_kind(worker)),
+        "byStream": tracks_json(&by_stream),
+        "gaps": Vec::from_iter(gaps),
+        "memory": Vec::from_iter(scene.memory(worker).map(|sample| (sample.time, sample.held.total()))),
+        "stuck": stuck_json(scene, worker),
+    });
+    let palette = Palette::new(scene.program, worker);
+    let items: Vec<Item> = by_stream.into_iter().flat_map(|track| track.items).collect();
+    write_with_list(&head, &items, out, |item, out| {
+        Ok(serde_json::to_writer(out, &op_row(scene, &palette, waits, item))?)
+    })
+}
+
+/// The boxes after the end of the axis. A placeholder has no op, so its id is negative.
+fn stuck_json(scene: &Scene<'_>, worker: WorkerId) -> Vec<Value> {
+    let Some(stall) = scene.shown_stall() else { return Vec::new() };
+    let ops = stall.workers[&worker].iter().map(|stuck| {
+        let op = scene.program.op(stuck.op);
+        let placeholder = stall.placeholders.iter().find(|own| own.awaited_by == stuck.op);
+        let waits =
+            stuck.waits_for.map(|op| json!(op)).or(placeholder.map(|own| json!(-1 - i64::from(own.awaited_by.0))));
         json!({
             "id": stuck.op,
-            "start": start,
-            "end": end,
+            "time": scene.stuck_time(stuck.column),
             "name": words::name(op),
             "about": words::about(op, scene.program),
             "isMarked": stuck.is_marked,
-            "waits": Vec::from_iter(stuck.waits_for),
+            "waits": Vec::from_iter(waits),
         })
     });
-    let head = json!({
-        "id": worker,
-        "folded": tracks_json(&scene.folded(worker)),
-        "unfolded": tracks_json(&unfolded),
-        "gaps": Vec::from_iter(gaps),
-        "memory": Vec::from_iter(scene.memory(worker).map(|sample| (sample.time, sample.held.total()))),
-        "stuck": Vec::from_iter(stuck),
+    let placeholders = stall.placeholders_of(worker).map(|own| {
+        json!({
+            "id": -1 - i64::from(own.awaited_by.0),
+            "time": scene.stuck_time(own.column),
+            "name": own.text,
+            "isPlaceholder": true,
+            "isMarked": own.is_marked,
+            "waits": [],
+        })
     });
-    let painter = Painter::new(scene.program, worker);
-    let items: Vec<Item> = unfolded.into_iter().flat_map(|track| track.items).collect();
-    write_with_list(&head, &items, out, |item, out| {
-        Ok(serde_json::to_writer(out, &op_row(scene, &painter, waits, item))?)
-    })
+    ops.chain(placeholders).collect()
 }
 
 fn tracks_json(tracks: &[Track]) -> Value {
     let ids = |track: &Track| Vec::from_iter(track.items.iter().map(|item| item.op));
-    tracks.iter().map(|track| json!({"role": track.role, "name": track.name, "ops": ids(track)})).collect()
+    tracks.iter().map(|track| json!({"kind": track.kind, "name": track.name, "ops": ids(track)})).collect()
 }
 
-fn op_row(scene: &Scene<'_>, painter: &Painter, waits: &mut Waits<'_>, item: &Item) -> OpRow {
+fn op_row(scene: &Scene<'_>, palette: &Palette, waits: &mut Waits<'_>, item: &Item) -> OpRow {
     let op = scene.program.op(item.op);
-    let pieces = painter.pieces(op).map(|piece| {
-        let microbatch = piece.action.filter(|_| piece.paint.hue != Hue::Update).map(|action| action.microbatch);
-        PieceRow(piece.paint.index(), scene.label(op, piece), microbatch)
+    let parts = palette.parts(op).map(|part| {
+        let action = part.action.filter(|_| part.colour.hue != Hue::Update);
+        PartRow(
+            part.colour.index(),
+            scene.label(op, part),
+            action.map(|own| own.microbatch),
+            action.map(|own| own.stage),
+        )
     });
     let posted =
         scene.timeline.span(item.op).filter(|_| op.kind() != OpKind::Compute).map(|span| span.start - span.ready);
@@ -129,7 +179,7 @@ fn op_row(scene: &Scene<'_>, painter: &Painter, waits: &mut Waits<'_>, item: &It
         posted.unwrap_or_default(),
         words::name(op),
         words::about(op, scene.program),
-        pieces.collect(),
-        waits.of(item.op).into_iter().map(|other| other.0).collect(),
+        parts.collect(),
+        waits.of(item.op).into_iter().map(|other| scene.drawn_op(other).0).collect(),
     )
 }

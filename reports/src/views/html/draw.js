@@ -1,11 +1,11 @@
 // Drawing the view on the canvas. A frame costs the ops in sight, and no more boxes than pixels.
 
 const canvas = element("canvas");
-const pen = canvas.getContext("2d", { alpha: false });
+const context = canvas.getContext("2d", { alpha: false });
 const SHADES = 4;
-const HUES = picture.paints.length / SHADES;
+const HUES = picture.colours.length / SHADES;
 // A track with more ops under two pixels wide than this merges them, in columns of COLUMN pixels.
-const HAIRLINES = 100;
+const MAX_THIN_BOXES = 100;
 const COLUMN = 3;
 let theme;
 let isDrawPending = false;
@@ -21,42 +21,43 @@ function redraw() {
 
 function draw() {
   const style = getComputedStyle(document.documentElement);
-  const names = ["page", "ink", "note", "grid", "edge", "zone", "memory", "alarm", "tint"];
+  const names = ["page", "ink", "note", "grid", "edge", "zone", "memory", "alarm", "tint", "shorter"];
   theme = Object.fromEntries(names.map((name) => [name, style.getPropertyValue(`--${name}`)]));
-  pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
-  pen.textBaseline = "middle";
+  context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+  context.textBaseline = "middle";
   fill(theme.page, 0, 0, view.width, view.height);
   const bands = view.bands.filter((band) => band.y + band.height > view.scroll && band.y < view.scroll + view.height);
   const ticks = findTicks();
-  for (const tick of ticks) fill(theme.grid, Math.round(xOf(tick)), 0, 1, view.bands.at(-1).y + view.bands.at(-1).height - view.scroll);
+  for (const tick of ticks) fill(theme.grid, Math.round(xOf(tick)), 0, 1, bandsEnd() - view.scroll);
   for (const band of bands) {
     if (band.kind === "track") drawTrack(band);
+    if (band.kind === "marks") drawMarks(band);
     if (band.kind === "memory") drawMemory(band);
   }
   drawLines();
-  fill(theme.page, 0, 0, view.gutter - 1, view.height);
+  fill(theme.page, 0, 0, view.left - 1, view.height);
   bands.forEach(drawName);
   drawAxis(ticks);
   const digit = 10 ** Math.floor(Math.log10(view.end - view.start) - 3);
-  element("range").value = stretch(...[view.start, view.end].map((time) => Math.round(time / digit) * digit));
+  element("range").value = timeRange(...[view.start, view.end].map((time) => Math.round(time / digit) * digit));
 }
 
 function fill(colour, x, y, width, height) {
-  pen.fillStyle = colour;
-  pen.fillRect(x, y, width, height);
+  context.fillStyle = colour;
+  context.fillRect(x, y, width, height);
 }
 
 function outline(colour, lineWidth, { x, y, width, height }) {
-  pen.strokeStyle = colour;
-  pen.lineWidth = lineWidth;
-  pen.strokeRect(x, y, width, height);
+  context.strokeStyle = colour;
+  context.lineWidth = lineWidth;
+  context.strokeRect(x, y, width, height);
 }
 
 function write(text, x, y, colour, align = "left", font = "12px", room = undefined) {
-  pen.font = `${font} Helvetica, Arial, "Liberation Sans", sans-serif`;
-  pen.fillStyle = colour;
-  pen.textAlign = align;
-  pen.fillText(text, x, y + 0.5, room);
+  context.font = `${font} Helvetica, Arial, "Liberation Sans", sans-serif`;
+  context.fillStyle = colour;
+  context.textAlign = align;
+  context.fillText(text, x, y + 0.5, room);
 }
 
 /** Writes in the middle of a box, a little smaller if need be. A long name is cut short; a number never is. */
@@ -83,7 +84,7 @@ function drawAxis(ticks) {
   fill(theme.page, 0, 0, view.width, AXIS_HEIGHT);
   fill(theme.grid, 0, AXIS_HEIGHT - 1, view.width, 1);
   const [unit, scale] = unitFor(view.end / 2, TIME_UNITS);
-  write(unit, 16, 12, theme.note);
+  write(unit, leftMargin(), 12, theme.note);
   for (const tick of ticks) {
     fill(theme.note, Math.round(xOf(tick)), AXIS_HEIGHT - 5, 1, 4);
     write(String(tick / scale), xOf(tick), 12, theme.note, "center");
@@ -94,28 +95,40 @@ function drawName({ kind, panel, worker, track, isFirst, y, height }) {
   const middle = y - view.scroll + height / 2;
   if (kind === "heading") {
     fill(theme.page, 0, y - view.scroll + 2, view.width, height - 4);
-    write(panel.title, 16, middle + 2, theme.ink, "left", "bold 13px");
-    const x = 16 + (panel.title ? pen.measureText(panel.title).width + 10 : 0);
-    write(panel.outcome, x, middle + 2, theme.note, "left", "13px");
+    drawHeading(panel, middle + 2);
   } else if (kind === "memory") {
-    write(rounded(worker.peak, SIZE_UNITS), view.gutter - 6, middle, theme.note, "right", "10px");
-  } else {
-    if (isFirst) write(`worker ${worker.id}`, 16, middle, theme.ink, "left", `${Math.min(12, height)}px`);
-    write(track.name.slice(0, 20), view.gutter - 6, middle, theme.note, "right", "11px", 96);
+    const text = isNarrow() ? size(worker.peak) : `peak ${size(worker.peak)} at ${rounded(worker.peakTime)}`;
+    write(text, view.left - 6, middle, worker.peak > (picture.memoryLimit ?? Infinity) ? theme.alarm : theme.note, "right", "10px", view.left - 8);
+  } else if (kind === "track") {
+    if (view.streamWidth) write(track.name.slice(0, view.streamWidth / 5), view.left - 6, middle, theme.note, "right", "11px", view.streamWidth - 4);
+    if (!isFirst) return;
+    const { name, place } = rowLabel(worker);
+    write(name, leftMargin(), middle, worker.isAtFault ? theme.alarm : theme.ink, "left", `${worker.isAtFault ? "bold " : ""}${Math.min(12, height)}px`);
+    write(place, view.placeColumn, middle, theme.note, "left", `${Math.min(11, height)}px`);
   }
+}
+
+function drawHeading(panel, y) {
+  let x = leftMargin();
+  for (const [text, colour] of [[panel.title, theme.ink], [panel.findingCount ? "unsafe" : "", theme.alarm]]) {
+    write(text, x, isNarrow() ? y - 8 : y, colour, "left", "bold 13px");
+    x += text ? context.measureText(text).width + 10 : 0;
+  }
+  if (isNarrow()) write(panel.outcome, leftMargin(), y + 8, theme.note, "left", "12px", view.width - 12);
+  else write(panel.outcome, x, y, theme.note, "left", "13px");
 }
 
 /** With something picked out, all else fades. */
 function isFaded(op, microbatch) {
   if (view.followed) return microbatch !== view.followed.microbatch;
-  return view.layers.has("critical_path") && !op.isCritical;
+  return view.layers.has("critical_path") && !(isFolded(op.worker) ? op.isCriticalInGroup : op.isCritical);
 }
 
 function drawTrack(band) {
   const { worker, track } = band;
   const pixel = (view.end - view.start) / plotWidth();
   let ops = opsBetween(track, view.start, view.end + RIGHT_MARGIN * pixel);
-  if (ops.reduce((count, op) => count + (op.end - op.start < 2 * pixel), 0) > HAIRLINES) {
+  if (ops.reduce((count, op) => count + (op.end - op.start < 2 * pixel), 0) > MAX_THIN_BOXES) {
     drawMerged(band, ops, 4 * pixel);
     ops = ops.filter((op) => op.end - op.start >= 4 * pixel);
   }
@@ -142,20 +155,31 @@ function insetBox(op) {
 
 function drawOp(op, band) {
   const box = boxOf(op, band);
-  box.height /= op.pieces.length;
-  for (const [index, text, microbatch] of op.pieces) {
-    const [paint, faded] = [picture.paints[index], isFaded(op, microbatch)];
-    pen.globalAlpha = faded ? 0.3 : 1;
-    fill(paint.fill, box.x, box.y, Math.max(box.width, 0.5), box.height);
-    if (box.width >= 4 && band.track.role !== "sends") {
+  box.height /= op.parts.length;
+  for (const [index, text, microbatch] of op.parts) {
+    const [colour, faded] = [picture.colours[index], isFaded(op, microbatch)];
+    context.globalAlpha = faded ? 0.3 : 1;
+    fill(colour.fill, box.x, box.y, Math.max(box.width, 0.5), box.height);
+    if (box.width >= 4 && band.track.kind !== "sends") {
       fill(theme.edge, box.x, box.y, 0.6, box.height);
       fill(theme.edge, box.x, box.y + box.height - 0.5, box.width, 0.5);
       if (box.width >= 8) outline(theme.edge, 0.4, box);
     }
-    pen.globalAlpha = 1;
-    if (box.width >= 8) label(text, box, faded ? theme.note : paint.isDark ? "#fff" : "#15181c");
+    context.globalAlpha = 1;
+    if (box.width >= 8) label(text, box, faded ? theme.note : colour.isDark ? "#fff" : "#15181c");
     box.y += box.height;
   }
+  if (op.worker.panel.baseline !== null) drawDifference(op, boxOf(op, band));
+}
+
+/** A stripe on an op that takes at least 1% longer or shorter than its counterpart. It is opaque from 10% on. */
+function drawDifference(op, box) {
+  const other = counterpartOf(op);
+  const change = other ? (op.end - op.start) / (other.end - other.start) - 1 : 0;
+  if (Math.abs(change) < 0.01) return;
+  context.globalAlpha = Math.min(1, 0.35 + 6.5 * Math.abs(change));
+  fill(change > 0 ? theme.alarm : theme.shorter, box.x, box.y, Math.max(box.width, 0.5), Math.min(box.height, 5));
+  context.globalAlpha = 1;
 }
 
 /** Draws the ops shorter than `narrow` as the share of time that each kind of work takes. */
@@ -163,7 +187,7 @@ function drawMerged(band, ops, narrow) {
   const scale = plotWidth() / COLUMN / (view.end - view.start);
   // Columns are fixed in time, so that they do not flicker while the view pans.
   const first = Math.floor(view.start * scale);
-  const columns = Math.ceil((view.width - view.gutter) / COLUMN) + 1;
+  const columns = Math.ceil((view.width - view.left) / COLUMN) + 1;
   const [hidden, used, hues] = [new Float32Array(columns), new Float32Array(columns), []];
   const cover = (list, op, weight) => {
     const [left, right] = [Math.max(0, op.start * scale - first), Math.min(columns, op.end * scale - first)];
@@ -175,28 +199,28 @@ function drawMerged(band, ops, narrow) {
   for (const op of ops) {
     if (op.end - op.start >= narrow) cover(hidden, op, 1);
     else {
-      for (const piece of op.pieces) {
-        cover((hues[Math.floor(piece[0] / SHADES)] ??= new Float32Array(columns)), op, 1 / op.pieces.length);
+      for (const part of op.parts) {
+        cover((hues[Math.floor(part[0] / SHADES)] ??= new Float32Array(columns)), op, 1 / op.parts.length);
       }
     }
   }
   const open = blur(used.map((isUsed, column) => isUsed - hidden[column]));
-  const [left, foot] = [Math.round(xOf(first / scale)), band.y - view.scroll + band.height];
+  const [left, bottom] = [Math.round(xOf(first / scale)), band.y - view.scroll + band.height];
   let [stacked, below] = [new Float32Array(columns), new Float32Array(columns)];
-  pen.globalAlpha = view.followed || view.layers.has("critical_path") ? 0.4 : 1;
+  context.globalAlpha = view.followed || view.layers.has("critical_path") ? 0.4 : 1;
   for (let hue = HUES - 1; hue >= 0; hue--) {
     if (!hues[hue]) continue;
     stacked = blur(hues[hue]).map((share, column) => stacked[column] + share / Math.max(1e-4, open[column]));
     const above = levels(stacked.map((share, column) => used[column] * Math.min(1, share) * band.height));
-    pen.fillStyle = picture.paints[hue * SHADES].fill;
+    context.fillStyle = picture.colours[hue * SHADES].fill;
     for (let from = 0, to = 1; from < columns; from = to++) {
       while (to < columns && below[to] === below[from] && above[to] === above[from]) to++;
       const height = above[from] - below[from];
-      if (height > 0) pen.fillRect(left + from * COLUMN, foot - above[from], (to - from) * COLUMN, height);
+      if (height > 0) context.fillRect(left + from * COLUMN, bottom - above[from], (to - from) * COLUMN, height);
     }
     below = above;
   }
-  pen.globalAlpha = 1;
+  context.globalAlpha = 1;
 }
 
 /** Mixes each column with its neighbours, or a regular schedule would beat against the columns. */
@@ -209,78 +233,4 @@ function blur(list) {
 function levels(heights) {
   let level = 0;
   return heights.map((height) => (level = Math.abs(height - level) > 0.9 ? Math.round(height) : level));
-}
-
-/** Each column of pixels has the most that is held in it, so that no peak is lost. */
-function drawMemory({ worker, y, height }) {
-  const [samples, limit] = [worker.memory, picture.memoryLimit ?? Infinity];
-  const scale = (height - 4) / Math.max(1, worker.panel.peak, picture.memoryLimit ?? 0);
-  const foot = y - view.scroll + height;
-  const column = (time) => Math.round(Math.max(view.gutter, Math.min(view.width, xOf(time))));
-  const bar = (x, width, bytes) => {
-    if (bytes > limit) fill(theme.alarm, x, foot, width, -bytes * scale);
-    fill(theme.memory, x, foot, width, -Math.min(bytes, limit) * scale);
-  };
-  let most = 0;
-  for (let index = Math.max(0, search(samples, ([at]) => at <= view.start) - 1); index < samples.length; index++) {
-    const [time, bytes] = samples[index];
-    const [left, right] = [column(time), column(samples[index + 1]?.[0] ?? worker.panel.end)];
-    if (left >= view.width) break;
-    most = Math.max(most, bytes);
-    if (right === left) continue;
-    bar(left, right - left, bytes);
-    if (most > bytes) bar(left, 1, most);
-    most = 0;
-  }
-  if (limit < Infinity) fill(theme.alarm, view.gutter, foot - limit * scale, plotWidth(), 0.7);
-}
-
-function drawLines() {
-  if (view.followed) view.followed.paths.forEach(drawPath);
-  else if (view.layers.has("critical_path")) panels.forEach((panel) => drawPath(panel.critical));
-  for (const op of stuckOps) waitsOf(op).forEach((next) => drawStuckArrow(insetBox(op), insetBox(next)));
-  if (!view.selected?.band) return;
-  if (view.selected.isStuck) return outline(theme.ink, 2.5, insetBox(view.selected));
-  const box = boxOf(view.selected);
-  for (const other of waitsOf(view.selected).filter((other) => other.band)) {
-    outline(theme.alarm, 2, boxOf(other));
-    if (other.band !== view.selected.band) drawArrow(pointOf(boxOf(other), 0.6, 0), pointOf(box, -0.6, 0));
-  }
-  outline(theme.ink, 2.5, box);
-}
-
-/** A line along the foot of ops in order of time. A message is the slope between two of them. */
-function drawPath(ops) {
-  pen.beginPath();
-  let last = -Infinity;
-  const inSight = ops.slice(Math.max(0, search(ops, (op) => op.end < view.start) - 2), search(ops, (op) => op.start < view.end) + 2);
-  for (const op of inSight) {
-    if (!op.band || op.band.track.role === "sends" || xOf(op.end) < last + 1) continue;
-    const y = op.band.y - view.scroll + 0.86 * op.band.height;
-    pen.lineTo(xOf(op.start), y);
-    pen.lineTo((last = xOf(op.end)), y);
-  }
-  Object.assign(pen, { strokeStyle: theme.ink, lineWidth: 2, lineJoin: "bevel" }).stroke();
-}
-
-/** A point of a box, from -1 to 1 in each direction. */
-const pointOf = (box, x, y) => [box.x + ((1 + x) * box.width) / 2, box.y + ((1 + y) * box.height) / 2];
-
-/** Within a column the arrow bulges out, so that two ops that wait for each other make a ring. */
-function drawStuckArrow(from, to) {
-  const [right, down] = [Math.sign(to.x - from.x), Math.sign(to.y - from.y)];
-  if (!right) drawArrow(pointOf(from, down, 0), pointOf(to, down, 0), 40 * down);
-  else if (!down) drawArrow(pointOf(from, right, 0.3 * right), pointOf(to, -right, 0.3 * right));
-  else drawArrow(pointOf(from, 0.5 * right, down), pointOf(to, -0.2 * right, -down));
-}
-
-function drawArrow([x0, y0], [x2, y2], bulge = 0) {
-  const [x1, y1] = [(x0 + x2) / 2 + bulge, (y0 + y2) / 2];
-  Object.assign(pen, { strokeStyle: theme.alarm, fillStyle: theme.alarm, lineWidth: 1.5 });
-  pen.stroke(new Path2D(`M${x0} ${y0}Q${x1} ${y1} ${x2} ${y2}`));
-  pen.save();
-  pen.translate(x2, y2);
-  pen.rotate(Math.atan2(y2 - y1, x2 - x1));
-  pen.fill(new Path2D("M1 0l-9 -4v8z"));
-  pen.restore();
 }

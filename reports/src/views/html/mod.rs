@@ -8,22 +8,42 @@ mod waits;
 
 use std::io::{self, Write};
 
-use super::Picture;
+use super::scene::Scene;
 use super::text::{Markup, shortened};
+use super::{Layer, Picture};
 
 /// Browsers cannot load a page of many more ops than this.
-const MOST_OPS: usize = 1_500_000;
+const MAX_OPS: usize = 1_500_000;
 
-const SCRIPTS: [&str; 3] = [include_str!("model.js"), include_str!("draw.js"), include_str!("controls.js")];
+/// Above so many ops, a page keeps only one of each group of identical workers.
+const MAX_OPS_WITH_REPLICAS: usize = 200_000;
+
+const SCRIPTS: [&str; 10] = [
+    include_str!("format.js"),
+    include_str!("model.js"),
+    include_str!("layout.js"),
+    include_str!("draw.js"),
+    include_str!("lines.js"),
+    include_str!("navigate.js"),
+    include_str!("details.js"),
+    include_str!("overview.js"),
+    include_str!("address.js"),
+    include_str!("controls.js"),
+];
 
 impl Picture<'_> {
     /// Writes a page on which to zoom, pan, ask what an op waited for, and follow a microbatch.
     pub fn write_html(&self, out: &mut dyn Write) -> io::Result<()> {
-        let scenes = self.scenes();
-        let ops: usize = scenes.iter().map(data::count_ops).sum();
-        if ops > MOST_OPS {
+        let mut scenes = self.scenes();
+        scenes.iter_mut().for_each(Scene::find_identical);
+        let mut ops: usize = scenes.iter().map(data::count_ops).sum();
+        if ops > MAX_OPS_WITH_REPLICAS && !self.shows(Layer::Replicas) && self.workers.is_none() {
+            scenes.iter_mut().for_each(Scene::keep_one_of_each_group);
+            ops = scenes.iter().map(data::count_ops).sum();
+        }
+        if ops > MAX_OPS {
             let advice = "choose a window of time or fewer workers";
-            return Err(io::Error::other(format!("{ops} ops are over a page's limit of {MOST_OPS}; {advice}")));
+            return Err(io::Error::other(format!("{ops} ops are over a page's limit of {MAX_OPS}; {advice}")));
         }
         write!(out, "{}", include_str!("head.html"))?;
         writeln!(out, "<title>{}</title>", Markup(&shortened(&self.title, 300)))?;

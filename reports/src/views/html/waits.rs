@@ -9,17 +9,17 @@ use debubble_sim::{OpId, OpKind, Reason, Timeline};
 /// How many unseen ops are looked through, which keeps the work linear.
 const DEPTH: usize = 64;
 
-const MOST_SHOWN: usize = 6;
+const MAX_SHOWN: usize = 6;
 
 pub(super) struct Waits<'a> {
     timeline: &'a Timeline<'a>,
     /// The last to arrive at each collective, by its leader.
-    stragglers: HashMap<OpId, Option<Node>>,
+    last_arrivals: HashMap<OpId, Option<Node>>,
 }
 
 impl<'a> Waits<'a> {
     pub(super) fn new(timeline: &'a Timeline<'a>) -> Self {
-        Self { timeline, stragglers: HashMap::new() }
+        Self { timeline, last_arrivals: HashMap::new() }
     }
 
     /// The ops that held `op` up, the last to end first.
@@ -43,7 +43,7 @@ impl<'a> Waits<'a> {
         found.retain(|other| *other != op);
         found.sort_by_key(|other| (Reverse(self.timeline.time(Node::end(*other))), *other));
         found.dedup();
-        found.truncate(MOST_SHOWN);
+        found.truncate(MAX_SHOWN);
         found
     }
 
@@ -69,7 +69,7 @@ impl<'a> Waits<'a> {
         let timeline = self.timeline;
         match (node.phase, timeline.program().op(node.op).kind()) {
             (Phase::End, OpKind::Collective(_)) => {
-                *self.stragglers.entry(node.op).or_insert_with(|| timeline.last_dependency(node))
+                *self.last_arrivals.entry(node.op).or_insert_with(|| timeline.last_dependency(node))
             }
             _ => timeline.last_dependency(node),
         }

@@ -1,16 +1,22 @@
 //! What a panel shows, in whatever format: its workers, their tracks, and the colours.
 
-mod paint;
+mod colour;
+mod differences;
+mod findings;
+mod identical;
 mod stall;
 mod tracks;
 
 use std::ops::Range;
 
-use debubble_sim::{Idle, MemorySample, Nanos, OpKind, OpRef, Program, Timeline, WorkerId};
+use debubble_sim::{Bytes, Idle, MemorySample, Nanos, OpKind, OpRef, Program, Timeline, WorkerId};
 
-pub(super) use paint::{Hue, Paint, Painter, Piece};
+pub(super) use colour::{BoxPart, Colour, Hue, Palette};
+use differences::Baseline;
+use findings::ShownFinding;
+use identical::Identical;
 pub(super) use stall::{Stall, Stuck};
-pub(super) use tracks::{Item, Role, Track};
+pub(super) use tracks::{Item, Track, TrackKind};
 
 use super::text::{percent, shortened};
 use super::{Panel, Picture, words};
@@ -24,6 +30,18 @@ pub(super) struct Scene<'a> {
     pub time: Range<Nanos>,
     /// `None` if every op ended.
     pub stall: Option<Stall>,
+    /// The first findings, and how many there are in all.
+    pub findings: Vec<ShownFinding>,
+    pub finding_count: usize,
+    pub baseline: Option<Baseline<'a>>,
+    /// Empty until [`Self::find_identical`] is called.
+    pub identical: Identical,
+    /// Each worker's number among its replicas. Empty if there are none.
+    replica_numbers: Vec<u32>,
+    /// Whether the workers hold different stages.
+    is_pipeline: bool,
+    /// Whether the picture has other panels, of other schedules.
+    is_compared: bool,
     /// Whether there is more than one microbatch, so that their numbers tell boxes apart.
     is_numbered: bool,
 }
@@ -36,11 +54,15 @@ impl Picture<'_> {
 }
 
 impl<'a> Scene<'a> {
-    fn new(picture: &Picture<'_>, panel: &Panel<'a>, time: Range<Nanos>) -> Self {
+    fn new(picture: &Picture<'a>, panel: &Panel<'a>, time: Range<Nanos>) -> Self {
         let (timeline, program) = (panel.timeline, panel.timeline.program());
-        let is_chosen =
-            |worker: &WorkerId| picture.workers.as_ref().is_none_or(|all| all.iter().any(|some| some.contains(worker)));
-        let workers: Vec<WorkerId> = program.workers().filter(is_chosen).collect();
+        let workers: Vec<WorkerId> = program.workers().filter(|worker| picture.is_chosen(*worker)).collect();
+        let baseline = panel.baseline.and_then(|index| {
+            let other =
+                picture.panels.get(index).filter(|other| other.timeline.program().op_count() == program.op_count())?;
+            Some(Baseline { panel: index, title: shortened(&other.title, 80), timeline: other.timeline })
+        });
+        let (replica_numbers, is_pipeline) = identical::replica_numbers(program);
         Self {
             title: shortened(&panel.title, 80),
             timeline,
@@ -48,8 +70,20 @@ impl<'a> Scene<'a> {
             stall: (!timeline.is_complete()).then(|| Stall::new(panel, &workers)),
             workers,
             time,
+            findings: findings::shown(panel),
+            finding_count: panel.findings.len(),
+            baseline,
+            identical: Identical::default(),
+            replica_numbers,
+            is_pipeline,
+            is_compared: picture.panels.len() > 1 && picture.panels.iter().all(|panel| panel.baseline.is_none()),
             is_numbered: program.ops().flat_map(OpRef::actions).any(|action| action.microbatch > 0),
         }
+    }
+
+    /// The most that any of these workers holds during the whole step.
+    pub(super) fn peak_of(&self, workers: impl IntoIterator<Item = WorkerId>) -> Bytes {
+        workers.into_iter().map(|worker| self.timeline.peak_memory(worker).held.total()).max().unwrap_or_default()
     }
 
     /// A step that never ends has no idle time to explain.
@@ -68,7 +102,9 @@ impl<'a> Scene<'a> {
         match idle {
             Some(idle) => {
                 let all = end * self.program.worker_count() as u64;
-                format!("step time {end}, bubble {}", percent(idle.total().total().0, all.0))
+                let peak = self.is_compared.then(|| self.peak_of(self.program.workers())).filter(|peak| peak.0 > 0);
+                let peak = peak.map(|peak| format!(", peak memory {peak}")).unwrap_or_default();
+                format!("step time {end}, bubble {}{peak}", percent(idle.total().total().0, all.0))
             }
             None if end == Nanos::ZERO => "never ends".into(),
             None => format!("never ends: nothing runs after {end}"),
@@ -79,11 +115,16 @@ impl<'a> Scene<'a> {
         end > self.time.start && start < self.time.end
     }
 
-    /// A place after the end of the time axis, for formats that put everything at some time.
-    pub(super) fn stuck_item(&self, stuck: &Stuck) -> Item {
+    /// A time after the end of the axis for a column of stuck ops, for formats that put everything at some time.
+    pub(super) fn stuck_time(&self, column: usize) -> Range<Nanos> {
         let unit = ((self.time.end - self.time.start) / 32).max(Nanos(1));
-        let start = self.time.end + unit * (1 + 6 * stuck.column as u64);
-        Item { op: stuck.op, start, end: start + unit * 5 }
+        let start = self.time.end + unit * (1 + 6 * column as u64);
+        start..start + unit * 5
+    }
+
+    pub(super) fn stuck_item(&self, stuck: &Stuck) -> Item {
+        let Range { start, end } = self.stuck_time(stuck.column);
+        Item { op: stuck.op, start, end }
     }
 
     /// What a worker holds when the window opens, and every change within it.
@@ -98,10 +139,10 @@ impl<'a> Scene<'a> {
         })
     }
 
-    /// The text in a piece of an op's box.
-    pub(super) fn label(&self, op: OpRef<'_>, piece: Piece) -> String {
-        match piece.action {
-            Some(_) if piece.paint.hue == Hue::Update => "U".into(),
+    /// The text in a part of an op's box.
+    pub(super) fn label(&self, op: OpRef<'_>, part: BoxPart) -> String {
+        match part.action {
+            Some(_) if part.colour.hue == Hue::Update => "U".into(),
             Some(action) if self.is_numbered => action.microbatch.to_string(),
             Some(action) => action.stage.to_string(),
             None if op.kind() == OpKind::Compute && op.name().is_none() => String::new(),

@@ -11,11 +11,11 @@ use crate::views::text::shortened;
 /// What a track holds, from the top of a worker's row down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(in crate::views) enum Role {
+pub(in crate::views) enum TrackKind {
     Compute,
-    /// A worker's sends, drawn as a thin band along the foot of its compute. They may overlap.
+    /// A worker's sends, drawn as a thin band along the bottom of its compute. They may overlap.
     Sends,
-    /// Collectives, or with streams unfolded any stream without compute.
+    /// Collectives, or when streams are shown any stream without compute.
     Transfers,
     Host,
 }
@@ -28,7 +28,7 @@ pub(in crate::views) struct Item {
 }
 
 pub(in crate::views) struct Track {
-    pub role: Role,
+    pub kind: TrackKind,
     /// The stream's name, if it is one.
     pub name: String,
     /// In order of their starts.
@@ -49,42 +49,42 @@ impl Scene<'_> {
     }
 
     /// A worker's tracks by kind of op. The first is for compute, even if there is none.
-    pub(in crate::views) fn folded(&self, worker: WorkerId) -> Vec<Track> {
-        let mut roles = BTreeMap::from([(Role::Compute, Vec::new())]);
+    pub(in crate::views) fn tracks_by_kind(&self, worker: WorkerId) -> Vec<Track> {
+        let mut kinds = BTreeMap::from([(TrackKind::Compute, Vec::new())]);
         for op in self.program.ops_of(worker) {
-            let role = match op.kind() {
-                OpKind::Compute => Role::Compute,
-                OpKind::Send(_) => Role::Sends,
-                OpKind::Collective(_) => Role::Transfers,
-                OpKind::Host => Role::Host,
+            let kind = match op.kind() {
+                OpKind::Compute => TrackKind::Compute,
+                OpKind::Send(_) => TrackKind::Sends,
+                OpKind::Collective(_) => TrackKind::Transfers,
+                OpKind::Host => TrackKind::Host,
                 _ => continue,
             };
-            self.item(op.id()).into_iter().for_each(|item| roles.entry(role).or_default().push(item));
+            self.item(op.id()).into_iter().for_each(|item| kinds.entry(kind).or_default().push(item));
         }
-        let most = |role| if role == Role::Sends { 1 } else { Self::SIDE_BY_SIDE };
-        roles.into_iter().flat_map(|(role, items)| pack(role, "", items, most(role))).collect()
+        let most = |kind| if kind == TrackKind::Sends { 1 } else { Self::SIDE_BY_SIDE };
+        kinds.into_iter().flat_map(|(kind, items)| pack(kind, "", items, most(kind))).collect()
     }
 
     /// A worker's tracks by stream, for a picture. The first is the stream `compute`.
-    pub(in crate::views) fn unfolded(&self, worker: WorkerId) -> Vec<Track> {
+    pub(in crate::views) fn tracks_by_stream(&self, worker: WorkerId) -> Vec<Track> {
         let mut streams = self.streams(worker, |op| self.item(op.id()));
-        let host = streams.pop_if(|last| last.role == Role::Host);
+        let host = streams.pop_if(|last| last.kind == TrackKind::Host);
         if streams.len() > Self::STREAMS {
             let rest = streams.split_off(Self::STREAMS - 1);
             let name = format!("{} more", rest.len());
             streams.push(Track {
-                role: Role::Transfers,
+                kind: TrackKind::Transfers,
                 name,
                 items: rest.into_iter().flat_map(|t| t.items).collect(),
             });
         }
-        streams.into_iter().chain(host).flat_map(|t| pack(t.role, &t.name, t.items, Self::SIDE_BY_SIDE)).collect()
+        streams.into_iter().chain(host).flat_map(|t| pack(t.kind, &t.name, t.items, Self::SIDE_BY_SIDE)).collect()
     }
 
     /// A worker's tracks by stream, with no op left out or overlapping.
     pub(in crate::views) fn exact(&self, worker: WorkerId) -> Vec<Track> {
         let streams = self.streams(worker, |op| self.exact_item(op));
-        streams.into_iter().flat_map(|track| pack(track.role, &track.name, track.items, usize::MAX)).collect()
+        streams.into_iter().flat_map(|track| pack(track.kind, &track.name, track.items, usize::MAX)).collect()
     }
 
     /// Whether [`Self::exact`] has this op.
@@ -103,9 +103,9 @@ impl Scene<'_> {
 
     /// One unsorted track for each stream, and last the host's.
     fn streams(&self, worker: WorkerId, item: impl Fn(OpRef<'_>) -> Option<Item>) -> Vec<Track> {
-        let track = |role, name: &str| Track { role, name: shortened(name, 60), items: Vec::new() };
-        let mut streams = BTreeMap::from([(StreamId::COMPUTE, track(Role::Compute, "compute"))]);
-        let mut host = track(Role::Host, "host");
+        let track = |kind, name: &str| Track { kind, name: shortened(name, 60), items: Vec::new() };
+        let mut streams = BTreeMap::from([(StreamId::COMPUTE, track(TrackKind::Compute, "compute"))]);
+        let mut host = track(TrackKind::Host, "host");
         for op in self.program.ops_of(worker) {
             if matches!(op.kind(), OpKind::Record | OpKind::Wait | OpKind::Group) {
                 continue;
@@ -116,36 +116,36 @@ impl Scene<'_> {
                 continue;
             }
             let name = || self.program.stream_name(op.stream());
-            let stream = streams.entry(op.stream()).or_insert_with(|| track(Role::Transfers, name()));
+            let stream = streams.entry(op.stream()).or_insert_with(|| track(TrackKind::Transfers, name()));
             stream.items.push(item);
             if op.kind() == OpKind::Compute {
-                stream.role = Role::Compute;
+                stream.kind = TrackKind::Compute;
             }
         }
         streams.into_values().chain((!host.items.is_empty()).then_some(host)).collect()
     }
 }
 
-/// Deals items to at most `most` tracks, each to the first that is free, or else to the last.
-fn pack(role: Role, name: &str, mut items: Vec<Item>, most: usize) -> Vec<Track> {
+/// Distributes items over at most `most` tracks, each to the first that is free, or else to the last.
+fn pack(kind: TrackKind, name: &str, mut items: Vec<Item>, most: usize) -> Vec<Track> {
     items.sort_by_key(|item| item.start);
-    let mut lanes = vec![Vec::new()];
+    let mut tracks = vec![Vec::new()];
     let mut free = BinaryHeap::from([Reverse(0)]);
     let mut taken: BinaryHeap<Reverse<(Nanos, usize)>> = BinaryHeap::new();
     for item in items {
-        while let Some(&Reverse((end, lane))) = taken.peek()
+        while let Some(&Reverse((end, track))) = taken.peek()
             && end <= item.start
         {
             taken.pop();
-            free.push(Reverse(lane));
+            free.push(Reverse(track));
         }
-        if free.is_empty() && lanes.len() < most {
-            free.push(Reverse(lanes.len()));
-            lanes.push(Vec::new());
+        if free.is_empty() && tracks.len() < most {
+            free.push(Reverse(tracks.len()));
+            tracks.push(Vec::new());
         }
-        let lane = free.pop().map(|Reverse(lane)| lane);
-        taken.extend(lane.map(|lane| Reverse((item.end, lane))));
-        lanes[lane.unwrap_or(most - 1)].push(item);
+        let track = free.pop().map(|Reverse(track)| track);
+        taken.extend(track.map(|track| Reverse((item.end, track))));
+        tracks[track.unwrap_or(most - 1)].push(item);
     }
-    lanes.into_iter().map(|items| Track { role, name: name.to_owned(), items }).collect()
+    tracks.into_iter().map(|items| Track { kind, name: name.to_owned(), items }).collect()
 }

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use super::sheet::{Rect, Sheet};
-use crate::views::scene::{Hue, Paint};
+use super::canvas::{Canvas, Rect};
+use crate::views::scene::{Colour, Hue};
 
-/// Shares are rounded to so many levels, which keeps a steady phase one flat stretch.
+/// Shares are rounded to so many levels, which keeps a steady phase one flat range.
 const LEVELS: f64 = 16.0;
 
 /// Shares are averaged over so many columns to each side, or a regular schedule would beat against them.
@@ -81,18 +81,18 @@ impl Merged {
         })
     }
 
-    /// Stacks the hues, the first on top. Each area reaches the foot, under those drawn after it.
-    pub(super) fn draw(&self, sheet: &mut Sheet, hover: &str) -> fmt::Result {
+    /// Stacks the hues, the first on top. Each area reaches the bottom, under those drawn after it.
+    pub(super) fn draw(&self, canvas: &mut Canvas, hover: &str) -> fmt::Result {
         let mut is_empty = true;
         for hue in Hue::ALL {
             let is_present = self.columns.iter().any(|column| column.hues[hue as usize] > 0.0);
             if is_present && self.heights(hue).any(|height| height > 0.0) {
-                sheet.area(Paint::lightest(hue), self.band, self.column_width, self.heights(hue))?;
-                sheet.paints.insert(Paint::lightest(hue));
+                canvas.area(Colour::lightest(hue), self.band, self.column_width, self.heights(hue))?;
+                canvas.colours.insert(Colour::lightest(hue));
                 is_empty = false;
             }
         }
-        sheet.has_merged |= !is_empty;
-        if is_empty { Ok(()) } else { sheet.rect("gap", self.band, hover) }
+        canvas.has_merged |= !is_empty;
+        if is_empty { Ok(()) } else { canvas.rect("gap", self.band, hover) }
     }
 }

@@ -5,14 +5,14 @@ use serde_json::{Value, json};
 
 use super::SourceText;
 
-/// Speaks of the ops of one program.
+/// Names the ops of one program.
 #[derive(Clone, Copy)]
-pub(super) struct Words<'a> {
+pub(super) struct OpNames<'a> {
     pub program: &'a Program,
     pub source: Option<&'a SourceText<'a>>,
 }
 
-impl<'a> Words<'a> {
+impl<'a> OpNames<'a> {
     pub fn op(self, op: OpId) -> OpRef<'a> {
         self.program.op(op)
     }

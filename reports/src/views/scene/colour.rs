@@ -40,7 +40,7 @@ impl Hue {
     ];
 
     /// Its name in a legend, and its lightest and darkest colour.
-    fn look(self) -> (&'static str, u32, u32) {
+    fn legend_entry(self) -> (&'static str, u32, u32) {
         match self {
             Self::Forward => ("forward", 0x8fcaf7, 0x2a6fbd),
             Self::Backward => ("backward", 0xf4a468, 0xb5470f),
@@ -58,25 +58,25 @@ impl Hue {
     }
 
     pub fn name(self) -> &'static str {
-        self.look().0
+        self.legend_entry().0
     }
 }
 
 /// One colour. It prints as its class in CSS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::views) struct Paint {
+pub(in crate::views) struct Colour {
     pub hue: Hue,
     pub shade: u8,
 }
 
-impl Paint {
+impl Colour {
     const DARKEST: u8 = 3;
 
     pub fn lightest(hue: Hue) -> Self {
         Self { hue, shade: 0 }
     }
 
-    /// Every paint, in the order of [`Self::index`].
+    /// Every colour, in the order of [`Self::index`].
     pub fn all() -> impl Iterator<Item = Self> {
         Hue::ALL.into_iter().flat_map(|hue| (0..=Self::DARKEST).map(move |shade| Self { hue, shade }))
     }
@@ -86,7 +86,7 @@ impl Paint {
     }
 
     pub fn rgb(self) -> [u8; 3] {
-        let (_, light, dark) = self.hue.look();
+        let (_, light, dark) = self.hue.legend_entry();
         let (shade, darkest) = (u32::from(self.shade), u32::from(Self::DARKEST));
         [16, 8, 0]
             .map(|bit| (((light >> bit & 0xff) * (darkest - shade) + (dark >> bit & 0xff) * shade) / darkest) as u8)
@@ -104,7 +104,7 @@ impl Paint {
     }
 }
 
-impl fmt::Display for Paint {
+impl fmt::Display for Colour {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "p{}", self.index())
     }
@@ -112,18 +112,18 @@ impl fmt::Display for Paint {
 
 /// A part of an op's box. An overlapped pair has two, one above the other.
 #[derive(Clone, Copy)]
-pub(in crate::views) struct Piece {
-    pub paint: Paint,
+pub(in crate::views) struct BoxPart {
+    pub colour: Colour,
     pub action: Option<Action>,
 }
 
 /// Colours the ops of one worker.
-pub(in crate::views) struct Painter {
+pub(in crate::views) struct Palette {
     /// The worker's stages, in rising order.
     stages: Vec<u32>,
 }
 
-impl Painter {
+impl Palette {
     pub fn new(program: &Program, worker: WorkerId) -> Self {
         let mut stages: Vec<u32> = program.ops_of(worker).flat_map(OpRef::actions).map(|action| action.stage).collect();
         stages.sort_unstable();
@@ -131,15 +131,19 @@ impl Painter {
         Self { stages }
     }
 
-    pub fn pieces(&self, op: OpRef<'_>) -> impl ExactSizeIterator<Item = Piece> {
+    pub fn stages(&self) -> &[u32] {
+        &self.stages
+    }
+
+    pub fn parts(&self, op: OpRef<'_>) -> impl ExactSizeIterator<Item = BoxPart> {
         let mut actions = op.actions();
         (0..actions.len().max(1)).map(move |_| {
             let action = actions.next();
-            Piece { paint: action.map_or(Paint::lightest(hue_of(op.kind())), |action| self.paint(action)), action }
+            BoxPart { colour: action.map_or(Colour::lightest(hue_of(op.kind())), |action| self.colour(action)), action }
         })
     }
 
-    fn paint(&self, action: Action) -> Paint {
+    fn colour(&self, action: Action) -> Colour {
         let hue = match action.kind {
             ActionKind::Forward => Hue::Forward,
             ActionKind::Backward => Hue::Backward,
@@ -149,7 +153,7 @@ impl Painter {
             _ => Hue::Compute,
         };
         let (chunk, last) = (self.stages.partition_point(|stage| *stage < action.stage), self.stages.len() - 1);
-        Paint { hue, shade: ((chunk * usize::from(Paint::DARKEST) + last / 2) / last.max(1)) as u8 }
+        Colour { hue, shade: ((chunk * usize::from(Colour::DARKEST) + last / 2) / last.max(1)) as u8 }
     }
 }
 
@@ -179,10 +183,10 @@ mod tests {
     ];
 
     /// CIELAB.
-    fn seen(paint: Paint, sight: [[f64; 3]; 3]) -> [f64; 3] {
+    fn seen(colour: Colour, sight: [[f64; 3]; 3]) -> [f64; 3] {
         let times =
             |matrix: [[f64; 3]; 3], v: [f64; 3]| matrix.map(|row| row[0] * v[0] + row[1] * v[1] + row[2] * v[2]);
-        let linear = times(sight, paint.rgb().map(|value| (f64::from(value) / 255.0).powf(2.2)));
+        let linear = times(sight, colour.rgb().map(|value| (f64::from(value) / 255.0).powf(2.2)));
         let to_xyz = [[0.434, 0.376, 0.190], [0.213, 0.715, 0.072], [0.018, 0.109, 0.873]];
         let [x, y, z] = times(to_xyz, linear.map(|value| value.clamp(0.0, 1.0))).map(f64::cbrt);
         [116.0 * y - 16.0, 500.0 * (x - y), 200.0 * (y - z)]
@@ -190,10 +194,10 @@ mod tests {
 
     #[test]
     fn the_colours_of_a_two_chunk_pipeline_stay_apart_for_the_colour_blind() {
-        let is_used = |paint: &Paint| paint.hue < Hue::Update && paint.shade.is_multiple_of(Paint::DARKEST);
+        let is_used = |colour: &Colour| colour.hue < Hue::Update && colour.shade.is_multiple_of(Colour::DARKEST);
         for sight in SIGHTS {
-            for one in Paint::all().filter(is_used) {
-                for other in Paint::all().filter(is_used).filter(|other| *other > one) {
+            for one in Colour::all().filter(is_used) {
+                for other in Colour::all().filter(is_used).filter(|other| *other > one) {
                     let differences =
                         seen(one, sight).into_iter().zip(seen(other, sight)).map(|(a, b)| (a - b).powi(2));
                     let distance = differences.sum::<f64>().sqrt();

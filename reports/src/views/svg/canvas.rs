@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use debubble_sim::Nanos;
 
-use crate::views::scene::Paint;
+use crate::views::scene::Colour;
 use crate::views::text::Markup;
 
 pub(super) const WIDTH: f64 = 1200.0;
@@ -41,31 +41,33 @@ impl Rect {
 
 /// Writing to it fails once it holds too much.
 #[derive(Default)]
-pub(super) struct Sheet {
+pub(super) struct Canvas {
     pub body: String,
     /// The top of what is drawn next.
     pub y: f64,
     /// Where the time axis begins and ends.
     pub plot: Range<f64>,
+    /// Where the second part of the rows' names begins.
+    pub place_column: f64,
     pub time: Range<Nanos>,
     /// The finest detail in pixels: one, unless that made too large a file.
-    pub grain: f64,
+    pub resolution: f64,
     /// The colours used so far.
-    pub paints: BTreeSet<Paint>,
+    pub colours: BTreeSet<Colour>,
     /// Whether the legend must explain numbers in boxes.
     pub has_numbers: bool,
     /// Whether it must explain merged ops.
     pub has_merged: bool,
 }
 
-impl Write for Sheet {
+impl Write for Canvas {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.body.push_str(text);
         if self.body.len() > SIZE_LIMIT { Err(fmt::Error) } else { Ok(()) }
     }
 }
 
-impl Sheet {
+impl Canvas {
     pub(super) fn width(&self) -> f64 {
         self.plot.end - self.plot.start
     }
@@ -125,20 +127,20 @@ impl Sheet {
         column_width: f64,
         heights: impl Iterator<Item = f64>,
     ) -> fmt::Result {
-        let foot = band.y + band.height;
-        let mut outline = format!("M{} {}", Px(band.x), Px(foot));
+        let bottom = band.y + band.height;
+        let mut outline = format!("M{} {}", Px(band.x), Px(bottom));
         let (mut level, mut is_empty) = (0.0, true);
         for (column, height) in heights.enumerate() {
             if height != level {
                 let x = (band.x + column as f64 * column_width).min(band.x + band.width);
-                write!(outline, "H{}V{}", Px(x), Px(foot - height * band.height))?;
+                write!(outline, "H{}V{}", Px(x), Px(bottom - height * band.height))?;
                 (level, is_empty) = (height, false);
             }
         }
         if is_empty {
             Ok(())
         } else {
-            self.path(class, format_args!("{outline}H{}V{}z", Px(band.x + band.width), Px(foot)))
+            self.path(class, format_args!("{outline}H{}V{}z", Px(band.x + band.width), Px(bottom)))
         }
     }
 }
