@@ -27,7 +27,9 @@ fn predict() -> Subcommand {
     Subcommand {
         name: "predict",
         about: "Predict a whole training job: its step time, throughput and memory",
+        argument: Some("launch"),
         examples: &[
+            "predict pretrain.sbatch",
             "predict --model llama3-70b --gpus 256 --tensor-parallel 4 -p 4 -v 5 --global-batch 512",
             "predict --model mixtral-8x7b --gpus 64 --expert-parallel 8 -p 4 --global-batch 256 -o job.html",
             "predict --model config.json --framework torchtitan --gpus 64 --calibrate runs.csv",
@@ -43,6 +45,7 @@ fn predict() -> Subcommand {
             "expert_parallel",
             "output",
         ],
+        adjust: |command| command.mut_arg("launch", |arg| arg.required(false)),
         ..Subcommand::of::<PredictSpec>()
     }
 }
@@ -171,8 +174,9 @@ fn import() -> Subcommand {
 fn profile() -> Subcommand {
     Subcommand {
         name: "profile",
-        about: "Measure a latency table on the GPU",
+        about: "Measure operators, a model's layers or the links on the GPU",
         examples: &[
+            "profile -o operators.json",
             "profile --model llama3-8b --tensor-parallel 1,2 -o llama3-8b.json",
             "profile --model config.json --parts layer --tokens 2048,4096 -o table.json",
             "profile --links -p 8 -o links.json",

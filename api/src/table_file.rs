@@ -9,10 +9,18 @@ pub(crate) struct TableFile(pub Table);
 
 impl Serialize for TableFile {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut text = Vec::new();
-        self.0.write_json(&mut text).map_err(ser::Error::custom)?;
-        serde_json::from_slice::<serde_json::Value>(&text).map_err(ser::Error::custom)?.serialize(serializer)
+        serialize_written(|out| self.0.write_json(out), serializer)
     }
+}
+
+/// Serialises the JSON that `write` writes.
+pub(crate) fn serialize_written<S: Serializer>(
+    write: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let mut text = Vec::new();
+    write(&mut text).map_err(ser::Error::custom)?;
+    serde_json::from_slice::<serde_json::Value>(&text).map_err(ser::Error::custom)?.serialize(serializer)
 }
 
 impl<'de> Deserialize<'de> for TableFile {

@@ -7,6 +7,7 @@ mod costs;
 mod docs;
 mod import;
 mod input;
+mod launch;
 mod library;
 mod nccl;
 mod options;

@@ -62,7 +62,7 @@ fn bad_options_are_refused_before_the_gpu_is_opened() {
         ("-o t.json --tensor-parallel 3", "cannot share"),
         ("-o t.json --repeats 0", "--repeats"),
         ("-o t.json --tensor-parallel 1,2 --terapipe tera.json", "one tensor-parallel size"),
-        ("-o t.json --terapipe ./t.json", "different files"),
+        ("-o t.json --terapipe ./t.json", "the same file"),
         ("-o .", "plain file"),
     ] {
         Folder::new().run(&format!("{ONE_POINT} {options}")).refuses_with(words);

@@ -88,11 +88,7 @@ impl JobSpec {
     }
 
     fn predictor_of(&self, run: &MeasuredRun, file: &Input, model: &Architecture, files: &Files) -> Result<Predictor> {
-        // A path is looked for beside the runs first.
-        let find = |name: &String| {
-            let beside = file.path().and_then(|path| path.parent()).map(|folder| Input::from(folder.join(name)));
-            beside.filter(Input::exists).unwrap_or_else(|| name.into())
-        };
+        let find = |name: &String| super::launch::beside(file, name);
         let model =
             run.model.as_ref().map_or_else(|| Ok(model.clone()), |name| load_architecture(&find(name), files))?;
         let model = match run.layers {

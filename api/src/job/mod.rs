@@ -1,6 +1,7 @@
 //! Whole jobs: the options that `predict` and `plan` share, with their files read.
 
 mod calibration;
+mod launch;
 mod machine;
 mod spec;
 
@@ -31,12 +32,26 @@ impl JobSpec {
     pub(crate) fn load(&self, files: &Files) -> Result<LoadedJob> {
         let mut warnings = Vec::new();
         let mut options = self.options()?;
-        let model = self.model.as_ref().ok_or_else(|| {
-            Error::in_field("model", "this is required: a preset such as llama3-8b, or a Hugging Face config.json")
-        })?;
-        let model = self.reshape(load_architecture(model, files)?)?;
-        let pipeline = self.load_schedule(&mut options, files)?;
-        let (hardware, cluster) = self.machine.load(files, &mut warnings)?;
+        let model = self.model.as_ref().map(|model| self.reshape(load_architecture(model, files)?)).transpose()?;
+        let (mut machine, mut schedule) = (self.machine.clone(), self.parallel.schedule.clone());
+        let model = match &self.launch {
+            Some(file) => {
+                let read = self.read_launch(file, &options, model, files)?;
+                warnings.extend(read.warnings.iter().map(|own| Warning::new("launch_file", format!("{file}: {own}"))));
+                machine.gpu = machine.gpu.or(read.gpu.map(Input::from));
+                machine.gpus_per_node = machine.gpus_per_node.or(read.gpus_per_node);
+                options = read.options;
+                schedule = schedule.or(options.schedule.take().map(|name| launch::beside(file, &name)));
+                read.model
+            }
+            None => model.ok_or_else(|| {
+                let cause =
+                    "this is required without a launch file: a preset such as llama3-8b, or a Hugging Face config.json";
+                Error::in_field("model", cause)
+            })?,
+        };
+        let pipeline = Self::load_schedule(schedule.as_ref(), &mut options, files)?;
+        let (hardware, cluster) = machine.load(files, &mut warnings)?;
         let mut predictor = Predictor::new(model, hardware, cluster);
         let calibration =
             self.calibrate.as_ref().map(|runs| self.fit(runs, &predictor, files, &mut warnings)).transpose()?;
@@ -49,6 +64,8 @@ impl JobSpec {
     fn reshape(&self, mut model: Architecture) -> Result<Architecture> {
         model.multi_token_heads = self.multi_token_heads.unwrap_or(model.multi_token_heads);
         model.check().map_err(|error| Error::in_field("multi_token_heads", error))?;
+        model.vocabulary = self.vocab_size.unwrap_or(model.vocabulary);
+        model.check().map_err(|error| Error::in_field("vocab_size", error))?;
         match self.layers {
             Some(layers) => model.with_layers(layers).map_err(|error| Error::in_field("layers", error)),
             None => Ok(model),
@@ -56,8 +73,8 @@ impl JobSpec {
     }
 
     /// A name goes into the options, and a file is read.
-    fn load_schedule(&self, options: &mut JobOptions, files: &Files) -> Result<Option<Pipeline>> {
-        let Some(schedule) = &self.parallel.schedule else { return Ok(None) };
+    fn load_schedule(schedule: Option<&Input>, options: &mut JobOptions, files: &Files) -> Result<Option<Pipeline>> {
+        let Some(schedule) = schedule else { return Ok(None) };
         if let Some(name) = schedule.name().filter(|name| Generator::named(name).is_some() || !schedule.exists()) {
             options.schedule = Some(name.into());
             return Ok(None);

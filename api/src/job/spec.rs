@@ -15,10 +15,16 @@ use crate::spec::{at_least_one, parses_as, spec};
 spec! {
     /// A training job.
     pub struct JobSpec in "Job" {
+        /// The file that starts the job: a Megatron script, argument list or log, or a torchtitan TOML or script
+        ///
+        /// It is read as text and never run. Options override it.
+        launch: Option<Input> as "LAUNCH",
         /// A preset such as llama3-70b, or a Hugging Face config.json
         model: Option<Input> as "NAME|FILE",
         /// Cut or lengthen the model to this many layers
         layers: Option<u32> where at_least_one,
+        /// The size of the vocabulary, for a launch file that leaves it to the tokenizer. Defaults to the model's
+        vocab_size: Option<u32> where at_least_one,
         /// Multi-token prediction modules to train. Defaults to the model's
         multi_token_heads | mtp_num_layers: Option<u32>,
         /// Whose transfers, overlap and memory habits to follow. Defaults to megatron
@@ -136,7 +142,7 @@ fn are_modules(text: &impl AsRef<str>) -> Result<(), String> {
 
 impl JobSpec {
     /// All that needs no file.
-    pub(super) fn options(&self) -> Result<JobOptions> {
+    pub(crate) fn options(&self) -> Result<JobOptions> {
         let mut options = JobOptions::default();
         macro_rules! take {
             ($from:expr; $($number:ident),*; $($word:ident),*) => {

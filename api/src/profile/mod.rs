@@ -1,9 +1,10 @@
-//! `profile`: measure a latency table on the GPU.
+//! `profile`: measure an operator table or a latency table on the GPU.
 //!
 //! Unlike other commands, it replaces its table after each measurement, so that an interrupted run loses nothing.
 
 mod links;
 mod model;
+mod operators;
 mod output;
 mod report;
 mod spec;
@@ -37,7 +38,11 @@ impl Command for ProfileSpec {
                 option_name(of_model)
             ))),
             _ if self.links.links => links::measure(&self.links, output, caller, monitor),
-            _ => model::measure(&self.model, output, caller, monitor).map(Some),
+            (_, Some(of_links)) => Err(Error::input(format_args!("{} needs --links", option_name(of_links)))),
+            _ => match &self.model.model {
+                Some(model) => model::measure(&self.model, model, output, caller, monitor).map(Some),
+                None => operators::measure(&self.model, output, caller, monitor).map(Some),
+            },
         })
     }
 }

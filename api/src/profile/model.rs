@@ -9,22 +9,21 @@ use super::report::{Measured, ProfileReport, layer_sizes};
 use super::spec::ModelProfileSpec;
 use crate::costs::load_model;
 use crate::error::{Error, Result};
+use crate::files::Input;
 use crate::monitor::{Monitor, Progress};
 
 pub(super) fn measure(
     spec: &ModelProfileSpec,
+    model: &Input,
     output: TableOutput<'_>,
     caller: Caller<'_>,
     monitor: &dyn Monitor,
 ) -> Result<ProfileReport> {
     let files = output.files;
-    let model = spec.model.as_ref().ok_or_else(|| Error::input("give --model or --links, to say what to measure"))?;
     let model = load_model(model, files)?;
     let keys = spec.grid().keys(&model).map_err(Error::input)?;
     let terapipe = spec.terapipe.as_ref().map(|path| terapipe_size(&keys).map(|size| (path, size))).transpose()?;
-    if output.path.metadata().is_ok_and(|file| !file.is_file()) {
-        return Err(Error::at(output.path.display(), "the table needs a plain file, to resume from"));
-    }
+    output.check_resumable()?;
     let mut scan = match output.existing()? {
         Some(table) => ProfileScan::resume(table, &model, &keys).map_err(|error| output.cannot_continue(error))?,
         None => ProfileScan::new(&model, &keys),
@@ -37,8 +36,11 @@ pub(super) fn measure(
     if known > 0 {
         monitor.note(&format!("{} already has {known} of the {} points", output.path.display(), keys.len()));
     }
-    let warnings =
-        if known < keys.len() { fill(&mut scan, &model, spec.effort(), output, caller, monitor)? } else { Vec::new() };
+    let warnings = if known < keys.len() {
+        fill(&mut scan, &model, spec.effort(ProfileEffort::default()), output, caller, monitor)?
+    } else {
+        Vec::new()
+    };
     terapipe.iter().try_for_each(|(path, size)| files.write(path, |out| scan.table().write_terapipe(*size, out)))?;
     files.commit().map(|()| ProfileReport::new(scan.table().clone(), Measured::Points(keys), warnings))
 }
@@ -52,8 +54,7 @@ impl ModelProfileSpec {
         grid
     }
 
-    fn effort(&self) -> ProfileEffort {
-        let mut effort = ProfileEffort::default();
+    pub(super) fn effort(&self, mut effort: ProfileEffort) -> ProfileEffort {
         effort.warm_up = self.warm_up.unwrap_or(effort.warm_up);
         effort.time = self.time.unwrap_or(effort.time);
         effort.repeats = self.repeats.unwrap_or(effort.repeats);

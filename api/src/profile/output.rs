@@ -15,6 +15,15 @@ pub(super) struct TableOutput<'a> {
 }
 
 impl TableOutput<'_> {
+    pub fn check_resumable(self) -> Result<()> {
+        match self.path.metadata() {
+            Ok(file) if !file.is_file() => {
+                Err(Error::at(self.path.display(), "the table needs a plain file, to resume from"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The text that the file holds, unless it is missing or empty.
     pub fn existing_text(self) -> Result<Option<String>> {
         match self.path.metadata() {

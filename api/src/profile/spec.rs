@@ -14,10 +14,11 @@ pub(super) const SMALLEST_MESSAGE: Bytes = Bytes(1 << 10);
 const PARTS: [ModelPart; 3] = [ModelPart::Layer, ModelPart::Embedding, ModelPart::Head];
 
 spec! {
-    /// Measure a latency table on the GPU.
+    /// Measure operators, a model's layers or the links on the GPU.
     pub struct ProfileSpec in "Output" {
         /// The table to write, or to add to
         ///
+        /// Without --model or --links it is an operator table, which times any model and takes under two minutes.
         /// It is saved after each measurement. Run the same command again to resume, or give other sizes to add them.
         output: Option<PathBuf>,
         /// The parts of a model to measure.
@@ -46,9 +47,9 @@ spec! {
         context: Vec<u32> as "N,...",
         /// How long each point runs before it is timed. Defaults to 500ms
         warm_up | warmup: Option<Nanos>,
-        /// The least time for which each point is timed. Defaults to 500ms
+        /// The least time for which each point is timed. Defaults to 500ms, or to 800ms for a batch of operators
         time: Option<Nanos>,
-        /// The least number of times that each point is timed. Defaults to 5
+        /// The least number of times that each point is timed. Defaults to 5, or to 3 for operators
         repeats: Option<u32> where is_repeat_count,
         /// Also write the layer's points to this file, in TeraPipe's format
         terapipe: Option<PathBuf>,

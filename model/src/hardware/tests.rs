@@ -146,3 +146,27 @@ proptest! {
         prop_assert!(seconds < 1000.0 * hardware.gpu.roofline(&operator));
     }
 }
+
+#[test]
+fn the_shipped_tables_time_every_kind_of_operator() {
+    let table = OperatorTable::parse(include_str!("../../tables/h100.json")).unwrap();
+    let operators: Vec<Operator> = table.measurements().map(|(operator, _)| operator).collect();
+    for name in ["h100", "h200"] {
+        let note = Hardware::preset(name).unwrap().describe("layer", &operators);
+        assert_eq!((note.origin, note.detail), (Origin::Measured, format!("the shipped {name} table")));
+    }
+}
+
+#[test]
+fn points_left_out_of_the_h100s_table_are_interpolated_well() {
+    let whole = OperatorTable::parse(include_str!("../../tables/h100.json")).unwrap();
+    let is_left_out = |shape: &Shape| matches!(shape, Shape::Product(own) if own.inputs == 4096 || own.outputs == 4096);
+    let (left_out, kept) = whole.points.into_iter().partition(|(shape, _)| is_left_out(shape));
+    let [left_out, kept] = [left_out, kept].map(|points| OperatorTable { points, ..OperatorTable::default() });
+    let mut hardware = h100();
+    hardware.add_table("kept", &kept).unwrap();
+    let error =
+        |(operator, time): (Operator, Nanos)| (hardware.time(&operator).as_seconds() / time.as_seconds() - 1.0).abs();
+    let mean = left_out.measurements().map(error).sum::<f64>() / left_out.measurements().count() as f64;
+    assert!(mean < 0.04, "{mean}");
+}

@@ -7,8 +7,8 @@ use debubble_model::hardware::{OperatorTable, Shape};
 use debubble_sim::Nanos;
 
 use super::grid::batches;
-use crate::profile::ProfileError;
 use crate::profile::scan::{TOOL, merge_source};
+use crate::profile::{ProfileEffort, ProfileError};
 
 /// The time of each of a shape's operators, or why the GPU could not run it.
 pub type OperatorOutcome = Result<Vec<Nanos>, String>;
@@ -30,6 +30,10 @@ impl Default for OperatorScan {
 }
 
 impl OperatorScan {
+    /// How long a batch runs unless the user says otherwise.
+    pub const EFFORT: ProfileEffort =
+        ProfileEffort { warm_up: Nanos::from_millis(500), time: Nanos::from_millis(800), repeats: 3 };
+
     /// Continues a table. All of its points stay, and none is measured again.
     pub fn resume(table: OperatorTable) -> Result<Self, ProfileError> {
         if table.source.tool.as_deref() != Some(TOOL) {
