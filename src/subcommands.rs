@@ -1,8 +1,8 @@
 //! The commands. Their options are declared with their specs, in `debubble-api`.
 
 use debubble_api::{
-    CheckSpec, CompareSpec, ExportSpec, ImportSpec, PlotSpec, PredictSpec, ProfileSpec, ReplaySpec, SearchSpec,
-    SimulateSpec, ValidateSpec,
+    CheckSpec, CompareSpec, DiagnoseSpec, ExportSpec, ImportSpec, PlotSpec, PredictSpec, ProfileSpec, ReplaySpec,
+    SearchSpec, SimulateSpec, ValidateSpec,
 };
 
 use crate::subcommand::Subcommand;
@@ -17,6 +17,7 @@ pub fn all() -> Vec<Subcommand> {
         search(),
         profile(),
         import(),
+        diagnose(),
         plot(),
         replay(),
         validate(),
@@ -157,6 +158,17 @@ fn search() -> Subcommand {
             })
         },
         ..Subcommand::of::<SearchSpec>()
+    }
+}
+
+fn diagnose() -> Subcommand {
+    Subcommand {
+        name: "diagnose",
+        about: "Find out from profiler traces why a job's step was slow, and what each cause costs",
+        examples: &["diagnose traces/", "diagnose traces/ --layers 32 -o stragglers.svg"],
+        argument: Some("traces"),
+        common: &["layers", "output"],
+        ..Subcommand::of::<DiagnoseSpec>()
     }
 }
 

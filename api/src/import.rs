@@ -1,21 +1,22 @@
 //! `import`: make a latency table from PyTorch profiler traces.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use debubble_model::MeasuredTime;
 use debubble_sim::Warning;
-use debubble_traces::{ProfiledRun, Trace};
+use debubble_traces::ProfiledRun;
 use serde::ser::Error as _;
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use crate::command::{Command, Outcome, Report};
 use crate::error::{Error, Result};
-use crate::files::{self, Files, Input};
-use crate::monitor::{Monitor, Progress};
+use crate::files::{Files, Input};
+use crate::monitor::Monitor;
 use crate::spec::spec;
 use crate::text::Text;
+use crate::traces;
 
 spec! {
     /// Make a latency table from PyTorch profiler traces.
@@ -43,49 +44,13 @@ impl Command for ImportSpec {
         let files = Files::default();
         for output in self.output.iter().chain(&self.schedule) {
             files.reserve(output)?;
-            // `import -o rank*.json` would otherwise replace the first trace.
-            if output.is_file() && files.read_output(output).is_ok_and(|text| text.contains("\"traceEvents\"")) {
-                return Err(Error::at(output.display(), "this is a trace; write to another file"));
-            }
+            traces::refuse_replacing(output)?;
         }
-        let inputs = self.inputs()?;
-        let read = |(index, input): (usize, &Input)| {
-            if monitor.should_stop() {
-                return Err(Error::cancelled());
-            }
-            monitor.progress(&Progress::counted("reading traces", index, inputs.len()));
-            Trace::parse(&files.read_text(input)?).map_err(|error| Error::at(input, error))
-        };
-        let run =
-            ProfiledRun::new(inputs.iter().enumerate().map(read).collect::<Result<_>>()?).map_err(Error::input)?;
+        let run = ProfiledRun::new(traces::read_all(&self.traces, &files, monitor)?).map_err(Error::input)?;
         self.schedule.iter().try_for_each(|path| files.write(path, |out| run.write_csv(out)))?;
         self.output.iter().try_for_each(|path| files.write(path, |out| run.table.write_json(out)))?;
         files.commit().map(|()| ImportReport { run, is_written: self.output.is_some() })
     }
-}
-
-impl ImportSpec {
-    fn inputs(&self) -> Result<Vec<Input>> {
-        let mut inputs = Vec::new();
-        for input in &self.traces {
-            inputs.extend(input.folder().map_or_else(|| Ok(vec![input.clone()]), traces_in)?);
-        }
-        if inputs.is_empty() { Err(Error::in_field("traces", "this is required")) } else { Ok(inputs) }
-    }
-}
-
-fn traces_in(folder: &Path) -> Result<Vec<Input>> {
-    let mut paths = files::list(folder)?;
-    paths.retain(|path| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        name.ends_with(".json") || name.ends_with(".json.gz")
-    });
-    if paths.is_empty() {
-        return Err(Error::at(folder.display(), "this folder has no .json or .json.gz file"));
-    }
-    // Shorter first, so that rank 10 follows rank 9.
-    paths.sort_by_cached_key(|path| (path.as_os_str().len(), path.clone()));
-    Ok(paths.into_iter().map(Input::from).collect())
 }
 
 impl Serialize for ImportReport {

@@ -4,6 +4,7 @@ mod checking;
 mod common;
 mod compare;
 mod costs;
+mod diagnose;
 mod docs;
 mod import;
 mod input;

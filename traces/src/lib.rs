@@ -5,6 +5,8 @@
 
 mod flight;
 mod profiler;
+mod stragglers;
 
 pub use flight::{Dump, DumpError, DumpFinding, DumpRecord, DumpReport};
 pub use profiler::{ProfiledRun, Trace, TraceError};
+pub use stragglers::{Cause, CauseKind, Cure, Diagnosis, OtherSchedule, RankSlowness, ReplayedStep, Stragglers};

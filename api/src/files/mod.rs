@@ -20,7 +20,7 @@ use atomic_write_file::AtomicWriteFile;
 pub use input::Input;
 pub(crate) use json::holds_json;
 pub(crate) use path::ending;
-pub(crate) use read::{list, list_all};
+pub(crate) use read::{is_too_large, list, list_all, stream};
 pub(crate) use text::decode;
 
 use crate::error::{Error, Result};
@@ -59,6 +59,13 @@ impl Files {
         let Some(path) = input.path() else { return Ok(input.text.as_deref().unwrap_or_default().into()) };
         self.note_input(path)?;
         read::read(path)
+    }
+
+    /// A file as a stream, if it is one that can be read again.
+    pub(crate) fn open(&self, input: &Input) -> Result<Option<Box<dyn io::Read>>> {
+        let Some(path) = input.path() else { return Ok(None) };
+        self.note_input(path)?;
+        stream(path)
     }
 
     /// A file's text, as [`decode`] gives it.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use debubble_sim::internal::did_you_mean;
@@ -13,6 +13,9 @@ use crate::error::{Error, Result};
 
 /// The largest file that is read, packed or unpacked.
 const SIZE_LIMIT: u64 = 2 << 30;
+
+/// The most that a stream is unpacked to.
+const STREAM_LIMIT: u64 = 64 << 30;
 
 /// A file that unpacks to more than this is measured before room is made for it.
 const UNPACKED_ON_TRUST: u64 = 256 << 20;
@@ -34,6 +37,21 @@ pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
         if bytes.starts_with(&GZIP_MAGIC) { unpack(&bytes) } else { Ok(bytes) }
     };
     read().map_err(|error| cannot_read(path, &error))
+}
+
+/// A plain file's bytes as a stream, unpacked if it is gzipped. `None` for a pipe, which could not be read again.
+pub(crate) fn stream(path: &Path) -> Result<Option<Box<dyn Read>>> {
+    let open = || -> io::Result<Box<dyn Read>> {
+        let mut file = BufReader::new(File::open(path)?);
+        let is_packed = file.fill_buf()?.starts_with(&GZIP_MAGIC);
+        Ok(if is_packed { Box::new(MultiGzDecoder::new(file).take(STREAM_LIMIT)) } else { Box::new(file) })
+    };
+    (path.is_file() && !is_standard_stream(path)).then(open).transpose().map_err(|error| cannot_read(path, &error))
+}
+
+/// Whether a file can only be read as a stream.
+pub(crate) fn is_too_large(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.len() > SIZE_LIMIT)
 }
 
 pub(crate) fn cannot_read(path: &Path, error: &io::Error) -> Error {

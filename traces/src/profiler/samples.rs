@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use debubble_model::{MeasuredTime, Measurement, StageMeasurements};
 use debubble_sim::{Action, ActionKind, Nanos};
 
-use super::TraceError;
-use super::read::Range;
+use super::error::TraceError;
+use super::trace::Range;
 
 #[derive(Default)]
 pub(super) struct Samples {

@@ -1,0 +1,52 @@
+//! Transfers that take longer than the same transfers do between other ranks, or at other times.
+
+use super::suspect::{CauseKind, Suspect};
+use crate::profiler::nanos;
+use crate::stragglers::job::Job;
+use crate::stragglers::replay::{Change, Replay, Transfer};
+use crate::stragglers::statistics::{group, leading, medians, ratio};
+
+/// A transfer is slow from this many times the usual.
+const SLOW: f64 = 1.5;
+
+/// Single transfers vary much, so a link is slow only if its transfers together take this many times the usual.
+const SLOW_LINK: f64 = 1.4;
+
+pub(super) fn slow(job: &Job, replay: &Replay) -> Option<Suspect> {
+    let classed = || replay.transfers.iter().filter_map(|transfer| Some((transfer.class?, transfer)));
+    let by_link = medians(classed().map(|(class, transfer)| ((class, transfer.link), transfer.time)));
+    let typical = medians(by_link.iter().map(|((class, _), time)| (*class, *time)));
+    let due = |transfer: &Transfer| {
+        transfer
+            .class
+            .map(|class| typical[&class])
+            .filter(|usual| transfer.time > SLOW * usual)
+            .unwrap_or(transfer.time)
+    };
+    let totals = group(classed().map(|(_, transfer)| (transfer.link, (transfer.time, due(transfer)))));
+    let total = |link: usize| totals[&link].iter().fold((0.0, 0.0), |(taken, due), one| (taken + one.0, due + one.1));
+    let slow: std::collections::BTreeMap<usize, (f64, f64)> =
+        totals.keys().map(|link| (*link, total(*link))).filter(|(_, (taken, due))| *taken > SLOW_LINK * due).collect();
+    let links = leading(slow.iter().map(|(link, (taken, due))| (*link, taken - due)));
+    let message = format!(
+        "transfers between {} take longer than the same ones usually do",
+        job.name_ranks(&replay.links[*links.first()?])
+    );
+    let ranks = leading(
+        links.iter().flat_map(|link| replay.links[*link].iter().map(|rank| (*rank, slow[link].0 - slow[link].1))),
+    );
+    let evidence = links.iter().map(|link| {
+        let (count, (taken, due)) = (totals[link].len() as f64, slow[link]);
+        let ranks = job.name_ranks(&replay.links[*link]);
+        format!(
+            "a transfer between {ranks} takes {}, against {}, without waiting for its members",
+            nanos(taken / count),
+            nanos(due / count)
+        )
+    });
+    let factor =
+        |transfer: &Transfer| if slow.contains_key(&transfer.link) { ratio(due(transfer), transfer.time) } else { 1.0 };
+    let change = Change { transfers: replay.transfers.iter().map(factor).collect(), ..Change::default() };
+    let cure = "test those ranks' NICs, cables and switch with nccl-tests, or move them into one node";
+    Some(Suspect::new(CauseKind::SlowLink, ranks, message, change, cure).with_evidence(evidence))
+}
