@@ -31,6 +31,7 @@ mod gpu;
 mod import;
 mod job;
 mod monitor;
+mod noise;
 mod plot;
 mod predict;
 mod profile;
@@ -58,6 +59,7 @@ pub use debubble_reports::Explanation;
 pub use debubble_reports::internal::{
     Candidate, CriticalPath, IdleReport, LargestIdle, LeftOut, RankedSchedule, Ranking, StepReport, WorkerReport,
 };
+pub use debubble_reports::internal::{JitterReport, NoiseReport};
 pub use debubble_schedules::internal::TimeBreakdown;
 pub use debubble_schedules::{Communicators, StageOrder};
 pub use debubble_sim::internal::{CostNote, Origin, Overhead};
@@ -71,6 +73,7 @@ pub use files::Input;
 pub use import::{ImportReport, ImportSpec};
 pub use job::{CalibratedRun, CalibrationReport, JobSpec, MachineSpec, MemorySavingSpec, OverlapSpec, ParallelSpec};
 pub use monitor::{Monitor, Progress};
+pub use noise::{Jitter, NoiseSpec, SlowWorker};
 pub use plot::{PlotReport, PlotSpec, SavedReplayReport, TableReport};
 pub use predict::{LayerReport, MemoryReport, PredictReport, PredictSpec, SpeedReport};
 pub use profile::{LinkProfileSpec, ModelProfileSpec, ProfileReport, ProfileSpec};

@@ -37,7 +37,7 @@ pub(crate) fn read_all(given: &[Input], files: &Files, monitor: &dyn Monitor) ->
 
 /// What is not strict JSON is read whole like any other file, one at a time. That also gives the better message.
 fn read(input: &Input, files: &Files, monitor: &dyn Monitor, whole_file: &Mutex<()>) -> Result<Trace> {
-    let streamed = files.open(input)?.map(|source| Trace::read(Stoppable { source, monitor }));
+    let streamed = files.open(input)?.map(|source| Trace::read(&mut Stoppable { source, monitor }));
     let trace = match streamed {
         _ if monitor.should_stop() => return Err(Error::cancelled()),
         Some(Err(error)) if input.path().is_some_and(files::is_too_large) => Err(error),

@@ -4,6 +4,7 @@
 
 mod charts;
 mod explain;
+mod noise;
 mod ranking;
 mod views;
 
@@ -16,9 +17,10 @@ use views::printable;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::charts::{AccuracyCharts, TableCharts, write_table_contents};
+    pub use crate::noise::{JitterReport, NoiseReport};
     pub use crate::ranking::{Candidate, LeftOut, RankedSchedule, Ranking};
     pub use crate::views::{
-        Alternative, CriticalPath, IdleReport, LargestIdle, LayerKind, LayerOperator, Overview, StageMemory,
+        Alternative, CriticalPath, Heatmap, IdleReport, LargestIdle, LayerKind, LayerOperator, Overview, StageMemory,
         StepReport, TERMINAL_WORKERS, TerminalStyle, WorkerReport, is_unprintable, printable, why_idle,
     };
 }

@@ -179,3 +179,44 @@ fn a_real_job_s_compute_spans_are_predicted_within_one_percent() {
     println!("{} steps, worst error {:.2}%", errors.len(), 100.0 * worst);
     assert!(worst < 0.01);
 }
+
+/// Megatron's interleaved schedule, with tensor-parallel collectives and a small kernel before each backward.
+#[test]
+fn chunks_are_found_without_annotations() {
+    let folder = Folder::new();
+    let order = folder.run("export interleaved -p 4 -v 3 -m 16 --to pytorch").stdout;
+    let cells = |row: &str| {
+        row.split(',')
+            .filter(|cell| cell.contains(['F', 'B']) && !cell.contains('_'))
+            .map(String::from)
+            .collect::<Vec<_>>()
+    };
+    for (rank, row) in (0..).zip(order.lines()) {
+        let (mut trace, mut now) = (Trace::new(rank), 0.0);
+        for cell in cells(row) {
+            trace.kernel("ncclDevKernel_SendRecv", now, now, 10.0);
+            if cell.contains('B') {
+                trace.kernel("fill", now + 10.0, now + 10.0, 1.0).range(
+                    "autograd::engine::evaluate_function: X",
+                    now + 15.0,
+                    500.0,
+                );
+            }
+            trace.kernel("gemm", now + 20.0, now + 20.0, 100.0).kernel(
+                "ncclDevKernel_AllReduce",
+                now + 120.0,
+                now + 120.0,
+                50.0,
+            );
+            trace.kernel("gemm", now + 170.0, now + 170.0, 100.0);
+            now += 1000.0;
+        }
+        folder.write(&format!("{rank}.json"), trace.text());
+    }
+    let table = folder.run("import . --schedule ran.csv").json();
+    assert_eq!(
+        folder.read("ran.csv").lines().map(cells).collect::<Vec<_>>(),
+        order.lines().map(cells).collect::<Vec<_>>()
+    );
+    assert_eq!(mean_ms(&table["stages"][11]["costs"], "backward"), 0.25);
+}

@@ -13,6 +13,7 @@ use crate::draw::Drawing;
 use crate::error::{Error, Result};
 use crate::files::Files;
 use crate::monitor::{Monitor, Progress};
+use crate::noise::NoiseSpec;
 use crate::schedule::pipeline::PipelineJob;
 use crate::schedule::{Schedule, unused_options};
 use crate::shapes::{GivenSchedule, rounding, split_is_assumed, unsafe_because};
@@ -36,6 +37,7 @@ pub(super) struct CompareJob<'a> {
     pub first: ResolvedCosts,
     /// The options that were given.
     pub given: Vec<&'static str>,
+    pub noise: NoiseSpec,
 }
 
 /// What is kept of one candidate.
@@ -130,14 +132,16 @@ impl CompareJob<'_> {
     }
 
     fn time(&self, candidate: &Candidate) -> Result<Timed> {
-        let schedule = self.schedule(candidate)?;
+        let mut schedule = self.schedule(candidate)?;
         let splits_backward = schedule.pipeline().is_some_and(|loaded| loaded.pipeline.splits_backward());
         if self.whole_backward && splits_backward {
             return Err(Error::input("it splits B into I and W"));
         }
+        let noise = self.noise.measure(&mut schedule, self.checks.assumptions, &())?;
         let summary = schedule.timing.summary_if_safe(&schedule.program, self.checks.assumptions);
         let mut figures = RankedSchedule::new(candidate.clone(), &summary.map_err(|found| unsafe_because(&found[0]))?);
         figures.peak_memory = figures.peak_memory.filter(|_| schedule.knows_activations);
+        figures.noise = noise;
         figures.fits = self.checks.memory_limit.is_none_or(|limit| figures.peak_memory <= Some(limit));
         let unused_options = unused_options(&self.given, &candidate.name, &schedule, self.pipelines.pricing);
         Ok(Timed { figures, splits_backward, warnings: schedule.warnings.clone(), unused_options })
@@ -186,8 +190,12 @@ impl CompareJob<'_> {
             return Ok(());
         }
         let best = &ranking.schedules[..ranking.schedules.len().min(top)];
-        let schedules: Vec<Schedule> =
-            best.iter().map(|one| self.schedule(&one.candidate)?.unfolded()).collect::<Result<_>>()?;
+        let typical = |one: &RankedSchedule| {
+            let mut schedule = self.schedule(&one.candidate)?;
+            self.noise.measure(&mut schedule, self.checks.assumptions, &())?;
+            schedule.unfolded()
+        };
+        let schedules: Vec<Schedule> = best.iter().map(typical).collect::<Result<_>>()?;
         let graphs: Vec<Graph<'_>> =
             schedules.iter().map(|schedule| Graph::new(&schedule.program, self.checks.assumptions)).collect();
         let timelines: Vec<Timeline<'_>> =

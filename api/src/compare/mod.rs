@@ -15,6 +15,7 @@ use crate::draw::DrawSpec;
 use crate::error::{Error, Result};
 use crate::files::{self, Files, Input};
 use crate::monitor::Monitor;
+use crate::noise::NoiseSpec;
 use crate::schedule::PipelineSpec;
 use crate::shapes::{ChunkChoice, Counts, DefaultShape, SHAPE_LIMIT};
 use crate::spec::{Spec, at_least_one, spec};
@@ -36,6 +37,8 @@ spec! {
         costs: CostSpec,
         /// What each is checked under.
         assumptions: AssumptionSpec,
+        /// Slow GPUs and jitter.
+        noise: NoiseSpec,
         /// The pictures to write.
         draw: DrawSpec,
         /// Rank only schedules that keep B whole, and never split it into I and W
@@ -80,6 +83,8 @@ impl CompareSpec {
         let mut shape = Shape::new(largest(&workers).unwrap_or(1), largest(&microbatches).unwrap_or(1));
         shape.chunks = largest(&given_chunks);
         pricing.check_limits(shape)?;
+        self.noise
+            .check_ranks(workers.iter().min().map_or(1, |fewest| *fewest as usize) * pricing.replicas() as usize)?;
 
         let (checks, first) = (self.assumptions.resolve(), pricing.stages(chunks.own_stages)?);
         checks.require_activations(first.knows_activations)?;
@@ -98,6 +103,7 @@ impl CompareSpec {
             checks,
             first,
             given: self.given(),
+            noise: self.noise.clone(),
         })
     }
 }
@@ -117,7 +123,7 @@ impl Command for CompareSpec {
             }
             files.reserve(path)?;
         }
-        let pricing = self.costs.resolve(&files)?.folded()?;
+        let pricing = self.costs.resolve(&files)?.with_noise(self.noise.resolve()?).folded()?;
         let job = self.resolve(&pricing, &files)?;
         let top = if drawing.is_empty() { 0 } else { self.top.unwrap_or(DEFAULT_TOP) as usize };
         job.check_drawing(top)?;

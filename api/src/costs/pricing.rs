@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use debubble_schedules::Shape;
 use debubble_schedules::internal::{CostError, CostModel, CostOptions, Layout, ResolvedCosts};
-use debubble_sim::internal::{Cluster, LinkSpeed, Symmetry, Timing};
+use debubble_sim::internal::{Cluster, LinkSpeed, Noise, Symmetry, Timing};
 use debubble_sim::{Nanos, Warning};
 
 use super::sources::{load_model, load_table, shipped_table};
@@ -121,6 +121,12 @@ impl Pricing {
         change(&mut options);
         let model = CostModel::new(options.clone())?;
         Ok(Self { options, model, timing: self.timing.clone(), warnings: self.warnings.clone(), ..*self })
+    }
+
+    /// The same with slow workers and jitter. Which ranks can be folded depends on them, so this comes first.
+    pub(crate) fn with_noise(mut self, noise: Noise) -> Self {
+        self.timing.noise = noise;
+        self
     }
 
     /// The same, for a command that only simulates: its programs hold each kind of replica once.

@@ -8,7 +8,7 @@ use debubble_traces::Stragglers;
 pub use report::DiagnoseReport;
 
 use crate::command::Command;
-use crate::draw::DrawSpec;
+use crate::draw::{DrawSpec, Show};
 use crate::error::{Error, Result};
 use crate::files::{Files, Input};
 use crate::monitor::{Monitor, Progress};
@@ -45,6 +45,14 @@ impl Command for DiagnoseSpec {
 
     fn execute(&self, monitor: &dyn Monitor) -> Result<DiagnoseReport> {
         let files = Files::default();
+        if self
+            .draw
+            .show
+            .iter()
+            .any(|show| matches!(show, Show::Idle | Show::CriticalPath | Show::Memory | Show::Streams))
+        {
+            return Err(Error::in_field("show", "these timelines hold only compute, so only `replicas` can be shown"));
+        }
         let drawing = self.draw.resolve(&files)?;
         self.draw.output.iter().try_for_each(|output| traces::refuse_replacing(output))?;
         let traces = traces::read_all(&self.traces, &files, monitor)?;

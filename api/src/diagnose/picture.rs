@@ -24,6 +24,7 @@ pub(super) fn draw(stragglers: &Stragglers, drawing: &Drawing, files: &Files) ->
         (!diagnosis.causes.is_empty()).then(|| Panel::new("The same step with every cause removed", &timelines[1])),
     );
 
+    panels.iter_mut().for_each(|panel| panel.has_only_compute = true);
     let mut picture = Picture::new(title(diagnosis), panels);
     if diagnosis.ranks.len() > DRAWN_WORKERS {
         let workers = stragglers.workers_to_draw(DRAWN_WORKERS);

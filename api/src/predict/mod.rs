@@ -17,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::files::Files;
 use crate::job::JobSpec;
 use crate::monitor::Monitor;
+use crate::noise::NoiseSpec;
 use crate::schedule::{Schedule, Source};
 use crate::spec::spec;
 use crate::verdict::Checks;
@@ -30,6 +31,8 @@ spec! {
         memory_limit: Option<Bytes>,
         /// The tokens of the whole run, such as 15T or 300B, for its days and GPU-hours. Defaults to 1T
         train_tokens: Option<String> as "COUNT" where is_token_count,
+        /// Slow GPUs and jitter.
+        noise: NoiseSpec,
         /// The pictures to write.
         draw: DrawSpec,
         /// Draw one layer, with every kernel and collective, in place of the whole step
@@ -58,7 +61,7 @@ fn is_token_count(text: &impl AsRef<str>) -> Result<(), String> {
 impl Command for PredictSpec {
     type Report = PredictReport;
 
-    fn execute(&self, _: &dyn Monitor) -> Result<PredictReport> {
+    fn execute(&self, monitor: &dyn Monitor) -> Result<PredictReport> {
         let files = Files::default();
         let drawing = self.draw.resolve(&files)?;
         if self.expand_layer && drawing.is_empty() {
@@ -68,17 +71,18 @@ impl Command for PredictSpec {
         let loaded = self.job.load(&files)?;
         let job = loaded.prepare()?;
 
-        let mut schedule =
-            Schedule::new(text::title(&loaded, &job), job.program(WrittenRanks::OneOfEach)?, Source::Program);
+        let mut schedule = self.schedule(text::title(&loaded, &job), &job)?;
         (schedule.costs, schedule.warnings) = job.sources();
         schedule.warnings.splice(..0, loaded.warnings.iter().cloned().chain(job.doubts()));
         schedule.findings = loaded.pipeline.iter().flat_map(|pipeline| pipeline.findings(&schedule.program)).collect();
         let (checks, limit) = (Checks::default(), self.memory_limit.unwrap_or_else(|| job.usable_memory()));
+        let noise = self.noise.measure(&mut schedule, checks.assumptions, monitor)?;
         let graph = checks.graph(&schedule);
         let timeline = schedule.simulate(&graph);
         let verdict = checks.verdict(&schedule, &timeline)?.with(report::out_of_memory(&job, limit));
         let tokens = self.train_tokens.as_deref().map_or(Ok(1e12), token_count).map_err(Error::input)?;
-        let report = PredictReport::new(&loaded, &job, &schedule, &timeline, verdict, limit, tokens)?;
+        let mut report = PredictReport::new(&loaded, &job, &schedule, &timeline, verdict, limit, tokens)?;
+        report.noise = noise;
 
         if self.expand_layer {
             let program = job.layer_program().map_err(Error::input)?;
@@ -98,6 +102,24 @@ impl Command for PredictSpec {
 }
 
 impl PredictSpec {
+    /// A step waits for its slowest pipeline. So where all slow GPUs are in one, that one stands for the job.
+    fn schedule(&self, title: String, job: &PreparedJob<'_>) -> Result<Schedule> {
+        let (mut noise, pipelines) = (self.noise.resolve()?, job.job().gpus / job.job().pipeline_parallel);
+        self.noise.check_ranks(job.job().gpus as usize)?;
+        let slow = &mut noise.slow_workers;
+        let is_one_slow =
+            slow.iter().all(|(rank, factor)| rank.0 % pipelines == slow[0].0.0 % pipelines && *factor >= 1.0);
+        let ranks = if is_one_slow && noise.jitter == 0.0 {
+            slow.iter_mut().for_each(|(rank, _)| rank.0 /= pipelines);
+            WrittenRanks::OneOfEach
+        } else {
+            WrittenRanks::All
+        };
+        let mut schedule = Schedule::new(title, job.program(ranks)?, Source::Program);
+        schedule.timing.noise = noise;
+        Ok(schedule)
+    }
+
     fn export_program(&self, job: &PreparedJob<'_>, files: &Files) -> Result<()> {
         let Some(path) = &self.export else { return Ok(()) };
         let program = job.program(WrittenRanks::All).map_err(|error| Error::in_field("export", error.message))?;

@@ -5,7 +5,7 @@ use std::io;
 use debubble_model::job::Job;
 use debubble_model::layer::TypicalError;
 use debubble_reports::Explanation;
-use debubble_reports::internal::StepReport;
+use debubble_reports::internal::{NoiseReport, StepReport};
 use debubble_schedules::internal::{GpuMemory, PreparedJob, TimeBreakdown};
 use debubble_sim::internal::{CostNote, Origin};
 use debubble_sim::{Bytes, Memory, Nanos, Timeline, Warning};
@@ -26,12 +26,15 @@ pub struct PredictReport {
     /// Whether it runs and fits.
     #[serde(flatten)]
     pub verdict: Verdict,
-    /// The figures, with one worker for each pipeline rank. A step that never ends has none.
+    /// The figures, with one worker for each pipeline rank, or for each GPU where they differ. A step that never ends has none.
     #[serde(flatten)]
     pub step: Option<StepReport>,
     /// What follows from the step time.
     #[serde(flatten)]
     pub training: Option<SpeedReport>,
+    /// With slow workers or jitter: what they cost.
+    #[serde(flatten)]
+    pub noise: Option<NoiseReport>,
     /// Those of the text model, before any padding.
     pub parameters: u64,
     /// Those that one token uses.
@@ -190,7 +193,9 @@ impl PredictReport {
         let (model, ranks, layer) = (loaded.predictor.model(), job.memory(), job.typical_layer());
         let mut step = timeline.is_complete().then(|| StepReport::new(timeline));
         // The program knows what lives between actions, and the job also what each layer needs while it runs.
-        for (worker, memory) in step.iter_mut().flat_map(|step| &mut step.workers).zip(&ranks) {
+        let in_a_row = |memory| std::iter::repeat_n(memory, schedule.program.worker_count() / ranks.len());
+        for (worker, memory) in step.iter_mut().flat_map(|step| &mut step.workers).zip(ranks.iter().flat_map(in_a_row))
+        {
             (worker.peak_memory, worker.memory_parts) =
                 (memory.total(), memory.held + Memory::activations(memory.working));
         }
@@ -200,6 +205,7 @@ impl PredictReport {
             verdict,
             training: step.as_ref().map(|step| SpeedReport::new(job, step.step_time, train_tokens)).transpose()?,
             step,
+            noise: None,
             parameters: model.parameters(),
             active_parameters: model.active_parameters(),
             peak_memory_bytes: memory.total(),

@@ -80,6 +80,7 @@ pub(super) fn answer(report: &PredictReport) -> Vec<Line> {
             ("MFU", format!("{:.1}%, or {:.0} TFLOP/s on each GPU", 100.0 * training.mfu, training.tflops_per_gpu)),
             ("training", format!("{} days and {hours} GPU-hours for {tokens} tokens", three_digits(training.days))),
         ]);
+        lines.extend(report.noise.map(|noise| ("stragglers", noise.describe(step.step_time))));
     }
     let (peak, memory) = (report.peak_memory_bytes, report.memory);
     let fits = if peak <= memory.limit_bytes { "fits" } else { "does not fit" };

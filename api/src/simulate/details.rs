@@ -1,5 +1,6 @@
 //! The figures that only some kinds of schedule have.
 
+use debubble_reports::internal::NoiseReport;
 use debubble_schedules::StageCosts;
 use debubble_schedules::internal::{Overlap, Slice};
 use debubble_sim::internal::{Contention, Timing};
@@ -41,6 +42,9 @@ pub struct Details {
     /// Where ops slow each other down: the step time if they did not.
     #[serde(rename = "step_time_without_contention_ns", skip_serializing_if = "Option::is_none")]
     pub step_time_without_contention: Option<Nanos>,
+    /// With slow workers or jitter: what they cost.
+    #[serde(flatten)]
+    pub noise: Option<NoiseReport>,
     /// The layers of each stage, if they are known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub layers: Option<Vec<u32>>,

@@ -12,7 +12,7 @@ use crate::schedule::Schedule;
 /// A label and its text.
 pub(crate) type Line = (&'static str, String);
 
-pub(super) fn lines(details: &Details, schedule: &Schedule, assumptions: Assumptions) -> Vec<Line> {
+pub(super) fn lines(details: &Details, step_time: Nanos, schedule: &Schedule, assumptions: Assumptions) -> Vec<Line> {
     let lines = [
         ("actors", details.actors.as_deref().map(actors)),
         ("transfers", details.transfers.map(|name| transfers(name, schedule))),
@@ -22,6 +22,7 @@ pub(super) fn lines(details: &Details, schedule: &Schedule, assumptions: Assumpt
         ("buckets", details.buckets.as_deref().map(buckets)),
         ("host", details.host.map(host)),
         ("contention", details.step_time_without_contention.map(|time| contention(&schedule.timing.contention, time))),
+        ("stragglers", details.noise.map(|noise| noise.describe(step_time))),
         ("layers", details.layers.as_deref().map(layers)),
         ("a stage", details.stage_costs.as_deref().zip(details.message).map(stage_costs)),
         ("throughput", details.throughput.map(throughput)),

@@ -15,6 +15,7 @@ use crate::draw::DrawSpec;
 use crate::error::Result;
 use crate::files::{Files, Input};
 use crate::monitor::Monitor;
+use crate::noise::NoiseSpec;
 use crate::schedule::ScheduleSpec;
 use crate::spec::spec;
 use crate::verdict::AssumptionSpec;
@@ -26,6 +27,8 @@ spec! {
         schedule: ScheduleSpec,
         /// What it is checked under.
         assumptions: AssumptionSpec,
+        /// Slow GPUs and jitter.
+        noise: NoiseSpec,
         /// The pictures to write.
         draw: DrawSpec,
         /// Put the causes of idle time in the JSON even above 250,000 ops, where that takes most of the run
@@ -43,15 +46,20 @@ impl SimulateSpec {
 impl Command for SimulateSpec {
     type Report = SimulateReport;
 
-    fn execute(&self, _: &dyn Monitor) -> Result<SimulateReport> {
+    fn execute(&self, monitor: &dyn Monitor) -> Result<SimulateReport> {
         let (files, checks) = (Files::default(), self.assumptions.resolve());
         let drawing = self.draw.resolve(&files)?;
-        let (schedule, pricing) = self.schedule.load_to_simulate(&drawing, checks.assumptions, &files)?;
-        if drawing.is_empty() {
-            return SimulateReport::without_picture(schedule, &pricing, checks, self.why);
-        }
-        let report =
-            SimulateReport::new(schedule, &pricing, checks, self.why, |picture| drawing.draw(picture, &files))?;
+        let pricing = self.schedule.costs.resolve(&files)?.with_noise(self.noise.resolve()?);
+        let pricing = if drawing.is_empty() { pricing.folded()? } else { pricing };
+        let mut schedule = self.schedule.load_priced(&pricing, checks.assumptions, &files)?;
+        self.noise.check_ranks(schedule.program.rank_count())?;
+        let noise = self.noise.measure(&mut schedule, checks.assumptions, monitor)?;
+        let mut report = if drawing.is_empty() {
+            SimulateReport::without_picture(schedule, &pricing, checks, self.why)?
+        } else {
+            SimulateReport::new(schedule, &pricing, checks, self.why, |picture| drawing.draw(picture, &files))?
+        };
+        report.details.noise = noise;
         files.commit().map(|()| report)
     }
 }

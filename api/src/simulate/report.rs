@@ -109,7 +109,8 @@ impl SimulateReport {
         let program = &self.schedule.program;
         writeln!(out, "{}\n", printable(&self.schedule.title))?;
         if let Some(step) = &self.step {
-            let lines = [first, lines(&self.details, &self.schedule, self.checks.assumptions), last].concat();
+            let lines =
+                [first, lines(&self.details, step.step_time, &self.schedule, self.checks.assumptions), last].concat();
             step.write_text(lines.iter().map(|(label, text)| (*label, text.as_str())), &self.costs, out)?;
             writeln!(out)?;
         }

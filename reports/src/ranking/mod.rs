@@ -8,6 +8,8 @@ use debubble_sim::internal::CostNote;
 use debubble_sim::{Bytes, Nanos, Summary};
 use serde::Serialize;
 
+use crate::noise::NoiseReport;
+
 /// A schedule in one shape.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -42,6 +44,9 @@ pub struct RankedSchedule {
     pub peak_memory: Option<Bytes>,
     /// Whether that is within the limit, or there is no limit.
     pub fits: bool,
+    /// With slow workers or jitter: what they cost.
+    #[serde(flatten)]
+    pub noise: Option<NoiseReport>,
 }
 
 /// A candidate that has no figures.
@@ -94,12 +99,15 @@ impl RankedSchedule {
             bubble: summary.bubble,
             peak_memory: summary.workers.iter().map(|worker| worker.peak_memory.total()).max(),
             fits: true,
+            noise: None,
         }
     }
 
     /// In nanoseconds. Steps with different numbers of microbatches do different amounts of work.
     fn time_per_microbatch(&self) -> f64 {
-        self.step_time.0 as f64 / f64::from(self.candidate.microbatches.max(1))
+        let draws = self.noise.and_then(|noise| noise.jitter);
+        draws.map_or(self.step_time, |draws| draws.mean_step_time).0 as f64
+            / f64::from(self.candidate.microbatches.max(1))
     }
 }
 

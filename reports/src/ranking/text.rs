@@ -48,6 +48,8 @@ impl Ranking {
             time => format!("{:+.1}%", 100.0 * (time / best - 1.0)),
         };
         let has_one_size = self.has_one_batch_size();
+        let draws = |ranked: &RankedSchedule| ranked.noise?.jitter;
+        let has_jitter = draws(&self.schedules[0]).is_some();
         let columns = [
             column(true, "schedule", &|ranked| printable(&ranked.candidate.name)),
             column(self.common(|each| each.workers).is_none(), "p", &|ranked| ranked.candidate.workers.to_string()),
@@ -56,6 +58,15 @@ impl Ranking {
             column(true, "step time", &|ranked| ranked.step_time.to_string()),
             column(!has_one_size, "a microbatch", &|ranked| {
                 Nanos(ranked.time_per_microbatch().round() as u64).to_string()
+            }),
+            column(has_jitter, "mean", &|ranked| {
+                draws(ranked).map(|draws| draws.mean_step_time.to_string()).unwrap_or_default()
+            }),
+            column(has_jitter, "spread", &|ranked| {
+                draws(ranked).map(|draws| draws.spread.to_string()).unwrap_or_default()
+            }),
+            column(self.schedules[0].noise.is_some(), "stragglers", &|ranked| {
+                ranked.noise.map(|noise| noise.cost(ranked.step_time)).unwrap_or_default()
             }),
             column(true, "to best", &against_best),
             column(true, "bubble", &|ranked| format!("{:.1}%", 100.0 * ranked.bubble)),

@@ -2,6 +2,7 @@
 //!
 //! `scene` decides what is shown on which row and in which colour. Each format only draws that.
 
+mod heatmap;
 mod html;
 mod overview;
 mod perfetto;
@@ -18,6 +19,7 @@ use std::ops::{Range, RangeInclusive};
 use debubble_sim::internal::name_workers;
 use debubble_sim::{Bytes, Finding, Nanos, OpId, Timeline, WorkerId};
 
+pub use heatmap::Heatmap;
 pub use overview::{Alternative, LayerKind, LayerOperator, Overview, StageMemory};
 pub use step::{CriticalPath, IdleReport, LargestIdle, StepReport, WorkerReport};
 pub use summary::why_idle;
@@ -76,6 +78,9 @@ pub struct Panel<'a> {
     pub findings: Vec<Finding>,
     /// The index of another panel of the same program, with which each op of this one is compared.
     pub baseline: Option<usize>,
+    /// Whether its program lacks the transfers that its ops waited for, so that idle time cannot be explained.
+    #[doc(hidden)]
+    pub has_only_compute: bool,
 }
 
 impl<'a> Picture<'a> {
@@ -134,6 +139,13 @@ impl<'a> Picture<'a> {
 impl<'a> Panel<'a> {
     /// A panel with nothing marked.
     pub fn new(title: impl Into<String>, timeline: &'a Timeline<'a>) -> Self {
-        Self { title: title.into(), timeline, cycle: Vec::new(), findings: Vec::new(), baseline: None }
+        Self {
+            title: title.into(),
+            timeline,
+            cycle: Vec::new(),
+            findings: Vec::new(),
+            baseline: None,
+            has_only_compute: false,
+        }
     }
 }

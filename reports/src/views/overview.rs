@@ -3,6 +3,8 @@
 use debubble_sim::{Bytes, Nanos};
 use serde::Serialize;
 
+use super::heatmap::Heatmap;
+
 /// Every part may be empty. An SVG shows only `answer`, `findings`, `notes` and `warnings`.
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,6 +29,9 @@ pub struct Overview {
     pub layers: Vec<LayerKind>,
     /// Labels and texts that say where the figures came from.
     pub assumptions: Vec<(String, String)>,
+    /// How slow each rank was in each step. An SVG shows this too.
+    #[serde(skip)]
+    pub heatmap: Option<Heatmap>,
 }
 
 /// One of the schedules or layouts that were compared.

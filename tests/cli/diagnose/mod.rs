@@ -1,6 +1,8 @@
 //! `debubble diagnose`, on made-up jobs with one known fault.
 
 mod job;
+mod noise;
+mod real;
 
 use serde_json::{Value, json};
 
@@ -155,12 +157,16 @@ fn import_finds_the_schedule_without_annotations() {
 
 #[test]
 fn text_and_pictures_keep_a_trace_s_names_as_text() {
-    let (_, folder) =
-        Job { factor: |at| if at.replica + at.stage == 0 { 2.0 } else { 1.0 }, ..Job::new(Style::Plain, 2, 2) }.run();
+    let (_, folder) = Job {
+        noise: 0.0,
+        factor: |at| if at.replica + at.stage == 0 { 2.0 } else { 1.0 },
+        ..Job::new(Style::Plain, 2, 2)
+    }
+    .run();
     folder.write("rank0.json", folder.read("rank0.json").replace("node0", "\\u001b[2Jnode"));
     let run = folder.run("diagnose . -o out.svg -o out.html");
     assert!(run.stdout.contains("rank 0 computes 2.0") && run.stdout.contains("on \\u{1b}[2Jnode"), "{run:?}");
-    assert!(run.stdout.contains("interleaved -v 2 gains"), "{run:?}");
+    assert!(run.stdout.contains("zb-h1 gains"), "{run:?}");
     assert!(
         folder.read("out.svg").contains("rank 0, step 3: 2.0")
             && folder.read("out.svg").contains("every cause removed")

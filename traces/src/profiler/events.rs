@@ -90,7 +90,7 @@ impl Events {
         JsonError::parse::<Self>(text, text)?.finish()
     }
 
-    pub fn read(source: impl Read) -> Result<Self, TraceError> {
+    pub fn read(source: &mut dyn Read) -> Result<Self, TraceError> {
         let events = serde_json::from_reader::<_, Self>(BufReader::with_capacity(1 << 16, source));
         events.map_err(|error| TraceError::Stream(error.to_string()))?.finish()
     }

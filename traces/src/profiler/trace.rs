@@ -79,7 +79,7 @@ impl Trace {
     }
 
     /// Reads the same as a stream, which must be strict JSON.
-    pub fn read(source: impl Read) -> Result<Self, TraceError> {
+    pub fn read(source: &mut dyn Read) -> Result<Self, TraceError> {
         Self::new(Events::read(source)?)
     }
 

@@ -3,7 +3,7 @@
 //! The best evidence comes first: a collective ends on all its members at once; ranks of one host share a clock; the
 //! quickest message takes as long one way as the other; and ranks with nothing between them begin their steps together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::job::Job;
 use super::statistics::{group, mean, median};
@@ -21,6 +21,9 @@ impl Clocks {
         for (one, other, ahead) in [by_collectives(job), by_hosts(job), by_messages(job)].concat() {
             clocks.tie(one, other, ahead);
         }
+        if clocks.seem_to_be_one(job) {
+            return clocks;
+        }
         for ranks in group(job.ranks().map(|rank| (clocks.parts[rank], rank))).values().rev() {
             let first: Vec<usize> = job.ranks().filter(|rank| clocks.parts[*rank] == clocks.parts[0]).collect();
             let later = |step| clocks.step_start(job, step, ranks) - clocks.step_start(job, step, &first);
@@ -33,6 +36,15 @@ impl Clocks {
     /// A time of the rank `from` by the clock of the rank `to`.
     pub fn convert(&self, time: f64, from: usize, to: usize) -> f64 {
         time + (self.offsets[from] - self.offsets[to])
+    }
+
+    /// Where neighbouring ranks are in different pipelines, every pipeline spans the same hosts. So if the clocks agree
+    /// within each, they agree between them, and a pipeline that begins late is late. Step markers tell better.
+    fn seem_to_be_one(&self, job: &Job) -> bool {
+        const AGREEING: f64 = 1000.0;
+        let is_interleaved =
+            self.parts.chunk_by(|a, b| a == b).count() > self.parts.iter().collect::<BTreeSet<_>>().len();
+        is_interleaved && job.traced(0, 0).marker.is_none() && self.offsets.iter().all(|offset| offset.abs() < AGREEING)
     }
 
     /// Ties two ranks together, of which the `other`'s clock is `ahead`.

@@ -64,6 +64,8 @@ fn write_with_list<T>(
 
 fn write_scene(scene: &Scene<'_>, out: &mut dyn Write) -> io::Result<()> {
     let idle = scene.idle();
+    let outcome = scene.outcome(idle.as_ref());
+    let idle = idle.filter(|_| !scene.has_only_compute);
     let findings = scene
         .findings
         .iter()
@@ -75,7 +77,7 @@ fn write_scene(scene: &Scene<'_>, out: &mut dyn Write) -> io::Result<()> {
         "findingCount": scene.finding_count,
         "baseline": scene.baseline.as_ref().map(|baseline| baseline.panel),
         "differences": scene.largest_differences(MAX_DIFFERENCES),
-        "outcome": scene.outcome(idle.as_ref()),
+        "outcome": outcome,
         "why": idle.as_ref().and_then(|idle| words::why(&StepReport::with_idle(scene.timeline, idle))),
         "end": scene.timeline.step_time(),
         "critical": Vec::from_iter(critical),

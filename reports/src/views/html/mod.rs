@@ -47,10 +47,22 @@ impl Picture<'_> {
         }
         write!(out, "{}", include_str!("head.html"))?;
         writeln!(out, "<title>{}</title>", Markup(&shortened(&self.title, 300)))?;
-        write!(out, "<style>\n{}</style>\n{}", include_str!("style.css"), include_str!("body.html"))?;
+        write!(out, "<style>\n{}</style>\n{}", include_str!("style.css"), self.body().map_err(io::Error::other)?)?;
         write!(out, r#"<script id="data" type="application/json">"#)?;
         data::write(self, &scenes, &mut InScript(out))?;
         writeln!(out, "</script>\n<script>\n\"use strict\";\n{}</script>\n</html>", SCRIPTS.join("\n"))
+    }
+
+    /// The page's fixed elements, with any heatmap at the end of its header.
+    fn body(&self) -> Result<String, std::fmt::Error> {
+        let body = include_str!("body.html");
+        let Some(heatmap) = &self.overview.heatmap else { return Ok(body.into()) };
+        let mut svg = format!(
+            r#"<svg viewBox="0 0 1200 {}" width="100%" height="{0}" preserveAspectRatio="xMinYMin" font-size="12" fill="currentColor">"#,
+            heatmap.height()
+        );
+        heatmap.write(&mut svg)?;
+        Ok(body.replacen("</header>", &format!("{svg}</svg></header>"), 1))
     }
 }
 

@@ -34,6 +34,7 @@ pub(super) struct Scene<'a> {
     pub findings: Vec<ShownFinding>,
     pub finding_count: usize,
     pub baseline: Option<Baseline<'a>>,
+    pub has_only_compute: bool,
     /// Empty until [`Self::find_identical`] is called.
     pub identical: Identical,
     /// Each worker's number among its replicas. Empty if there are none.
@@ -73,6 +74,7 @@ impl<'a> Scene<'a> {
             findings: findings::shown(panel),
             finding_count: panel.findings.len(),
             baseline,
+            has_only_compute: panel.has_only_compute,
             identical: Identical::default(),
             replica_numbers,
             is_pipeline,

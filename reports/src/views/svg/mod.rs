@@ -13,7 +13,7 @@ mod names;
 mod rows;
 mod stall;
 
-use std::fmt;
+use std::fmt::{self, Write as _};
 use std::io::{self, Write};
 
 use debubble_sim::{Idle, Nanos};
@@ -70,6 +70,13 @@ impl Picture<'_> {
             Canvas { y: MARGIN, plot, place_column, time: self.shown_time(), resolution, ..Canvas::default() };
 
         header::title(&mut canvas, self)?;
+        if let Some(heatmap) = &self.overview.heatmap {
+            let top = Px(canvas.y + 6.0);
+            writeln!(canvas, r#"<g transform="translate(0 {top})">"#)?;
+            heatmap.write(&mut canvas)?;
+            writeln!(canvas, "</g>")?;
+            canvas.y += heatmap.height() + 6.0;
+        }
         let row_count: usize = scenes.iter().map(|scene| scene.workers.len().min(MAX_ROWS)).sum();
         let (least, room) = if self.shows(Layer::Streams) { (22.0, 160.0) } else { (6.0, 720.0) };
         // The arrows of a stall need room between the rows.

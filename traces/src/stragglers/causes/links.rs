@@ -1,5 +1,7 @@
 //! Transfers that take longer than the same transfers do between other ranks, or at other times.
 
+use std::collections::BTreeMap;
+
 use super::suspect::{CauseKind, Suspect};
 use crate::profiler::nanos;
 use crate::stragglers::job::Job;
@@ -25,7 +27,7 @@ pub(super) fn slow(job: &Job, replay: &Replay) -> Option<Suspect> {
     };
     let totals = group(classed().map(|(_, transfer)| (transfer.link, (transfer.time, due(transfer)))));
     let total = |link: usize| totals[&link].iter().fold((0.0, 0.0), |(taken, due), one| (taken + one.0, due + one.1));
-    let slow: std::collections::BTreeMap<usize, (f64, f64)> =
+    let slow: BTreeMap<usize, (f64, f64)> =
         totals.keys().map(|link| (*link, total(*link))).filter(|(_, (taken, due))| *taken > SLOW_LINK * due).collect();
     let links = leading(slow.iter().map(|(link, (taken, due))| (*link, taken - due)));
     let message = format!(
@@ -44,8 +46,11 @@ pub(super) fn slow(job: &Job, replay: &Replay) -> Option<Suspect> {
             nanos(due / count)
         )
     });
-    let factor =
-        |transfer: &Transfer| if slow.contains_key(&transfer.link) { ratio(due(transfer), transfer.time) } else { 1.0 };
+    let factor = |transfer: &Transfer| match slow.get(&transfer.link) {
+        None => 1.0,
+        Some((taken, due)) if transfer.class.is_none() => ratio(*due, *taken),
+        Some(_) => ratio(due(transfer), transfer.time),
+    };
     let change = Change { transfers: replay.transfers.iter().map(factor).collect(), ..Change::default() };
     let cure = "test those ranks' NICs, cables and switch with nccl-tests, or move them into one node";
     Some(Suspect::new(CauseKind::SlowLink, ranks, message, change, cure).with_evidence(evidence))

@@ -17,6 +17,9 @@ const LEAST_EXCESS: f64 = 0.03;
 /// How many standard deviations a rank must stand out by: over all steps, and within one.
 const DEVIATIONS: (f64, f64) = (3.5, 4.5);
 
+/// Passes that vary by more than this standard deviation have uneven data.
+const UNEVEN: f64 = 0.1;
+
 type Class = (u32, Kind);
 
 pub(super) fn slow_workers(job: &Job) -> Option<Suspect> {
@@ -90,10 +93,17 @@ fn slow_steps(job: &Job) -> BTreeSet<(usize, usize)> {
         let replica = &replicas[&job.place(rank).replica];
         microbatches == 1 || replica.len() > 1 && replica.iter().all(|other| in_one_step(*other, step))
     };
+    let throughout = |rank: usize| overall.get(&rank).is_some_and(|slowness| stands_out(rank, *slowness, DEVIATIONS.0));
+    // So is a replica that is slow on all stages throughout, if its microbatches are clearly uneven.
+    let has_long_data = |rank: usize| {
+        let replica = &replicas[&job.place(rank).replica];
+        of_a_pass > UNEVEN
+            && replica.len() > 1
+            && replica.iter().all(|other| overall.get(other).is_some_and(|own| *own > overall[&rank].sqrt()))
+    };
     let is_slow = |&(rank, step): &(usize, usize)| {
-        let throughout =
-            stands_out(rank, overall[&rank], DEVIATIONS.0) && by_step[&(rank, step)] > overall[&rank].sqrt();
-        throughout || in_one_step(rank, step) && !is_data(rank, step)
+        let is_lasting = throughout(rank) && by_step[&(rank, step)] > overall[&rank].sqrt();
+        if is_lasting { !has_long_data(rank) } else { in_one_step(rank, step) && !is_data(rank, step) }
     };
     by_step.keys().copied().filter(is_slow).collect()
 }
