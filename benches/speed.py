@@ -15,6 +15,7 @@ LONG = "1f1b -p 64 -m 4096 --transfer-time 100us"
 LONG_ACTIONS = 2 * 64 * 4096
 INTERLEAVED = "interleaved -p 32 -v 4 -m 256 --transfers pytorch-2.11"
 WIDE = "1f1b -p 16 -m 32 --replicas 1024"
+NARROW = "1f1b -p 16 -m 32 --replicas 8"
 GRAPH = "1f1b -p 32 -m 512"
 
 SIMGRID_ARGUMENTS = "64 4096 --cfg=network/model:CM02 --cfg=network/crosstraffic:0 --cfg=network/TCP-gamma:0"
@@ -51,6 +52,7 @@ def own_targets(typical: dict[str, Run]) -> list[Target]:
         Target(f"`simulate {LONG} --json`", typical["long"].peak_bytes / LONG_ACTIONS, "B per action", most=400),
         Target("`check` of the same", typical["check"].seconds / typical["long"].seconds, "times its time", most=2),
         Target(f"`simulate {WIDE} --json`", typical["wide"].seconds, "s", most=2),
+        Target("The same against 8 replicas", typical["wide"].seconds / typical["narrow"].seconds, "times", most=3),
         Target(f"`export --to order` of the task graph of `{GRAPH}`", typical["order"].seconds, "s", most=0.19),
         Target("`simulate --json` of the same", typical["graph"].seconds, "s", most=0.19),
     ]
@@ -100,6 +102,7 @@ def main() -> int:
             "check": f"check {LONG} --json",
             "interleaved": f"simulate {INTERLEAVED} --json",
             "wide": f"simulate {WIDE} --json",
+            "narrow": f"simulate {NARROW} --json",
             "order": f"export {shlex.quote(graph.name)} --to order",
             "graph": f"simulate {shlex.quote(graph.name)} --json",
         }

@@ -68,12 +68,16 @@ pub trait Report: Serialize + Send + Sync {
 
     /// Writes it as one JSON object.
     fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
-        self.serialize(&mut serde_json::Serializer::pretty(JsonText(&mut *out)))?;
-        writeln!(out)
+        write_json(self, out)
     }
 
     #[doc(hidden)]
     fn render(&self, out: &mut Text<'_>) -> io::Result<()>;
+}
+
+pub(crate) fn write_json(report: &(impl Serialize + ?Sized), out: &mut dyn Write) -> io::Result<()> {
+    report.serialize(&mut serde_json::Serializer::pretty(JsonText(&mut *out)))?;
+    writeln!(out)
 }
 
 /// Under a launcher such as `torchrun`, only rank 0 has a report. The other ranks write nothing.

@@ -2,6 +2,7 @@
 
 mod communication;
 mod details;
+mod json;
 mod lines;
 mod report;
 

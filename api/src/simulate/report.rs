@@ -7,12 +7,12 @@ use std::sync::Arc;
 use debubble_reports::Picture;
 use debubble_reports::internal::{StepReport, TERMINAL_WORKERS, printable};
 use debubble_sim::internal::CostNote;
-use debubble_sim::{Graph, Warning};
+use debubble_sim::{Graph, Program, Warning};
 use serde::Serialize;
 
 use super::details::Details;
 use super::lines::{Line, lines};
-use crate::command::{Outcome, Report};
+use crate::command::{Outcome, Report, write_json};
 use crate::costs::Pricing;
 use crate::draw::PictureFormat;
 use crate::error::Result;
@@ -58,7 +58,7 @@ impl SimulateReport {
         let timeline = schedule.simulate(&graph);
         let verdict = checks.verdict(&schedule, &timeline)?;
         draw(checks.picture(&schedule.title, &timeline, &verdict))?;
-        let explains = always_explains || schedule.program.op_count() <= WHY_OPS;
+        let explains = always_explains || is_small(&schedule.program);
         let step = if explains { StepReport::explained } else { StepReport::new };
         Ok(Self {
             verdict,
@@ -77,8 +77,7 @@ impl SimulateReport {
         checks: Checks,
         always_explains: bool,
     ) -> Result<Self> {
-        let needs_timeline =
-            always_explains || schedule.program.op_count() <= WHY_OPS || Details::need_timeline(&schedule);
+        let needs_timeline = always_explains || is_small(&schedule.program) || Details::need_timeline(&schedule);
         let Some((verdict, summary)) = (!needs_timeline).then(|| checks.check_quickly(&schedule)).flatten() else {
             return Self::new(schedule, pricing, checks, always_explains, |_| Ok(()));
         };
@@ -115,8 +114,7 @@ impl SimulateReport {
             writeln!(out)?;
         }
         // A large step that ran to its end has too many ops for any terminal.
-        let ops = program.op_count() / program.worker_count() * program.rank_count();
-        if program.rank_count() <= TERMINAL_WORKERS && (self.step.is_none() || ops <= WHY_OPS) {
+        if program.rank_count() <= TERMINAL_WORKERS && (self.step.is_none() || is_small(program)) {
             self.with_picture(|picture| out.timeline(picture))?;
         }
         self.verdict.render(out)
@@ -132,9 +130,21 @@ impl Report for SimulateReport {
         &self.verdict.warnings
     }
 
+    fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
+        match self.schedule.program.symmetry() {
+            Some(_) => super::json::write(self, out),
+            None => write_json(self, out),
+        }
+    }
+
     fn render(&self, out: &mut Text<'_>) -> io::Result<()> {
         self.render_with(Vec::new(), Vec::new(), out)
     }
+}
+
+/// Counts the ops of all ranks, so that folding does not change what a report holds.
+fn is_small(program: &Program) -> bool {
+    program.op_count().saturating_mul(program.rank_count()) / program.worker_count() <= WHY_OPS
 }
 
 impl fmt::Debug for SimulateReport {

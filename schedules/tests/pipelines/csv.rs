@@ -195,14 +195,20 @@ fn pytorchs_printed_table_is_read_by_position() {
             PRINTED.lines().flat_map(|line| ranks.iter().map(move |rank| format!("[{rank}]:E0803 x.py:22] {line}\n")));
         format!("Traceback:\n{}Step 9: loss 2.1\nRuntimeError", lines.collect::<String>())
     };
-    for text in [PRINTED.into(), PRINTED.trim().replace('\n', "\r\n"), logged(&["rank0"]), logged(&["rank9", "rank10"])]
-    {
+    for text in [
+        PRINTED.into(),
+        PRINTED.replace(' ', "\u{a0}"),
+        PRINTED.trim().replace('\n', "\r\n"),
+        logged(&["rank0"]),
+        logged(&["rank9", "rank10"]),
+    ] {
         assert_eq!(reread(&text), "0F0,0B0\n1F0,1B0\n", "{text}");
     }
     for (from, to, why) in [
         ("       1F0", " 1F0", "line 3, column 10: cannot read `1F0`: it does not start under a `Rank` heading"),
         ("Step 2:        1B0", "", "the table has no step 2"),
         ("Step 3", "Step 0", "keep only one table"),
+        ("Rank 0 Rank 1", "", "above its steps is missing"),
         ("1B0", "1X0", "cannot read `1X0`"),
     ] {
         assert!(reread(&PRINTED.replace(from, to)).contains(why), "{why}");

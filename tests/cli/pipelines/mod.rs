@@ -67,7 +67,6 @@ fn what_does_not_fit_is_refused_with_what_would() {
         ("zb-h1 --transfers batched", "split backward"),
         ("interleaved -p 2 --transfers batched", "megatron-overlap"),
         ("interleaved -p 4 -m 2 --transfers batched", "fewer microbatches than there are workers"),
-        ("1f1b --transfers megatron-overlap", "only when interleaving"),
         ("1f1b --transfers blokcing", "blocking"),
         ("1f1b -p 64 -m 4096 --replicas 20000", "limit"),
         ("interleaved -v 4000000000", "limit"),

@@ -101,7 +101,8 @@ fn a_picture_simulates_every_rank_and_gives_the_same_result() {
         "simulate inter-batch --lookup 1s --overlap-slowdown 1.5".into(),
     ] {
         let (folded, whole) = (folder.run(&format!("{line} --json")), folder.run(&format!("{line} --json -o t.json")));
-        assert_eq!((folded.status, folded.json()), (whole.status, whole.json()), "{line}");
+        assert_eq!((folded.status, &folded.stdout), (whole.status, &whole.stdout), "{line}");
+        assert!(folded.json().is_object());
     }
 }
 

@@ -35,10 +35,21 @@ struct Reader<'a> {
 }
 
 pub(super) fn rows(text: &str) -> Result<Vec<Row<'_>>, CsvError> {
+    let table = Table::find(text);
+    read(text, table.as_ref()).map_err(|error| match table.is_none() && Table::has_steps(text) {
+        true => CsvError::Cells(vec![
+            "it seems to be PyTorch's printed table, but the line `Rank 0  Rank 1 ...` above its steps is missing"
+                .into(),
+        ]),
+        false => error,
+    })
+}
+
+fn read<'a>(text: &'a str, table: Option<&Table<'a>>) -> Result<Vec<Row<'a>>, CsvError> {
     check_length(text)?;
     let mut reader = Reader { text, unreadable: Vec::new(), unreadable_count: 0 };
-    let mut rows: Vec<Row<'_>> = match Table::find(text) {
-        Some(table) => reader.table_rows(&table)?,
+    let mut rows: Vec<Row<'_>> = match table {
+        Some(table) => reader.table_rows(table)?,
         None => lines(text).map(|line| reader.row(line)).collect(),
     };
 

@@ -13,7 +13,8 @@ use std::collections::BTreeMap;
 
 use super::cells::{offset, resembles_step};
 
-const ERROR_MARK: &str = "<-- ERROR HERE";
+/// The start of `<-- ERROR HERE`.
+const ERROR_MARK: &str = "<--";
 
 /// A printed table. Its texts are slices of the whole file.
 pub(super) struct Table<'a> {
@@ -29,12 +30,17 @@ pub(super) type Problem<'a> = (&'a str, String);
 impl<'a> Table<'a> {
     /// The first header that has steps below it.
     pub(super) fn find(text: &'a str) -> Option<Self> {
-        if !text.contains("Step ") {
+        if !text.contains("Step") {
             return None;
         }
         let (line, columns) = lines(text).find_map(|line| Some((line, header(line)?)))?;
         let body = &text[offset(text, line) + line.len()..];
         lines(body).any(|line| step_line(line).is_some()).then_some(Self { columns, body })
+    }
+
+    /// Whether a text has a table's steps, with or without their header.
+    pub(super) fn has_steps(text: &str) -> bool {
+        lines(text).filter_map(step_line).nth(1).is_some()
     }
 
     /// Each worker's cells, in order.
@@ -73,7 +79,8 @@ fn lines(text: &str) -> impl Iterator<Item = &str> {
 
 /// The columns of a line that ends in `Rank 0  Rank 1 ...`.
 fn header(line: &str) -> Option<Vec<usize>> {
-    let headings = &line[line.rfind("Rank 0")?..];
+    let is_first = |start: &usize| line[*start..].split_whitespace().nth(1) == Some("0");
+    let headings = &line[line.rmatch_indices("Rank").map(|(start, _)| start).find(is_first)?..];
     let mut words = headings.split_whitespace();
     let mut columns = Vec::new();
     while let Some(word) = words.next() {
@@ -87,8 +94,8 @@ fn header(line: &str) -> Option<Vec<usize>> {
 
 /// The number and the cells of a line with `Step 07: ...`. A log's own `Step 7: loss 2.1` is no such line.
 fn step_line(line: &str) -> Option<(usize, &str)> {
-    let (number, rest) = line[line.rfind("Step ")? + "Step ".len()..].split_once(':')?;
+    let (number, rest) = line[line.rfind("Step")? + "Step".len()..].split_once(':')?;
     let rest = rest.strip_prefix(char::is_whitespace).unwrap_or(rest).trim_end();
-    let cells = rest.strip_suffix(ERROR_MARK).unwrap_or(rest).trim_end();
-    cells.split_whitespace().next().is_none_or(resembles_step).then_some((number.parse().ok()?, cells))
+    let cells = rest.split_once(ERROR_MARK).map_or(rest, |(cells, _)| cells).trim_end();
+    cells.split_whitespace().next().is_none_or(resembles_step).then_some((number.trim_start().parse().ok()?, cells))
 }

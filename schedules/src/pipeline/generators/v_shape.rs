@@ -12,7 +12,7 @@
 //!
 //! One microbatch's six actions on each worker form a block, which repeats every six slots. The
 //! sooner a backward follows its forward there, the less is held. The bare repetition starts and
-//! ends slowly, so it is played through with equal costs: until a worker's first backward, and again
+//! ends slowly, so it is run once with equal costs: until a worker's first backward, and again
 //! after its last new microbatch, it takes whatever is ready and puts off its Ws, as memory allows.
 //! In between it keeps to the block, whose slack absorbs unequal costs.
 
@@ -84,7 +84,7 @@ struct Worker {
     row: Vec<Work>,
 }
 
-struct Play {
+struct DryRun {
     size: Size,
     limit: u32,
     workers: Vec<Worker>,
@@ -99,22 +99,22 @@ pub(super) fn rows(size: Size, packing: Packing) -> Vec<Vec<Work>> {
         done: [0; 6],
         row: Vec::with_capacity(PASSES.len() * size.microbatches as usize),
     };
-    let mut play = Play { size, limit, workers: (0..size.workers).map(worker).collect() };
+    let mut run = DryRun { size, limit, workers: (0..size.workers).map(worker).collect() };
 
     // Only a worker that has just acted, or whose neighbour has, may have something new to do.
     let (mut awake, mut moves) = (vec![0], Vec::new());
     while !awake.is_empty() {
-        moves.extend(awake.drain(..).filter_map(|worker| Some((worker, play.choose(worker)?))));
+        moves.extend(awake.drain(..).filter_map(|worker| Some((worker, run.choose(worker)?))));
         for (worker, pass) in moves.drain(..) {
-            play.take(worker, pass);
+            run.take(worker, pass);
             let first = awake.last().map_or(0, |last| last + 1).max(worker.saturating_sub(1));
-            awake.extend(first..play.workers.len().min(worker + 2));
+            awake.extend(first..run.workers.len().min(worker + 2));
         }
     }
-    play.workers.into_iter().map(|worker| worker.row).collect()
+    run.workers.into_iter().map(|worker| worker.row).collect()
 }
 
-impl Play {
+impl DryRun {
     fn choose(&self, id: usize) -> Option<Pass> {
         let worker = &self.workers[id];
         let ready = |passes: &[Pass]| worker.earliest(passes.iter().copied().filter(|pass| self.is_ready(id, *pass)));

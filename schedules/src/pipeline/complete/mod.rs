@@ -3,12 +3,13 @@
 //! A program cannot show these problems, since it knows nothing of stages. Whether workers wait for
 //! each other in a cycle is the checker's business.
 
-use std::collections::BTreeMap;
+mod steps;
+mod warnings;
 
-use debubble_sim::{Action, ActionKind, Finding, Program, Warning};
+use debubble_sim::{Action, ActionKind, Finding, Program};
 
 use super::placed::Cell;
-use super::{Direction, Message, Pipeline, PlacedPipeline, Step};
+use super::{Pipeline, PlacedPipeline};
 
 /// How many problems are spelt out. One slip in a script that writes schedules can make thousands.
 const LISTED: usize = 8;
@@ -33,47 +34,12 @@ impl PlacedPipeline {
         checker.into_findings(program)
     }
 
-    /// What is amiss besides, if the weights are sharded.
+    /// What else is wrong, if the weights are sharded.
     #[doc(hidden)]
     pub fn sharding_findings(&self, program: &Program) -> Vec<Finding> {
         let mut checker = Checker::new(self);
         checker.gathers();
         checker.into_findings(program)
-    }
-
-    /// What PyTorch would get wrong or refuse, though no worker hangs.
-    pub fn warnings(&self) -> Vec<Warning> {
-        // For each stage that has gradients: whether the latest of them have been reduced.
-        let mut is_reduced = BTreeMap::new();
-        let (mut sends, mut waits) = (0, 0);
-        for (cell, step) in self.cells() {
-            match step {
-                Step::ReduceGrad(stage) => _ = is_reduced.insert((stage, cell.worker), true),
-                Step::Send(_) => sends += 1,
-                Step::WaitSend(_) => waits += 1,
-                _ => {}
-            }
-            for action in step.actions().filter(|action| action.kind != ActionKind::Forward) {
-                is_reduced.insert((action.stage, cell.worker), false);
-            }
-        }
-        let mut warnings = Vec::new();
-        let unreduced = is_reduced.iter().filter(|(_, is_reduced)| !**is_reduced);
-        if let Some(missing) = list(unreduced.map(|((stage, _), _)| Step::ReduceGrad(*stage))) {
-            let message = format!(
-                "without REDUCE_GRAD after a stage's last backward, PyTorch leaves its gradients {} times too large \
-                 and raises no error; add {missing}",
-                self.pipeline.microbatches()
-            );
-            warnings.push(Warning::new("missing_reduce_grad", message));
-        }
-        if (1..sends).contains(&waits) {
-            let message = format!(
-                "only {waits} of the {sends} sends have a WAIT_SEND: PyTorch 2.16 wants one for each, and 2.11 none"
-            );
-            warnings.push(Warning::new("missing_wait_send", message));
-        }
-        warnings
     }
 }
 
@@ -85,13 +51,6 @@ struct Parts {
     backward: Option<Cell>,
     weight: Option<Cell>,
     is_whole: bool,
-}
-
-#[derive(Clone, Copy, Default)]
-struct MessageCells {
-    sent: Option<Cell>,
-    awaited: Option<Cell>,
-    received: Option<Cell>,
 }
 
 struct Checker<'a> {
@@ -128,7 +87,7 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// Holds that `cell` follows `input`, if both are on one worker.
+    /// Checks that `cell` follows `input`, if both are on one worker.
     fn follows(&mut self, cell: Cell, input: Option<Cell>) {
         let Some(input) = input.filter(|input| input.worker == cell.worker && input.index >= cell.index) else {
             return;
@@ -201,102 +160,6 @@ impl<'a> Checker<'a> {
         });
         if let Some(missing) = list(missing) {
             self.problems.push((format!("no worker runs {missing}"), Vec::new()));
-        }
-    }
-
-    fn transfers(&mut self) {
-        let placed = self.placed;
-        let pipeline = &placed.pipeline;
-        let mut messages = vec![MessageCells::default(); pipeline.message_count()];
-        for (cell, step) in placed.cells() {
-            let (Step::Send(message) | Step::WaitSend(message) | Step::Recv(message)) = step else { continue };
-            if pipeline.peer(cell.worker, step).is_none() {
-                self.report(
-                    &[cell],
-                    format_args!("{step} is no message between a stage here and one on another worker"),
-                );
-                continue;
-            }
-            let cells = &mut messages[pipeline.message_index(message)];
-            let slot = match step {
-                Step::Send(_) => &mut cells.sent,
-                Step::Recv(_) => &mut cells.received,
-                _ => &mut cells.awaited,
-            };
-            let first = *slot.get_or_insert(cell);
-            if first != cell {
-                self.repeats(cell, first);
-            } else if matches!(step, Step::WaitSend(_)) && cells.sent.is_none() {
-                self.report(&[cell], format_args!("{step} has no {} before it", Step::Send(message)));
-            } else if matches!(step, Step::Send(_)) {
-                let producer = self.producer(message);
-                self.follows(cell, producer);
-            }
-        }
-        for (cell, step) in placed.cells() {
-            for (message, _) in step.actions().filter_map(|action| pipeline.input(cell.worker, action)) {
-                match messages[pipeline.message_index(message)].received {
-                    None => self.report(&[cell], format_args!("{step} has no {} for its input", Step::Recv(message))),
-                    received => self.follows(cell, received),
-                }
-            }
-        }
-    }
-
-    fn producer(&mut self, message: Message) -> Option<Cell> {
-        let parts = self.parts(message.producer(), message.microbatch);
-        if message.direction == Direction::Forward { parts.forward } else { parts.backward }
-    }
-
-    fn reductions(&mut self) {
-        let placed = self.placed;
-        let mut reduced = BTreeMap::new();
-        let mut held = vec![Vec::new(); placed.rows.len()];
-        for (worker, row) in placed.pipeline.workers() {
-            held[worker.index()] = super::stages_of(row);
-        }
-        for (cell, step) in placed.cells() {
-            let (Step::Unshard(stage) | Step::Reshard(stage) | Step::ReduceGrad(stage) | Step::WaitReduceGrad(stage)) =
-                step
-            else {
-                continue;
-            };
-            match (step, reduced.get(&(cell.worker, stage)).copied()) {
-                _ if held[cell.worker.index()].binary_search(&stage).is_err() => {
-                    self.report(&[cell], format_args!("{step} is for a stage that is not on this worker"));
-                }
-                (Step::ReduceGrad(_), Some(first)) => self.repeats(cell, first),
-                (Step::ReduceGrad(_), None) => _ = reduced.insert((cell.worker, stage), cell),
-                (Step::WaitReduceGrad(_), None) => {
-                    self.report(&[cell], format_args!("{step} has no {} before it", Step::ReduceGrad(stage)));
-                }
-                _ => {}
-            }
-        }
-    }
-
-    fn gathers(&mut self) {
-        let mut gathered = BTreeMap::new();
-        for (cell, step) in self.placed.cells() {
-            let sharded = match step {
-                Step::Unshard(stage) => {
-                    if let Some(first) = gathered.insert((cell.worker, stage), cell) {
-                        self.repeats(cell, first);
-                    }
-                    None
-                }
-                Step::Reshard(stage) => gathered.remove(&(cell.worker, stage)).is_none().then_some(stage),
-                _ => step
-                    .actions()
-                    .map(|action| action.stage)
-                    .find(|stage| !gathered.contains_key(&(cell.worker, *stage))),
-            };
-            if let Some(stage) = sharded {
-                self.report(
-                    &[cell],
-                    format_args!("{step} finds its weights sharded; put {} before it", Step::Unshard(stage)),
-                );
-            }
         }
     }
 
