@@ -54,7 +54,7 @@ pub use costs::{ClusterSpec, CostSpec};
 pub use debubble_gpu::{ChildCommand, Optimizer, RankLayout, Sharing, SmClock, serve_as_child};
 pub use debubble_model::ModelPart;
 pub use debubble_model::job::Job;
-pub use debubble_model::layer::TypicalError;
+pub use debubble_model::layer::{Calibration, TypicalError};
 pub use debubble_reports::Explanation;
 pub use debubble_reports::internal::{
     Candidate, CriticalPath, IdleReport, LargestIdle, LeftOut, RankedSchedule, Ranking, StepReport, WorkerReport,

@@ -2,9 +2,9 @@
 //!
 //! usage: cargo run --release --example fit_constants -- RUNS.csv score|fit|leave-out
 //!
-//! `score` prints each layout's error with the shipped constants, and `fit` prints new constants. `leave-out` prints a
-//! CSV in which every run is predicted by constants that were fitted without its model. Runs in the group
-//! `titan-cluster` had slower GPUs, so their first compiled run calibrates the others.
+//! It prints a CSV of measured and predicted times. `score` predicts with the shipped constants. `fit` predicts with
+//! new ones, which go to standard error. `leave-out` predicts each run with constants that were fitted without its
+//! model. Runs in the group `titan-cluster` had slower GPUs, so their first compiled run calibrates the others.
 
 use std::error::Error;
 use std::path::Path;
@@ -15,33 +15,41 @@ use debubble_model::job::{Framework, JobError, JobOptions, Switch};
 use debubble_model::layer::Constants;
 use debubble_schedules::internal::{MeasuredRun, Predictor, calibrate, solve_least_squares};
 
-/// Where each fit starts, and stays if no run says otherwise.
-const START: Constants = Constants {
-    gpu_spread: 0.02,
-    overlap_slowdown: 0.2,
-    cast_slowdown: 1.5,
-    copy_slowdown: 1.3,
-    ring_slowdown: 1.1,
-    exchange_slowdown: 1.2,
-    routing_host_ms: 4.0,
-    routing_sync_ms: 0.3,
-};
+/// A constant that is fitted: its name, the value at which a fit starts and stays if no run says otherwise, and its
+/// reluctance. It changes by a factor of e only to take an error of that size off one layout.
+type Fitted = (&'static str, f64, f64);
 
-/// A constant changes by a factor of e only to take an error of this size off one layout.
-const RELUCTANCE: [f64; 8] = [0.03, 0.03, 0.05, 0.05, 0.1, 0.05, 0.03, 0.02];
+const MEGATRON: &[Fitted] = &[
+    ("gpu_spread", 0.02, 0.03),
+    ("overlap_slowdown", 0.2, 0.04),
+    ("cast_slowdown", 1.3, 0.06),
+    ("exchange_slowdown", 1.2, 0.06),
+    ("routing_host_ms", 3.0, 0.03),
+    ("routing_sync_ms", 0.3, 0.03),
+    ("microbatch_stall_ms", 2.0, 0.03),
+    ("pipeline_stall_ms", 0.2, 0.03),
+];
 
-fn constants(logs: &[f64]) -> Constants {
-    let value = |start: f64, which: usize| (start * logs[which].exp() * 1e4).round() / 1e4;
-    Constants {
-        gpu_spread: value(START.gpu_spread, 0),
-        overlap_slowdown: value(START.overlap_slowdown, 1),
-        cast_slowdown: value(START.cast_slowdown, 2),
-        copy_slowdown: value(START.copy_slowdown, 3),
-        ring_slowdown: value(START.ring_slowdown, 4),
-        exchange_slowdown: value(START.exchange_slowdown, 5),
-        routing_host_ms: value(START.routing_host_ms, 6),
-        routing_sync_ms: value(START.routing_sync_ms, 7),
+/// torchtitan's runs have no experts or pipelines, so its other constants are copied from Megatron's by hand.
+const TORCHTITAN: &[Fitted] = &[
+    ("gpu_spread", 0.02, 0.06),
+    ("overlap_slowdown", 0.2, 0.04),
+    ("cast_slowdown", 1.3, 0.06),
+    ("copy_slowdown", 1.3, 0.06),
+    ("ring_slowdown", 1.1, 0.06),
+];
+
+fn fitted(framework: Framework) -> &'static [Fitted] {
+    if framework == Framework::Megatron { MEGATRON } else { TORCHTITAN }
+}
+
+/// The shipped constants, with each fitted one at its start times the exponential of its entry in `logs`.
+fn constants(framework: Framework, logs: &[f64]) -> Constants {
+    let mut table = serde_json::json!(Constants::of(framework));
+    for ((name, start, _), log) in fitted(framework).iter().zip(logs) {
+        table[name] = ((start * log.exp() * 1e4).round() / 1e4).into();
     }
+    serde_json::from_value(table).expect("the names are those of the constants")
 }
 
 /// The runs of one model and layout, at any scale. They count once.
@@ -68,7 +76,7 @@ impl Layout {
     /// Groups that vary more from one published run to the next count less.
     fn weight(&self) -> f64 {
         match self.group() {
-            "many-experts" | "titan-cluster" => 0.4,
+            "many-experts" | "titan-cluster" | "titan-h200" => 0.4,
             "few-experts" => 0.6,
             _ => 1.0,
         }
@@ -132,14 +140,21 @@ impl Runs {
     }
 
     fn fit(&self, layouts: &[&Layout]) -> Result<Constants, JobError> {
+        let framework = layouts.first().map_or(Framework::Megatron, |layout| layout.framework());
         let errors = |logs: &[f64]| {
-            let errors = layouts.iter().zip(self.predict(layouts, constants(logs))?).flat_map(|(layout, times)| {
-                let weight = layout.weight() / (times.len() as f64).sqrt();
-                layout.runs.iter().zip(times).map(move |(run, time)| weight * (time / run.step_time.as_seconds()).ln())
-            });
+            let errors =
+                layouts.iter().zip(self.predict(layouts, constants(framework, logs))?).flat_map(|(layout, times)| {
+                    let weight = layout.weight() / (times.len() as f64).sqrt();
+                    layout
+                        .runs
+                        .iter()
+                        .zip(times)
+                        .map(move |(run, time)| weight * (time / run.step_time.as_seconds()).ln())
+                });
             Ok(errors.collect())
         };
-        solve_least_squares(&RELUCTANCE, errors).map(|logs| constants(&logs))
+        let reluctance: Vec<f64> = fitted(framework).iter().map(|(.., reluctance)| *reluctance).collect();
+        solve_least_squares(&reluctance, errors).map(|logs| constants(framework, &logs))
     }
 
     fn print(&self, layouts: &[&Layout], constants: Constants) -> Result<(), JobError> {
@@ -156,15 +171,17 @@ impl Runs {
 fn main() -> Result<(), Box<dyn Error>> {
     let args: Vec<String> = std::env::args().skip(1).collect();
     let [path, mode] = args.as_slice() else { return Err("usage: fit_constants RUNS.csv score|fit|leave-out".into()) };
-    let (runs, mut fitted) = (Runs::read(path.as_ref())?, serde_json::Map::new());
-    if mode != "fit" {
-        println!("name,group,model,layout,measured_s,predicted_s");
-    }
+    let (runs, mut table) = (Runs::read(path.as_ref())?, serde_json::Map::new());
+    println!("name,group,model,layout,measured_s,predicted_s");
     for framework in [Framework::Megatron, Framework::Torchtitan] {
         let own: Vec<&Layout> = runs.layouts.iter().filter(|layout| layout.framework() == framework).collect();
         let models: std::collections::BTreeSet<&str> = own.iter().map(|layout| layout.model()).collect();
         match mode.as_str() {
-            "fit" => _ = fitted.insert(framework.to_string(), serde_json::to_value(runs.fit(&own)?)?),
+            "fit" => {
+                let constants = runs.fit(&own)?;
+                runs.print(&own, constants)?;
+                table.insert(framework.to_string(), serde_json::to_value(constants)?);
+            }
             "leave-out" => {
                 for model in models {
                     let (left_out, others): (Vec<&Layout>, Vec<&Layout>) =
@@ -176,7 +193,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
     }
     if mode == "fit" {
-        println!("{}", serde_json::to_string_pretty(&fitted)?);
+        eprintln!("{}", serde_json::to_string_pretty(&table)?);
     }
     Ok(())
 }

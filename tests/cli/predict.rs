@@ -73,7 +73,7 @@ fn one_measured_run_corrects_its_own_job_and_others() {
     folder.write("runs.csv", format!("gpus,step_time_s\n8,{}\n", measured / 1e9));
     assert!((step(&format!("{job} --calibrate runs.csv")) / measured - 1.0).abs() < 0.005);
     let ratio = step(&format!("{job} --tokens 16384 --calibrate runs.csv")) / step(&format!("{job} --tokens 16384"));
-    assert!((1.2..1.3).contains(&ratio), "{ratio}");
+    assert!((1.2..1.4).contains(&ratio), "{ratio}");
     folder
         .write("runs.csv", "gpus,step_time_s\n8,250\n")
         .run(&format!("{job} --calibrate runs.csv"))

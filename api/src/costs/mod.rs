@@ -7,5 +7,5 @@ mod spec;
 
 pub(crate) use links::Links;
 pub(crate) use pricing::{Pricing, parsed};
-pub(crate) use sources::{load_model, load_table, shipped_table};
+pub(crate) use sources::{load_costs, load_model, load_table, load_with};
 pub use spec::{ClusterSpec, CostSpec};

@@ -4,12 +4,14 @@ use std::fmt::Display;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use debubble_model::architecture::Architecture;
+use debubble_model::hardware::Hardware;
 use debubble_schedules::Shape;
 use debubble_schedules::internal::{CostError, CostModel, CostOptions, Layout, ResolvedCosts};
 use debubble_sim::internal::{Cluster, LinkSpeed, Noise, Symmetry, Timing};
 use debubble_sim::{Nanos, Warning};
 
-use super::sources::{load_model, load_table, shipped_table};
+use super::sources::{load_costs, load_with, operator_table};
 use super::spec::{ClusterSpec, CostSpec};
 use crate::error::{Error, Result};
 use crate::files::Files;
@@ -33,14 +35,18 @@ impl CostSpec {
     pub(crate) fn resolve(&self, files: &Files) -> Result<Pricing> {
         let mut options = self.options()?;
         let mut warnings: Vec<Warning> = self.list_warnings().collect();
+        let mut hardware = Hardware::preset("h100").expect("it is shipped");
         for input in &self.costs {
-            options.tables.push((input.to_string(), load_table(input, files, &mut warnings)?));
+            match load_costs(input, &mut hardware, files, &mut warnings)? {
+                Some(table) => options.tables.push((input.to_string(), table)),
+                None if self.model.is_none() => {
+                    return Err(Error::at(input, "an operator table needs --model, to say what to time"));
+                }
+                None => {}
+            }
         }
-        options.model = self.model.as_ref().map(|model| load_model(model, files)).transpose()?;
-        options.cluster.assumes_nominal_links = options.model.is_some();
-        // Measurements from two GPUs must not mix, so the user's own replace the shipped ones whole.
-        if options.tables.iter().all(|(_, table)| table.points.is_empty()) {
-            options.tables.extend(options.model.as_ref().and_then(shipped_table));
+        if let Some(model) = &self.model {
+            add_model(&mut options, &load_with(model, files, Architecture::from_any_config)?, &hardware)?;
         }
         let model = CostModel::new(options.clone())?;
         Ok(Pricing {
@@ -86,6 +92,29 @@ impl CostSpec {
         options.cluster = self.cluster.cluster()?;
         Ok(options)
     }
+}
+
+/// Sets the model, the default links, and the times of its layers unless the user has their own.
+fn add_model(options: &mut CostOptions, model: &Architecture, hardware: &Hardware) -> Result<()> {
+    options.model = Some(model.into());
+    options.cluster.default_links = Some(hardware.links);
+    // This refuses sizes that are past a limit, before anything is worked out from them.
+    CostModel::new(options.clone())?;
+    // Times from two GPUs must not mix, so the user's own replace the operators' whole.
+    if options.tables.iter().any(|(_, table)| !table.points.is_empty()) {
+        return Ok(());
+    }
+    let (name, mut table) = operator_table(model, hardware, options);
+    if !options.forward.is_empty() {
+        // The sizes of a dense layer tell its activations by themselves.
+        let is_dense = options.model.as_ref().is_some_and(|shape| shape.other_layer.is_none());
+        if is_dense {
+            return Ok(());
+        }
+        table = table.layer_activations();
+    }
+    options.tables.push((name, table));
+    Ok(())
 }
 
 impl ClusterSpec {

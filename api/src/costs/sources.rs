@@ -1,17 +1,15 @@
 //! Reading tables and models, from files or from inside the binary.
 
-use debubble_model::{ModelPart, ModelShape, NcclLog, Table};
+use std::fmt::Display;
+
+use debubble_model::architecture::Architecture;
+use debubble_model::hardware::{Hardware, Operator, OperatorTable, Product, ProductPass};
+use debubble_model::{ModelShape, NcclLog, Table};
+use debubble_schedules::internal::CostOptions;
 use debubble_sim::Warning;
 
 use crate::error::{Error, Result};
 use crate::files::{self, Files, Input};
-
-/// The presets that have a measured table.
-const SHIPPED: &[(&str, &str)] = &[
-    ("gpt3-13b", include_str!("../../tables/gpt3-13b.json")),
-    ("llama3-8b", include_str!("../../tables/llama3-8b.json")),
-    ("llama3-70b", include_str!("../../tables/llama3-70b.json")),
-];
 
 /// A table in any format that `--costs` takes. What is amiss in a log goes to `warnings`.
 pub(crate) fn load_table(file: &Input, files: &Files, warnings: &mut Vec<Warning>) -> Result<Table> {
@@ -32,22 +30,49 @@ pub(crate) fn load_table(file: &Input, files: &Files, warnings: &mut Vec<Warning
     Ok(table)
 }
 
-/// A preset, a Hugging Face `config.json`, or the folder that holds one.
-pub(crate) fn load_model(model: &Input, files: &Files) -> Result<ModelShape> {
+/// Adds a file to `hardware` if it is an operator table, and else returns the table that it is.
+pub(crate) fn load_costs(
+    file: &Input,
+    hardware: &mut Hardware,
+    files: &Files,
+    warnings: &mut Vec<Warning>,
+) -> Result<Option<Table>> {
+    // A pipe can be read only once.
+    let (name, text) = (file.to_string(), files.read_text(file)?);
+    if !text.contains(OperatorTable::FORMAT) {
+        return load_table(&Input::text(name, text), files, warnings).map(Some);
+    }
+    let table = OperatorTable::parse(&text).map_err(|error| Error::at(file, error))?;
+    hardware.add_table(&name, &table).map(|()| None).map_err(|error| Error::at(file, error))
+}
+
+/// A preset, a Hugging Face `config.json`, or the folder that holds one. `read` takes a config's name and text.
+pub(crate) fn load_with<E: Display>(
+    model: &Input,
+    files: &Files,
+    read: fn(&str, &str) -> Result<Architecture, E>,
+) -> Result<Architecture> {
     let name = model.to_string();
-    match model.name().map(ModelShape::preset) {
+    match model.name().map(Architecture::preset) {
         Some(Ok(preset)) => Ok(preset),
         Some(Err(error)) if !model.exists() && !name.ends_with(".json") => Err(Error::in_field("model", error)),
         _ => {
             let file = model.folder().map_or_else(|| model.clone(), |folder| folder.join("config.json").into());
-            ModelShape::from_config(&name, &files.read_text(&file)?).map_err(|error| Error::at(&file, error))
+            read(&name, &files.read_text(&file)?).map_err(|error| Error::at(&file, error))
         }
     }
 }
 
-/// The shipped table whose layers are those of `model`, with a name for it.
-pub(crate) fn shipped_table(model: &ModelShape) -> Option<(String, Table)> {
-    let fits = |preset: &str| ModelShape::preset(preset).is_ok_and(|preset| preset.has_same(ModelPart::Layer, model));
-    let (preset, text) = SHIPPED.iter().find(|(preset, _)| fits(preset))?;
-    Some((format!("the {preset} table"), Table::parse(text).expect("the shipped tables are tested")))
+/// The sizes of a model whose layers the GPU can run whole.
+pub(crate) fn load_model(model: &Input, files: &Files) -> Result<ModelShape> {
+    let shape = ModelShape::from(&load_with(model, files, Architecture::from_any_config)?);
+    shape.check_is_dense().map(|()| shape).map_err(|error| Error::in_field("model", error))
+}
+
+/// A model's layers as `hardware`'s operators time them, with a name for that table.
+pub(crate) fn operator_table(model: &Architecture, hardware: &Hardware, options: &CostOptions) -> (String, Table) {
+    let (batch, tokens) = (options.microbatch_size.unwrap_or(1), options.tokens.unwrap_or(model.tokens));
+    let product = Operator::Product(Product::dense(1024, 1024, 1024), ProductPass::Forward);
+    let name = format!("operators of {}", hardware.describe("", [&product]).detail);
+    (name, model.table(hardware, options.cluster.tensor_parallel, batch, tokens))
 }

@@ -19,10 +19,8 @@ const USUAL_RATIO: f64 = 1.6;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct CalibrationReport {
-    /// How many times longer kernels take than in the tables.
-    pub compute_factor: f64,
-    /// How many times longer transfers take.
-    pub link_factor: f64,
+    /// How many times longer each kind of work takes than in the tables.
+    pub factors: Calibration,
     /// The runs.
     pub runs: Vec<CalibratedRun>,
 }
@@ -39,12 +37,6 @@ pub struct CalibratedRun {
     pub before_ns: Nanos,
     /// The prediction with it.
     pub after_ns: Nanos,
-}
-
-impl CalibrationReport {
-    pub(super) fn factors(&self) -> Calibration {
-        Calibration { compute: self.compute_factor, links: self.link_factor }
-    }
 }
 
 impl JobSpec {
@@ -84,7 +76,7 @@ impl JobSpec {
         for (run, (predictor, options, _)) in runs.iter_mut().zip(&inputs) {
             run.after_ns = predictor.calibrated(factors).prepare(options)?.step_time()?;
         }
-        Ok(CalibrationReport { compute_factor: factors.compute, link_factor: factors.links, runs })
+        Ok(CalibrationReport { factors, runs })
     }
 
     fn predictor_of(&self, run: &MeasuredRun, file: &Input, model: &Architecture, files: &Files) -> Result<Predictor> {

@@ -1,10 +1,10 @@
 //! A job's GPUs and links.
 
-use debubble_model::hardware::{GPU_NAMES, Hardware, OperatorTable};
+use debubble_model::hardware::{GPU_NAMES, Hardware};
 use debubble_sim::internal::{Bandwidth, Cluster, LinkSpeed, did_you_mean};
 use debubble_sim::{Nanos, Warning};
 
-use crate::costs::{load_table, parsed};
+use crate::costs::{load_costs, parsed};
 use crate::error::{Error, Result};
 use crate::files::{Files, Input};
 use crate::spec::{at_least_one, parses_as, spec};
@@ -47,21 +47,14 @@ impl MachineSpec {
             ));
         }
         for input in &self.costs {
-            // A pipe can be read only once.
-            let (name, text) = (input.to_string(), files.read_text(input)?);
-            if text.contains(OperatorTable::FORMAT) {
-                let table = OperatorTable::parse(&text).map_err(|error| Error::at(input, error))?;
-                hardware.add_table(&name, &table).map_err(|error| Error::at(input, error))?;
-                continue;
-            }
-            let table = load_table(&Input::text(&name, text), files, warnings)?;
+            let Some(table) = load_costs(input, &mut hardware, files, warnings)? else { continue };
             if table.links.is_empty() {
                 return Err(Error::at(
                     input,
-                    "this table times whole layers or stages, which only `simulate` and its kin use; a job needs an operator table or links",
+                    "this table times whole layers or stages, and a job needs an operator table or an nccl-tests log",
                 ));
             }
-            cluster.curves.extend(table.links.into_iter().map(|curve| (name.clone(), curve)));
+            cluster.curves.extend(table.links.into_iter().map(|curve| (input.to_string(), curve)));
         }
         Ok((hardware, cluster))
     }

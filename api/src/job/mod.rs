@@ -56,7 +56,7 @@ impl JobSpec {
         let calibration =
             self.calibrate.as_ref().map(|runs| self.fit(runs, &predictor, files, &mut warnings)).transpose()?;
         if let Some(calibration) = &calibration {
-            predictor = predictor.calibrated(calibration.factors());
+            predictor = predictor.calibrated(calibration.factors);
         }
         Ok(LoadedJob { predictor, options, pipeline, calibration, warnings })
     }
@@ -95,15 +95,7 @@ impl LoadedJob {
 
 /// A preset, a Hugging Face `config.json`, or the folder that holds one.
 pub(crate) fn load_architecture(model: &Input, files: &Files) -> Result<Architecture> {
-    let name = model.to_string();
-    match model.name().map(Architecture::preset) {
-        Some(Ok(preset)) => Ok(preset),
-        Some(Err(error)) if !model.exists() && !name.ends_with(".json") => Err(Error::in_field("model", error)),
-        _ => {
-            let file = model.folder().map_or_else(|| model.clone(), |folder| folder.join("config.json").into());
-            Architecture::from_config(&name, &files.read_text(&file)?).map_err(|error| Error::at(&file, error))
-        }
-    }
+    crate::costs::load_with(model, files, Architecture::from_config)
 }
 
 impl From<JobError> for Error {

@@ -43,7 +43,7 @@ impl Command for PlotSpec {
         if let Some(field) = choice.first_given().filter(|_| self.draw.output.is_empty()) {
             return Err(Error::in_field(field, "this needs a picture; add --output table.svg"));
         }
-        let report = match table::of_preset(input)? {
+        let report = match table::of_preset(input) {
             Some(table) => self.table(input, table, choice, &files)?,
             None => self.file(input, &files.read_text(input)?, choice, &files)?,
         };

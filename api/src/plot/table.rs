@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::Path;
 
-use debubble_model::{ModelPart, ModelShape};
+use debubble_model::architecture::Architecture;
+use debubble_model::hardware::Hardware;
+use debubble_model::{ModelPart, ModelShape, Table};
 use debubble_reports::internal::{TableCharts, write_table_contents};
 use debubble_sim::Warning;
 use serde::Serialize;
 
-use crate::costs::{load_table, shipped_table};
+use crate::costs::load_table;
 use crate::error::{Error, Result, option_name};
 use crate::files::{Files, Input};
 use crate::table_file::TableFile;
@@ -36,13 +38,19 @@ impl ChartChoice {
     }
 }
 
-/// The shipped table, if the input names a preset and no file.
-pub(super) fn of_preset(input: &Input) -> Result<Option<TableReport>> {
-    let name = input.name().filter(|name| !Path::new(name).is_file());
-    let Some(preset) = name.and_then(|name| ModelShape::preset(name).ok()) else { return Ok(None) };
-    let advice = || Error::at(input, "this preset has no table; measure one with `debubble profile`");
-    let (_, table) = shipped_table(&preset).ok_or_else(advice)?;
-    Ok(Some(TableReport { table: TableFile(table), warnings: Vec::new() }))
+/// A preset's layers as the H100's operators time them, if the input names a preset and no file.
+pub(super) fn of_preset(input: &Input) -> Option<TableReport> {
+    let model = Architecture::preset(input.name().filter(|name| !Path::new(name).is_file())?).ok()?;
+    let (shape, hardware) = (ModelShape::from(&model), Hardware::preset("h100")?);
+    let mut table = Table::default();
+    for gpus in [1, 2, 4, 8].into_iter().filter(|gpus| shape.check_tensor_parallel(*gpus).is_ok()) {
+        for batch in [1, 2, 4] {
+            table.points.extend(model.table(&hardware, gpus, batch, model.tokens).points);
+        }
+    }
+    table.source.gpu = Some("the H100, from its operator table".into());
+    table.model = Some(shape).filter(|shape| shape.other_layer.is_none());
+    Some(TableReport { table: TableFile(table), warnings: Vec::new() })
 }
 
 impl TableReport {

@@ -1,5 +1,6 @@
 //! `predict`: the step time, throughput and memory of a whole training job.
 
+mod overview;
 mod report;
 mod text;
 
@@ -91,9 +92,10 @@ impl Command for PredictSpec {
             let mut picture = Picture::new(title, vec![Panel::new("", &timeline)]);
             picture.layers.push(Layer::Streams);
             drawing.draw(picture, &files)?;
-        } else {
+        } else if !drawing.is_empty() {
             let mut picture = checks.picture(&schedule.title, &timeline, &report.verdict);
             picture.memory_limit = self.memory_limit;
+            picture.overview = report.overview(&job);
             drawing.draw(picture, &files)?;
         }
         self.export_program(&job, &files)?;

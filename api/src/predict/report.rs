@@ -119,7 +119,11 @@ pub struct LayerReport {
 impl MemoryReport {
     fn of_fullest(ranks: &[GpuMemory], limit: Bytes) -> Self {
         let fullest = ranks.iter().copied().enumerate().rev().max_by_key(|(_, memory)| memory.total());
-        let (pipeline_rank, GpuMemory { held, working }) = fullest.unwrap_or_default();
+        let (pipeline_rank, memory) = fullest.unwrap_or_default();
+        Self::new(pipeline_rank, memory, limit)
+    }
+
+    pub(super) fn new(pipeline_rank: usize, GpuMemory { held, working }: GpuMemory, limit: Bytes) -> Self {
         Self {
             pipeline_rank,
             weights_bytes: held.weights,

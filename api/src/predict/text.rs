@@ -8,7 +8,7 @@ use debubble_sim::Nanos;
 use debubble_sim::internal::{CostNote, Origin};
 
 use super::{PredictReport, SpeedReport};
-use crate::job::{CalibrationReport, LoadedJob};
+use crate::job::{CalibratedRun, CalibrationReport, LoadedJob};
 use crate::simulate::Line;
 use crate::text::counted;
 
@@ -19,7 +19,7 @@ pub(super) fn title(loaded: &LoadedJob, job: &PreparedJob<'_>) -> String {
 
 pub(super) fn render(report: &PredictReport, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "{}", debubble_reports::internal::printable(&report.title))?;
-    let sources = report.costs.iter().map(|note| ("", source(note)));
+    let sources = report.costs.iter().map(|note| ("", format!("{}: {}", note.cost, source(note))));
     let blocks = [
         answer(report),
         report.training.as_ref().map(time).unwrap_or_default(),
@@ -34,13 +34,13 @@ pub(super) fn render(report: &PredictReport, out: &mut dyn Write) -> io::Result<
     report.verdict.render(out)
 }
 
-fn source(note: &CostNote) -> String {
+pub(super) fn source(note: &CostNote) -> String {
     let origin = match note.origin {
         Origin::Measured => "measured",
         Origin::Given => "given",
         Origin::Assumed => "assumed",
     };
-    format!("{}: {origin} ({})", note.cost, note.detail)
+    format!("{origin}, {}", note.detail)
 }
 
 fn labelled(label: &'static str, lines: impl Iterator<Item = Line>) -> Vec<Line> {
@@ -63,22 +63,13 @@ fn three_digits(number: f64) -> String {
 pub(super) fn answer(report: &PredictReport) -> Vec<Line> {
     let mut lines = Vec::new();
     if let Some((step, training)) = report.step.as_ref().zip(report.training) {
-        let trust =
-            report.typical_error.map_or("this GPU's times are assumed, so the error is unknown".into(), |error| {
-                format!("typically off by {:.0}% for {}", 100.0 * error.mean, error.jobs)
-            });
-        let [rate, each, tokens, hours] = [
-            training.tokens_per_second,
-            training.tokens_per_second / f64::from(report.job.gpus),
-            training.train_tokens,
-            training.gpu_hours,
-        ]
-        .map(short_count);
+        let rates = [training.tokens_per_second, training.tokens_per_second / f64::from(report.job.gpus)];
+        let [rate, each] = rates.map(short_count);
         lines.extend([
-            ("step time", format!("{}; {trust}", step.step_time)),
+            ("step time", format!("{}; {}", step.step_time, trust(report))),
             ("throughput", format!("{rate} tokens/s, {each} on each GPU")),
             ("MFU", format!("{:.1}%, or {:.0} TFLOP/s on each GPU", 100.0 * training.mfu, training.tflops_per_gpu)),
-            ("training", format!("{} days and {hours} GPU-hours for {tokens} tokens", three_digits(training.days))),
+            ("training", duration(&training)),
         ]);
         lines.extend(report.noise.map(|noise| ("stragglers", noise.describe(step.step_time))));
     }
@@ -92,24 +83,31 @@ pub(super) fn answer(report: &PredictReport) -> Vec<Line> {
     let parts = memory.parts().map(|(name, bytes)| format!("{name} {:.1}", bytes.0 as f64 / f64::from(1 << 30)));
     lines.push(("memory", format!("{fits}: {peak} of a usable {}{place}", memory.limit_bytes)));
     lines.push(("", format!("in GiB: {}", parts.join(", "))));
-    lines.extend(report.calibration.as_ref().map(|report| ("calibration", calibration(report))));
+    lines.extend(calibration(report));
     lines
 }
 
-fn calibration(report: &CalibrationReport) -> String {
-    let worst = |predicted: fn(&crate::job::CalibratedRun) -> Nanos| {
-        let errors =
-            report.runs.iter().map(|run| (predicted(run).as_seconds() / run.measured_ns.as_seconds() - 1.0).abs());
+pub(super) fn trust(report: &PredictReport) -> String {
+    report.typical_error.map_or("this GPU's times are assumed, so the error is unknown".into(), |error| {
+        format!("typically off by {:.0}% for {}", 100.0 * error.mean, error.jobs)
+    })
+}
+
+pub(super) fn duration(speed: &SpeedReport) -> String {
+    let [hours, tokens] = [speed.gpu_hours, speed.train_tokens].map(short_count);
+    format!("{} days and {hours} GPU-hours for {tokens} tokens", three_digits(speed.days))
+}
+
+pub(super) fn calibration(report: &PredictReport) -> Option<Line> {
+    let CalibrationReport { factors, runs } = report.calibration.as_ref()?;
+    let worst = |predicted: fn(&CalibratedRun) -> Nanos| {
+        let errors = runs.iter().map(|run| (predicted(run).as_seconds() / run.measured_ns.as_seconds() - 1.0).abs());
         100.0 * errors.fold(0.0, f64::max)
     };
-    format!(
-        "kernel times × {:.2}, transfer times × {:.2}; the worst error over {} goes from {:.0}% to {:.0}%",
-        report.compute_factor,
-        report.link_factor,
-        counted(report.runs.len(), "run", "runs"),
-        worst(|run| run.before_ns),
-        worst(|run| run.after_ns),
-    )
+    let factors = factors.factors().map(|(name, factor)| format!("{name} × {factor:.2}")).join(", ");
+    let (before, after, runs) =
+        (worst(|run| run.before_ns), worst(|run| run.after_ns), counted(runs.len(), "run", "runs"));
+    Some(("calibration", format!("{factors}; the worst error over {runs} goes from {before:.0}% to {after:.0}%")))
 }
 
 fn time(training: &SpeedReport) -> Vec<Line> {
@@ -140,7 +138,7 @@ pub(super) fn job(report: &PredictReport) -> Vec<Line> {
     if job.stages() > 1 {
         let split = match report.layers.windows(2).all(|pair| pair[0] == pair[1]) {
             true => format!("{} on each", counted(report.layers[0] as usize, "layer", "layers")),
-            false => format!("layers {layout}"),
+            false => format!("layers {}", runs_of(&report.layers)),
         };
         let schedule = report.schedule.unwrap_or("the given order");
         lines.push((
@@ -150,6 +148,13 @@ pub(super) fn job(report: &PredictReport) -> Vec<Line> {
     }
     lines.push(("settings", settings(job)));
     lines
+}
+
+/// `2, 3 × 30, 2` for a list of 32.
+fn runs_of(layers: &[u32]) -> String {
+    let run =
+        |same: &[u32]| if same.len() > 1 { format!("{} × {}", same[0], same.len()) } else { same[0].to_string() };
+    layers.chunk_by(u32::eq).map(run).collect::<Vec<_>>().join(", ")
 }
 
 fn parallelism(job: &Job) -> String {

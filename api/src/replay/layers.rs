@@ -55,6 +55,7 @@ impl LayerJob {
             return Err(Error::input(format_args!("--layout must name the layers of each of the {stages} stages")));
         }
         let model = given.options.model.unwrap_or_else(small_model);
+        model.check_is_dense().map_err(|error| Error::in_field("model", error))?;
         let (batch, tokens) = (sizes.microbatch_size.unwrap_or(1), sizes.tokens.unwrap_or(model.sequence));
         let message = sizes.message.unwrap_or(model.message_bytes(u64::from(batch) * u64::from(tokens)));
         let mut setup = LayerSetup::new(model, batch, tokens, layout.layers().to_vec());

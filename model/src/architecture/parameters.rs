@@ -28,14 +28,21 @@ impl Architecture {
         6.0 * (self.layers.iter().map(layer).sum::<f64>() + head + f64::from(self.multi_token_heads) * multi_token_head)
     }
 
+    /// Those of a layer, as a mean over the layers.
+    pub fn mean_layer_parameters(&self) -> u64 {
+        self.count_in_layers(self.experts.map_or(0, |experts| experts.count)) / self.layers.len() as u64
+    }
+
     fn count(&self, routed: u32) -> u64 {
-        let hidden = u64::from(self.hidden);
-        let norm = hidden * (1 + u64::from(self.norm_bias));
-        let common = self.attention_matrices() + self.attention_vectors() + norm * u64::from(self.norms_per_layer);
-        let layer = |kind: &LayerKind| common + self.mlp_matrices(*kind, routed) + self.mlp_vectors(*kind, routed);
-        let rows =
-            u64::from(self.vocabulary) * (2 - u64::from(self.tied_embeddings)) + u64::from(self.learned_positions);
-        self.layers.iter().map(layer).sum::<u64>() + rows * hidden + norm
+        let tables = u64::from(self.vocabulary) * (2 - u64::from(self.tied_embeddings));
+        let rows = tables + u64::from(self.learned_positions) + 1 + u64::from(self.norm_bias);
+        self.count_in_layers(routed) + rows * u64::from(self.hidden)
+    }
+
+    fn count_in_layers(&self, routed: u32) -> u64 {
+        let norms = u64::from(self.hidden * self.norms_per_layer) * (1 + u64::from(self.norm_bias));
+        let common = self.attention_matrices() + self.attention_vectors() + norms;
+        self.layers.iter().map(|kind| common + self.mlp_matrices(*kind, routed) + self.mlp_vectors(*kind, routed)).sum()
     }
 
     fn attention_matrices(&self) -> u64 {

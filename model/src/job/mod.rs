@@ -167,7 +167,7 @@ impl Job {
             bf16_moments: is_on(options.bf16_moments, false),
             compile: is_megatron || is_on(options.compile, true),
         };
-        job.check(model).map(|()| job)
+        job.check(model, options.layout.is_some()).map(|()| job)
     }
 
     pub fn is_megatron(&self) -> bool {

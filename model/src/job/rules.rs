@@ -83,14 +83,15 @@ pub(super) fn count_microbatches(batch: Option<u32>, size: u32, replicas: u32) -
 }
 
 impl Job {
-    pub(super) fn check(&self, model: &Architecture) -> Result<(), JobError> {
+    /// A layout may leave stages empty.
+    pub(super) fn check(&self, model: &Architecture, has_layout: bool) -> Result<(), JobError> {
         self.check_tensor_parallel(model)?;
         self.check_sequence(model)?;
         self.check_experts(model)?;
         self.check_data_parallel()?;
         let (stages, layers) = (self.stages(), model.layers.len() as u32 + model.multi_token_heads);
         require!(
-            stages <= layers + 2,
+            has_layout || stages <= layers + 2,
             "pipeline_parallel",
             "{stages} stages are more than the {layers} layers, the embedding and the loss can fill"
         );

@@ -30,7 +30,7 @@ impl Builder<'_> {
             heads: self.share(attention.heads),
             kv_heads: self.share(attention.kv_heads),
             queries: tokens,
-            keys: tokens,
+            keys: tokens + self.earlier_tokens,
             qk_size: attention.head_dim.into(),
             v_size: attention.value_dim().into(),
             mask: hardware::Mask::Causal,
@@ -57,12 +57,16 @@ impl Builder<'_> {
         );
         let rotated = queries + keys_and_values / 2;
         // torchtitan rotates in complex fp32, which its compiler cannot fuse.
-        let bytes = if self.job.is_megatron() { 4 * all } else { 20 * rotated };
+        let bytes = match (self.job.is_megatron(), self.job.compile) {
+            (true, _) => 4 * all,
+            (false, true) => 20 * rotated,
+            (false, false) => 32 * rotated,
+        };
         let norm = 4 * rotated * u64::from(attention.qk_norm);
         if attention.rotary || attention.qk_norm {
             let kernel =
                 |bytes| Kernel::elementwise("rotary positions", bytes).launched(if norm > 0 { 3.0 } else { 1.0 });
-            self.add(Module::of_kernels(kernel(bytes + norm / 2), kernel(bytes + norm), 2 * all));
+            self.add(Module::of_kernels(kernel(bytes + norm), kernel(bytes + 2 * norm), 2 * all));
         }
     }
 
@@ -85,7 +89,8 @@ impl Builder<'_> {
             );
             let [queries, keys_and_values, _] = values(shape);
             let kernel = Kernel::elementwise("rotary positions", 4 * (queries + keys_and_values)).launched(3.0);
-            this.add(Module::of_kernels(kernel, kernel, 2 * (queries + keys_and_values)));
+            // The backward sums the shared rotary key over the heads, and pads each slice of a gradient.
+            this.add(Module::of_kernels(kernel, kernel.times(1.5), 2 * (queries + keys_and_values)));
         });
     }
 
@@ -125,7 +130,7 @@ impl Builder<'_> {
                 .blocking()
         };
         let (heads, kv_heads, tokens) = (shape.heads / ranks, shape.kv_heads / ranks, shape.queries * ranks);
-        let shape = Attention { heads, kv_heads, queries: tokens, keys: tokens, ..shape };
+        let shape = Attention { heads, kv_heads, queries: tokens, keys: shape.keys * ranks, ..shape };
         let middle = match size / by_heads {
             1 => run([kernel(masked(shape, mask), direction)]),
             size => self.ring_attention(shape, Ranks { size, stride: stride * by_heads }, direction),
@@ -190,8 +195,8 @@ fn masked(shape: Attention, mask: Mask) -> Attention {
             let chunks = shape.keys.div_ceil(chunk.into());
             Attention {
                 sequences: shape.sequences * chunks,
-                queries: shape.queries / chunks,
-                keys: shape.keys / chunks,
+                queries: shape.queries.div_ceil(chunks),
+                keys: shape.keys.div_ceil(chunks),
                 ..shape
             }
         }

@@ -25,6 +25,8 @@ pub(super) struct Builder<'a> {
     pub constants: &'a Constants,
     pub gpus_per_node: u32,
     pub kind: PartKind,
+    /// For a slice of a sequence, the tokens before it.
+    pub earlier_tokens: u64,
     /// Of the products being added.
     pub precision: Precision,
     pub parameters: ParameterCounts,
@@ -58,6 +60,7 @@ impl<'a> Builder<'a> {
             constants: &timer.constants,
             gpus_per_node: timer.gpus_per_node(),
             kind,
+            earlier_tokens: 0,
             precision: if is_fp8 { Precision::Fp8 } else { Precision::Bf16 },
             parameters: ParameterCounts::default(),
             products: 0,
@@ -98,6 +101,11 @@ impl<'a> Builder<'a> {
     pub(super) fn recomputes_by_operator(&self) -> bool {
         let is_layer = matches!(self.kind, PartKind::Layer { .. } | PartKind::MultiToken);
         is_layer && self.job.recompute == Recompute::Selective && !self.job.is_megatron()
+    }
+
+    /// Whether a compiler drops the recomputation of results that the backward does not read.
+    pub(super) fn recomputes_only_what_is_needed(&self) -> bool {
+        self.job.compile && !self.job.is_megatron()
     }
 
     /// Adds the modules of `add` as one of Megatron's `--recompute-modules`.
@@ -155,8 +163,7 @@ impl<'a> Builder<'a> {
             }),
         }
         let residual = self.residual(0);
-        // PyTorch's checkpoint stops once it has all that the backward needs.
-        if self.job.is_megatron() { self.add(residual) } else { self.add_with(residual, &[], 0) }
+        if !self.recomputes_only_what_is_needed() { self.add(residual) } else { self.add_with(residual, &[], 0) }
     }
 
     /// The norm in front of attention or an MLP. Its output is kept as the input of a product.
@@ -202,12 +209,14 @@ impl<'a> Builder<'a> {
     /// An activation with so many output values.
     pub(super) fn activation(&mut self, values: u64) {
         let (forward, backward, extra_kept) = match (self.model.mlp.gated, self.job.compile) {
+            // Megatron's backward joins two gradients in one tensor. It moves 10 bytes, and was measured to take as long as 17.
+            (true, true) if self.job.is_megatron() => (6, 17, 0),
             (true, true) => (6, 10, 0),
             (true, false) => (10, 18, 2),
             (false, _) => (4, 6, 0),
         };
         let kernel = |bytes| Kernel::elementwise("activation", bytes * values);
-        self.largest_gradient = self.largest_gradient.max((backward - 4).min(8) * values);
+        self.largest_gradient = self.largest_gradient.max(if self.model.mlp.gated { 6 } else { 4 } * values);
         self.add(Module::of_kernels(kernel(forward), kernel(backward), (self.precision.bytes() + extra_kept) * values));
     }
 

@@ -27,6 +27,10 @@ pub struct Constants {
     pub routing_host_ms: f64,
     /// The time for which a GPU idles when the host reads a layer's token counts.
     pub routing_sync_ms: f64,
+    /// The time for which a microbatch waits for its data, and for its loss to be read.
+    pub microbatch_stall_ms: f64,
+    /// The time that each forward and backward of a pipeline loses to posting its sends and receives.
+    pub pipeline_stall_ms: f64,
 }
 
 /// How far predictions were off for published runs of one kind, each model having been left out of the fit.
@@ -77,15 +81,43 @@ impl Constants {
 
 /// How a user's cluster differs from the tables: how many times longer each kind of work takes there.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
 pub struct Calibration {
-    /// Kernels, and the host's time to launch them.
-    pub compute: f64,
+    /// Matrix products.
+    pub products: f64,
+    /// Fused attention.
+    pub attention: f64,
+    /// All other kernels.
+    pub memory_bound: f64,
+    /// The host's time to launch them.
+    pub host: f64,
     /// Transfers.
     pub links: f64,
 }
 
+impl Calibration {
+    /// Each factor with its name.
+    pub fn factors(&self) -> [(&'static str, f64); 5] {
+        let Self { products, attention, memory_bound, host, links } = *self;
+        [
+            ("products", products),
+            ("attention", attention),
+            ("other kernels", memory_bound),
+            ("host", host),
+            ("links", links),
+        ]
+    }
+}
+
+/// The factors in the order of the fields.
+impl From<[f64; 5]> for Calibration {
+    fn from([products, attention, memory_bound, host, links]: [f64; 5]) -> Self {
+        Self { products, attention, memory_bound, host, links }
+    }
+}
+
 impl Default for Calibration {
     fn default() -> Self {
-        Self { compute: 1.0, links: 1.0 }
+        [1.0; 5].into()
     }
 }

@@ -1,10 +1,10 @@
 //! The embedding, the head with its loss, and multi-token prediction.
 
-use debubble_sim::Collective;
+use debubble_sim::{Collective, Nanos};
 
 use super::builder::{Builder, Module};
 use super::step::run;
-use super::{Kernel, Transfer};
+use super::{Kernel, Step, Transfer};
 use crate::hardware::Access;
 
 impl Builder<'_> {
@@ -20,6 +20,7 @@ impl Builder<'_> {
         // The backward fills a whole table of gradients, which Megatron then adds to its sums.
         let summed = if self.job.is_megatron() { 2 + 2 * self.job.gradient_precision.bytes() } else { 0 };
         let gradient = Kernel::elementwise("embedding gradient", (2 + summed) * table);
+        self.microbatch_stall();
         self.add(Module { forward: run([look_up]), backward: run([look_up, gradient]), kept: 0 });
         let collective = if self.job.sequence_parallel { Collective::ReduceScatter } else { Collective::AllReduce };
         self.add_transfer(self.tensor_collective(collective, self.hidden()), |_| ());
@@ -35,9 +36,16 @@ impl Builder<'_> {
             self.column_parallel("logits", self.hidden(), &[rows], false, 0);
             self.loss(self.job.local_tokens() * rows);
         }
+        self.microbatch_stall();
         if self.model.tied_embeddings && self.job.pipeline_parallel == 1 {
             self.parameters.dense -= rows * self.hidden();
         }
+    }
+
+    /// The first stage waits for its batch, and the last for its labels and to report its loss.
+    fn microbatch_stall(&mut self) {
+        let forward = vec![Step::Sync(Nanos::from_seconds(self.constants.microbatch_stall_ms / 2e3))];
+        self.add(Module { forward, ..Module::default() });
     }
 
     fn loss(&mut self, logits: u64) {

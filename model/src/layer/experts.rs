@@ -7,6 +7,7 @@ use debubble_sim::internal::LinkOp;
 use debubble_sim::{Collective, Nanos};
 
 use super::builder::{Builder, Module};
+use super::step::run;
 use super::{Activity, Kernel, Step, Transfer};
 use crate::architecture::Experts;
 use crate::hardware::{Access, Precision};
@@ -16,6 +17,14 @@ pub(super) const ALL_TO_ALL: LinkOp = LinkOp::Collective(Collective::AllToAll);
 
 /// Scores, top-k, normalisation and the maps from tokens to experts take about so many small kernels in each pass.
 const ROUTING_KERNELS: f64 = 10.0;
+
+/// Summing each token's gathered rows was measured at about a third of a plain gather's speed.
+const SUM_OF_ROWS_SLOWDOWN: f64 = 3.0;
+
+/// Further calls of the host in each pass: to pad each expert's tokens for FP8, and to run an overlapped layer as
+/// several pieces with events between them.
+const FP8_PADDING_LAUNCHES: f64 = 6.0;
+const OVERLAP_LAUNCHES: f64 = 10.0;
 
 impl Job {
     /// Under expert overlap, the share of forwards and backwards that run in pairs. The warm-up and cool-down do not.
@@ -39,6 +48,7 @@ impl Builder<'_> {
         let permuted = if job.dispatcher == Dispatcher::AllToAll { routed } else { rows };
         let [spread, summed, sorted] = [2 * permuted, permuted + job.own_tokens(), 2 * rows]
             .map(|rows| Kernel::memory("permute", Access::Gather, 2 * rows * hidden));
+        let summed = summed.times(SUM_OF_ROWS_SLOWDOWN);
         let shared = |this: &mut Self, add: fn(&mut Self, u32)| {
             if experts.shared_width > 0 {
                 this.within(RecomputeModule::SharedExperts, |this| add(this, experts.shared_width));
@@ -65,6 +75,9 @@ impl Builder<'_> {
             2 * inputs * rows * width,
         );
         self.within(RecomputeModule::MoeActivation, |this| this.activation(rows * width));
+        // The router's weights scale the activation, so their gradient reads its inputs and its gradient once more.
+        let backward = run([Kernel::memory("routing", Access::RowReduction, 2 * (inputs + 1) * rows * width)]);
+        self.add(Module { backward, ..Module::default() });
         self.grouped("experts down", local_experts, tokens, width, &[hidden], 0);
         if sorts {
             self.add(Module::of_kernels(sorted, sorted, 0));
@@ -98,7 +111,9 @@ impl Builder<'_> {
         let precision = std::mem::replace(&mut self.precision, Precision::Bf16);
         self.replicated("router", self.hidden(), experts.count.into(), 0);
         self.precision = precision;
-        let kernel = Step::Kernel(Kernel::elementwise("routing", 8 * scores).times(ROUTING_KERNELS));
+        let padding = if precision == Precision::Fp8 { FP8_PADDING_LAUNCHES } else { 0.0 };
+        let launches = 1.0 + padding + if self.job.ep_overlap { OVERLAP_LAUNCHES } else { 0.0 };
+        let kernel = Step::Kernel(Kernel::elementwise("routing", 8 * scores).times(ROUTING_KERNELS).launched(launches));
         let host = Step::Host(Nanos::from_seconds(self.constants.routing_host_ms / 2e3));
         let mut forward = vec![kernel.clone(), host.clone()];
         // The host reads how many tokens each rank will get. Under overlap, another microbatch fills the gap.

@@ -54,12 +54,9 @@ impl Builder<'_> {
     /// Matrices whose outputs are split over the tensor-parallel ranks. `outputs` are one GPU's widths.
     pub(super) fn column_parallel(&mut self, name: &'static str, inputs: u64, outputs: &[u64], bias: bool, kept: u64) {
         let linear = self.linear(name, 1, self.job.local_tokens(), inputs, outputs, bias);
-        let gather = self.tensor_collective(Collective::AllGather, inputs);
-        let sum = if self.job.sequence_parallel {
-            gather.reversed()
-        } else {
-            self.tensor_collective(Collective::AllReduce, inputs)
-        };
+        let (gather, split) = (self.operand_gather(inputs), self.tensor_collective(Collective::ReduceScatter, inputs));
+        let sum =
+            if self.job.sequence_parallel { split } else { self.tensor_collective(Collective::AllReduce, inputs) };
         let forward = |linear: &Linear| match (self.job.sequence_parallel, self.overlaps_products()) {
             (false, _) => linear.whole(ProductPass::Forward),
             (true, false) => [gather.blocking(), linear.whole(ProductPass::Forward)].concat(),
@@ -90,9 +87,10 @@ impl Builder<'_> {
         let (forward, input) = if self.overlaps_products() {
             let mut forward = linear.overlapped(ProductPass::Forward, sum);
             forward.rotate_right(1);
-            (forward, linear.overlapped(ProductPass::InputGradient, sum.reversed()))
+            (forward, linear.overlapped(ProductPass::InputGradient, self.operand_gather(self.hidden())))
         } else {
-            let gather = if self.job.sequence_parallel { sum.reversed().blocking() } else { Vec::new() };
+            let gather =
+                if self.job.sequence_parallel { self.operand_gather(self.hidden()).blocking() } else { Vec::new() };
             (
                 [linear.whole(ProductPass::Forward), sum.blocking()].concat(),
                 [gather, linear.whole(ProductPass::InputGradient)].concat(),
@@ -161,7 +159,7 @@ impl Builder<'_> {
         Linear { products: dropped.map(|(_, product)| *product).collect(), ..*linear }
     }
 
-    /// `again` serves selective recomputation by operator. `is_spared` says that PyTorch never runs the product again.
+    /// `again` serves selective recomputation by operator. `is_spared` says that no backward reads the output.
     fn add_linear(&mut self, linear: &Linear, module: Module, again: Vec<Step>, is_spared: bool) {
         let (forward_casts, backward_casts) = self.casts(linear);
         let module = Module {
@@ -170,7 +168,7 @@ impl Builder<'_> {
             kept: module.kept,
         };
         self.kept_for_weight += self.precision.bytes() * (linear.input_values() + linear.output_values());
-        if is_spared && !self.job.is_megatron() && self.is_recomputing() {
+        if is_spared && self.recomputes_only_what_is_needed() && self.is_recomputing() {
             self.add_with(module, &forward_casts, 0);
         } else if self.recomputes_by_operator() {
             let kept = 2 * (linear.output_values() - self.to_recompute(linear).output_values());
@@ -219,6 +217,12 @@ impl Builder<'_> {
 
     fn overlaps_products(&self) -> bool {
         self.job.tp_overlap && self.kind != PartKind::Head
+    }
+
+    /// The all-gather of a product's operand. Transformer Engine casts to FP8 first.
+    fn operand_gather(&self, width: u64) -> Transfer {
+        let gather = self.tensor_collective(Collective::AllGather, width);
+        Transfer { bytes: gather.bytes / 2 * if self.job.is_megatron() { self.precision.bytes() } else { 2 }, ..gather }
     }
 
     /// A tensor-parallel collective on `width` values for each token.

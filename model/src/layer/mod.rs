@@ -12,6 +12,7 @@ mod key;
 mod linear;
 mod state;
 mod step;
+mod table;
 #[cfg(test)]
 mod tests;
 mod timer;

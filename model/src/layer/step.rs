@@ -76,7 +76,7 @@ impl Kernel {
     pub(super) fn new(name: &'static str, operator: Operator) -> Self {
         let (activity, launches) = match operator {
             // A grouped product is one call, which loops over the experts far faster than Python would.
-            Operator::Product(product, _) => (Activity::Products, 1.0 + (product.experts - 1) as f64 / 8.0),
+            Operator::Product(product, _) => (Activity::Products, 1.0 + (product.experts - 1) as f64 / 16.0),
             Operator::Attention(..) => (Activity::Attention, 3.0),
             _ => (Activity::MemoryBound, 1.0),
         };

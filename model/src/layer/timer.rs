@@ -84,7 +84,7 @@ impl<'a> Timer<'a> {
     ) -> Self {
         // The largest of n normal draws lies about this many standard deviations above their mean.
         let deviations = (2.0 * f64::from(job.gpus).ln()).sqrt();
-        let slowdown = (1.0 + constants.gpu_spread * deviations) * calibration.compute;
+        let slowdown = 1.0 + constants.gpu_spread * deviations;
         Self { hardware, cluster, constants, calibration, slowdown }
     }
 
@@ -118,7 +118,7 @@ impl<'a> Timer<'a> {
     fn pass_of(&self, steps: &[Step], runs: &dyn Fn(&Kernel) -> bool) -> PassTime {
         let mut pass = PassTime::default();
         self.add_steps(&mut pass, steps, runs);
-        pass.spend(Activity::Host, scaled(pass.host, self.calibration.compute) - pass.total);
+        pass.spend(Activity::Host, scaled(pass.host, self.calibration.host) - pass.total);
         pass
     }
 
@@ -141,7 +141,7 @@ impl<'a> Timer<'a> {
                     pass.expose(transfer, time - hidden);
                 }
                 Step::Host(time) => pass.host += *time,
-                Step::Sync(time) => pass.spend(Activity::Host, *time),
+                Step::Sync(time) => pass.spend(Activity::Host, self.stall(*time)),
             }
         }
     }
@@ -154,7 +154,17 @@ impl<'a> Timer<'a> {
     /// No calibration takes a kernel past the GPU's peak.
     fn slowed(&self, kernel: &Kernel, device: Nanos) -> Nanos {
         let least = kernel.repeats * self.hardware.gpu.least_seconds(&kernel.operator);
-        scaled(device, self.slowdown).max(Nanos::from_seconds(least))
+        let factor = match kernel.operator {
+            Operator::Product(..) => self.calibration.products,
+            Operator::Attention(..) => self.calibration.attention,
+            _ => self.calibration.memory_bound,
+        };
+        scaled(device, self.slowdown * factor).max(Nanos::from_seconds(least))
+    }
+
+    /// A wait for the host, on the user's cluster.
+    pub fn stall(&self, time: Nanos) -> Nanos {
+        scaled(time, self.calibration.host)
     }
 
     /// What kernels lose while a transfer runs beside them for so long.

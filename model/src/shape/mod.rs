@@ -1,10 +1,12 @@
-//! The sizes of a dense, decoder-only transformer.
+//! The few sizes that key a table of layers. An [`Architecture`] says all the rest.
 
-mod hugging_face;
+mod convert;
+mod untyped_config;
 
 use debubble_sim::Bytes;
-use debubble_sim::internal::did_you_mean;
 use serde::{Deserialize, Serialize};
+
+use crate::architecture::Architecture;
 
 /// Weights and activations are bf16.
 const ELEMENT_BYTES: u64 = 2;
@@ -75,6 +77,9 @@ pub struct ModelShape {
     pub sequence: u32,
     /// Whether the head uses the embedding's weights.
     pub tied_embeddings: bool,
+    /// With experts or latent attention, which the sizes above do not describe: the parameters of the mean layer.
+    #[serde(skip)]
+    pub other_layer: Option<u64>,
 }
 
 /// A model that cannot be used.
@@ -82,57 +87,18 @@ pub struct ModelShape {
 #[error("{0}")]
 pub struct ModelError(String);
 
-/// Name, family, layers, hidden, feed-forward, heads, key-value heads.
-///
-/// The GPT-3 sizes are those that TeraPipe and Megatron-LM train, in which the heads divide the width.
-const PRESETS: [(&str, LayerFamily, [u32; 5]); 8] = [
-    ("gpt3-1b", LayerFamily::Gpt, [24, 2048, 8192, 16, 16]),
-    ("gpt3-2.7b", LayerFamily::Gpt, [32, 2560, 10240, 32, 32]),
-    ("gpt3-6.7b", LayerFamily::Gpt, [32, 4096, 16384, 32, 32]),
-    ("gpt3-13b", LayerFamily::Gpt, [40, 5120, 20480, 40, 40]),
-    ("gpt3-175b", LayerFamily::Gpt, [96, 12288, 49152, 96, 96]),
-    ("llama3-8b", LayerFamily::Llama, [32, 4096, 14336, 32, 8]),
-    ("llama3-70b", LayerFamily::Llama, [80, 8192, 28672, 64, 8]),
-    ("llama3-405b", LayerFamily::Llama, [126, 16384, 53248, 128, 8]),
-];
-
 impl ModelShape {
-    /// The names of the presets.
-    pub fn preset_names() -> impl Iterator<Item = &'static str> {
-        PRESETS.iter().map(|(name, ..)| *name)
+    /// The sizes of one of [`Architecture::preset_names`].
+    pub fn preset(name: &str) -> Result<Self, ModelError> {
+        Architecture::preset(name).map(|model| Self::from(&model)).map_err(|error| ModelError(error.0))
     }
 
-    /// A preset. Letter case, dashes and underscores are free.
-    pub fn preset(name: &str) -> Result<Self, ModelError> {
-        let plain = |name: &str| name.to_lowercase().replace(['-', '_'], "");
-        let Some(&(name, architecture, [layers, hidden, ffn, heads, kv_heads])) =
-            PRESETS.iter().find(|(known, ..)| plain(known) == plain(name))
-        else {
-            // A name on the Hugging Face hub holds a preset's, as `meta-llama/Meta-Llama-3-8B` does.
-            let within = Self::preset_names().find(|known| plain(name).contains(&plain(known)));
-            let hint = did_you_mean(within.unwrap_or(name), Self::preset_names());
-            let names = Self::preset_names().collect::<Vec<_>>().join(", ");
-            return Err(ModelError(format!("`{name}` is neither a file nor a preset{hint}\nThe presets are {names}.")));
-        };
-        // GPT-3's 50,257 rows are padded to a multiple of 128, as in Megatron-LM.
-        let (vocabulary, sequence, tied_embeddings) = match architecture {
-            LayerFamily::Gpt => (50_304, 2048, true),
-            LayerFamily::Llama => (128_256, 8192, false),
-        };
-        let (name, head_dim) = (name.into(), hidden / heads);
-        Ok(Self {
-            name,
-            architecture,
-            layers,
-            hidden,
-            ffn,
-            heads,
-            kv_heads,
-            head_dim,
-            vocabulary,
-            sequence,
-            tied_embeddings,
-        })
+    /// Refuses a model whose layers the GPU backend cannot build.
+    pub fn check_is_dense(&self) -> Result<(), ModelError> {
+        let advice = "only dense layers with ordinary attention can be run whole; `debubble profile` with no model \
+                      measures operators, which time any model";
+        self.other_layer
+            .map_or(Ok(()), |_| Err(ModelError(format!("{} has experts or latent attention, and {advice}", self.name))))
     }
 
     pub(super) fn check(&self) -> Result<(), ModelError> {
@@ -164,7 +130,11 @@ impl ModelShape {
             ModelPart::Layer => [shape.hidden, shape.ffn, shape.heads, shape.kv_heads, shape.head_dim],
             ModelPart::Embedding | ModelPart::Head => [shape.hidden, shape.vocabulary, 0, 0, 0],
         };
-        self.architecture == other.architecture && sizes(self) == sizes(other)
+        let is_described = |shape: &Self| shape.other_layer.is_none() || part != ModelPart::Layer;
+        self.architecture == other.architecture
+            && is_described(self)
+            && is_described(other)
+            && sizes(self) == sizes(other)
     }
 
     /// The parameters of one part. A tied head counts the embedding's weights again.
@@ -174,6 +144,7 @@ impl ModelShape {
         let norm = if is_gpt { 2 * hidden } else { hidden };
         let attention = 2 * hidden * (queries + keys);
         match part {
+            ModelPart::Layer if self.other_layer.is_some() => self.other_layer.unwrap_or(0),
             ModelPart::Layer if is_gpt => {
                 attention + 2 * hidden * ffn + 2 * norm + (queries + 2 * keys + ffn + 2 * hidden)
             }

@@ -119,7 +119,7 @@ impl Notes<'_> {
 
     fn ends(&mut self, slices: &[Slice]) {
         let model = self.costs.model;
-        let Some(shape) = &model.options.model else {
+        if model.options.model.is_none() {
             if self
                 .costs
                 .layout
@@ -129,10 +129,13 @@ impl Notes<'_> {
                 self.note("multi-token head", Origin::Assumed, "free without --model");
             }
             return;
-        };
-        if !model.knows_times() {
-            let advice = "measure it with `debubble profile` and give the table with --costs";
-            self.warn("no_table", format!("no times are known for {}, so a layer takes 1 ms; {advice}", shape.name));
+        }
+        if model.options.model.as_ref().is_some_and(|shape| shape.other_layer.is_some()) {
+            self.note(
+                "layers",
+                Origin::Assumed,
+                "all like the mean layer, with no expert parallelism; `debubble predict` has that",
+            );
         }
         for (part, rule) in [
             (ModelPart::Embedding, "no time in its passes"),

@@ -6,13 +6,17 @@ use debubble_sim::Nanos;
 
 use super::Predictor;
 
-/// How much a change of each factor's logarithm counts against an error of the same size. One run cannot tell compute
-/// from links, and is then put down to compute.
-const RELUCTANCE: [f64; 2] = [0.01, 0.1];
+/// How much each factor of a [`Calibration`] is taken to differ between clusters, as the standard deviation of its
+/// logarithm. Everyone's products are cuBLAS's, while attention kernels differ twofold. So what the runs leave open
+/// goes mostly to the factors that vary most.
+const SPREADS: [f64; 5] = [0.1, 0.35, 0.3, 0.3, 0.3];
+
+/// The error that one run is allowed. It is small, so that a single run is reproduced.
+const RUN_ERROR: f64 = 0.005;
 
 /// The factors with which the runs are predicted best. Each is a predictor, a job and its measured step time.
 pub fn calibrate(runs: &[(Predictor, JobOptions, Nanos)]) -> Result<Calibration, JobError> {
-    let calibration = |logs: &[f64]| Calibration { compute: logs[0].exp(), links: logs[1].exp() };
+    let calibration = |logs: &[f64]| Calibration::from(std::array::from_fn(|factor| logs[factor].exp()));
     let errors = |logs: &[f64]| {
         let error = |(predictor, options, measured): &(Predictor, JobOptions, Nanos)| {
             let predicted = predictor.calibrated(calibration(logs)).prepare(options)?.step_time()?;
@@ -20,7 +24,9 @@ pub fn calibrate(runs: &[(Predictor, JobOptions, Nanos)]) -> Result<Calibration,
         };
         runs.iter().map(error).collect()
     };
-    solve_least_squares(&RELUCTANCE, errors).map(|logs| calibration(&logs))
+    // Several runs scatter by a few percent, which should not be read as a difference between the factors.
+    let allowed = if runs.len() > 1 { 4.0 * RUN_ERROR } else { RUN_ERROR };
+    solve_least_squares(&SPREADS.map(|spread| allowed / spread), errors).map(|logs| calibration(&logs))
 }
 
 /// The values that minimise the squares of `errors`, plus the square of each value times its `reluctance`.
@@ -53,7 +59,7 @@ pub fn solve_least_squares<E>(
             left.iter_mut().zip(slope).for_each(|(error, slope)| *error += slope * change);
         }
         values.iter_mut().zip(&steps).for_each(|(value, step)| *value += step);
-        if dot(&steps, &steps) < 1e-6 {
+        if dot(&steps, &steps) < 1e-4 {
             break;
         }
     }

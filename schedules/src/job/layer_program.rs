@@ -1,8 +1,7 @@
 //! One layer as a program of its own, with every kernel and collective on its stream.
 
-use debubble_model::hardware::{Operator, ProductPass};
-use debubble_model::layer::{Activity, Kernel, Part, Step, Timer};
-use debubble_sim::{Action, ActionKind, Nanos, Op, Program, ProgramBuilder, ProgramError, WorkerBuilder};
+use debubble_model::layer::{Activity, Part, Step, Timer};
+use debubble_sim::{Nanos, Op, OpKind, Program, ProgramBuilder, ProgramError, WorkerBuilder};
 
 use super::PreparedJob;
 use super::program::{as_collective, group_name};
@@ -13,14 +12,10 @@ impl PreparedJob<'_> {
         let (timer, costs) = (self.predictor.timer(&self.job), self.typical_layer());
         let part = Part::new(self.typical_kind(), &self.predictor.model, &self.job, &timer);
         let mut builder = ProgramBuilder::new(1)?;
-        let mut writer = Writer { worker: builder.next_worker(), timer, kind: ActionKind::Forward, transfers: 0 };
-        for (kind, steps, time) in [
-            (ActionKind::Forward, &part.forward, &costs.forward),
-            (ActionKind::Backward, &part.backward, &costs.backward),
-        ] {
-            writer.kind = kind;
+        let mut writer = Writer { worker: builder.next_worker(), timer, transfers: 0 };
+        for (steps, time) in [(&part.forward, &costs.forward), (&part.backward, &costs.backward)] {
             let written = writer.steps(steps)?;
-            writer.compute("slowed by FSDP", time.of(Activity::DataParallel), kind)?;
+            writer.compute("slowed by FSDP", time.of(Activity::DataParallel))?;
             writer.host(time.total - written - time.of(Activity::DataParallel))?;
         }
         builder.finish()
@@ -30,7 +25,6 @@ impl PreparedJob<'_> {
 struct Writer<'a> {
     worker: WorkerBuilder<'a>,
     timer: Timer<'a>,
-    kind: ActionKind,
     transfers: u32,
 }
 
@@ -42,9 +36,9 @@ impl Writer<'_> {
 
     fn step(&mut self, step: &Step) -> Result<Nanos, ProgramError> {
         match step {
-            Step::Kernel(kernel) => self.compute(kernel.name, self.timer.kernel(kernel), self.kind_of(kernel)),
+            Step::Kernel(kernel) => self.compute(kernel.name, self.timer.kernel(kernel)),
             Step::Host(_) => Ok(Nanos::ZERO),
-            Step::Sync(time) => self.host(*time),
+            Step::Sync(time) => self.host(self.timer.stall(*time)),
             Step::Transfer(transfer, beside) => {
                 self.transfers += 1;
                 let [ready, done] = ["ready", "done"].map(|moment| format!("{moment} {}", self.transfers));
@@ -59,25 +53,14 @@ impl Writer<'_> {
                 self.worker.push(Op::record(&done).on(stream))?;
                 let kernels = self.steps(beside)?;
                 self.worker.push(Op::wait(done))?;
-                Ok(time.max(kernels)
-                    + self.compute("slowed by overlap", self.timer.contention(time.min(kernels)), self.kind)?)
+                Ok(time.max(kernels) + self.compute("slowed by overlap", self.timer.contention(time.min(kernels)))?)
             }
         }
     }
 
-    fn kind_of(&self, kernel: &Kernel) -> ActionKind {
-        match kernel.operator {
-            _ if kernel.activity == Activity::Recomputation => ActionKind::Forward,
-            Operator::Product(_, ProductPass::WeightGradient | ProductPass::WeightGradientBf16) => {
-                ActionKind::BackwardWeight
-            }
-            _ => self.kind,
-        }
-    }
-
-    fn compute(&mut self, name: &str, time: Nanos, kind: ActionKind) -> Result<Nanos, ProgramError> {
+    fn compute(&mut self, name: &str, time: Nanos) -> Result<Nanos, ProgramError> {
         if time > Nanos::ZERO {
-            self.worker.push(Op::compute(time).name(name).action(Action::new(kind, 0, 0)))?;
+            self.worker.push(Op::compute(time).name(name))?;
         }
         Ok(time)
     }
@@ -85,7 +68,7 @@ impl Writer<'_> {
     /// The GPU idles for `time`, once it has run all that it was given.
     fn host(&mut self, time: Nanos) -> Result<Nanos, ProgramError> {
         if time > Nanos::ZERO {
-            self.worker.push(Op::new(debubble_sim::OpKind::SyncStream))?;
+            self.worker.push(Op::new(OpKind::SyncStream))?;
             self.worker.push(Op::host(time).name("launching"))?;
         }
         Ok(time)

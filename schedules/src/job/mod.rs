@@ -8,6 +8,7 @@ mod calibrate;
 mod floor;
 mod layer_program;
 mod memory;
+mod operators;
 mod program;
 mod runs;
 mod schedule;
@@ -67,6 +68,7 @@ pub struct PreparedJob<'a> {
 #[derive(Default)]
 struct Stage {
     parts: Vec<usize>,
+    /// It includes what the action loses to posting its transfers, as do the next two.
     forward: Nanos,
     backward: Nanos,
     backward_input: Nanos,
@@ -138,13 +140,19 @@ impl Predictor {
         }
         let parts = self.parts(&job);
         let layout = split::layout(&self.model, &job, options.layout.as_deref(), &parts, &schedule)?;
-        let stages = split::stages(&self.model, &job, &layout, &parts);
+        let stages = split::stages(&self.model, &job, &layout, &parts, self.pipeline_stall(&job));
         Ok(PreparedJob { predictor: self, job, schedule, parts, layout, stages })
     }
 
     fn timer(&self, job: &Job) -> Timer<'_> {
         let constants = self.constants.unwrap_or_else(|| Constants::of(job.framework));
         Timer::new(&self.hardware, &self.cluster, job, constants, self.calibration)
+    }
+
+    fn pipeline_stall(&self, job: &Job) -> Nanos {
+        let timer = self.timer(job);
+        let millis = if job.pipeline_parallel > 1 { timer.constants.pipeline_stall_ms } else { 0.0 };
+        timer.stall(Nanos::from_seconds(millis / 1e3))
     }
 
     fn parts(&self, job: &Job) -> Arc<Parts> {
@@ -183,7 +191,7 @@ impl PreparedJob<'_> {
     pub fn balanced(&self) -> Option<Self> {
         let Self { predictor, job, schedule, parts, .. } = self;
         let layout = split::by_time(&predictor.model, job, parts, schedule).filter(|layout| *layout != self.layout)?;
-        let stages = split::stages(&predictor.model, job, &layout, parts);
+        let stages = split::stages(&predictor.model, job, &layout, parts, predictor.pipeline_stall(job));
         Some(Self { predictor, job: job.clone(), schedule: schedule.clone(), parts: parts.clone(), layout, stages })
     }
 

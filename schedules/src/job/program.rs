@@ -134,6 +134,7 @@ impl PreparedJob<'_> {
     /// Adds what the sum of a stage's layers does not tell.
     fn complete(&self, costs: &mut StageCosts, stage: &Stage, timer: &Timer<'_>) {
         let (memory, mut resident) = (self.stage_memory(stage), State(&self.job).resident(stage.parameters));
+        (costs.forward, costs.backward) = (stage.forward, stage.backward);
         (costs.backward_input, costs.backward_weight) = (stage.backward_input, stage.backward_weight);
         costs.update = self.once_a_step(stage, timer).into_iter().sum();
         costs.kept_for_weight = memory.kept_for_weight;

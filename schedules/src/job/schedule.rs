@@ -153,7 +153,7 @@ impl JobSchedule {
     pub(super) fn transfers(&self, job: &Job) -> Transfers {
         match (job.framework, self.generator) {
             (_, Some(Generator::GPipe | Generator::OneFOneB)) => Transfers::Batched,
-            (Framework::Megatron, Some(Generator::Interleaved)) if job.p2p_overlap => Transfers::Megatron0_18,
+            (Framework::Megatron, Some(Generator::Interleaved)) if job.p2p_overlap => Transfers::MegatronOverlap,
             (Framework::Megatron, Some(Generator::Interleaved)) => Transfers::Batched,
             (Framework::Torchtitan, _) if self.copies() == 1 => Transfers::PyTorch2_16,
             _ => Transfers::Overlap,

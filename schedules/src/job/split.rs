@@ -99,11 +99,11 @@ fn balanced(model: &Architecture, job: &Job, parts: &Parts, schedule: &JobSchedu
     Layout::new(counts)
 }
 
-pub(super) fn stages(model: &Architecture, job: &Job, layout: &Layout, parts: &Parts) -> Vec<Stage> {
+pub(super) fn stages(model: &Architecture, job: &Job, layout: &Layout, parts: &Parts, stall: Nanos) -> Vec<Stage> {
     let (last, mut layers) = (layout.layers().len() - 1, model.layers.iter().zip(1u32..));
     let unplaced_heads = model.multi_token_heads - layout.multi_token_heads().iter().sum::<u32>();
     let stage = |(index, (count, heads)): (usize, (&u32, &u32))| {
-        let mut stage = Stage::default();
+        let mut stage = Stage { forward: stall, backward: stall, backward_input: stall, ..Stage::default() };
         if index == 0 {
             stage.push(PartKind::Embedding, parts);
         }

@@ -161,14 +161,22 @@ fn overlap_hides_transfers_and_uneven_routing_costs_time() {
 
 #[test]
 fn calibration_recovers_slower_gpus_and_slower_links() {
-    let slow = Calibration { compute: 1.3, links: 2.0 };
+    let slow = Calibration::from([1.1, 1.8, 1.0, 1.0, 2.0]);
     let run = |fields| {
         let (predictor, options) = (predictor("llama3-70b", 4), options(fields));
         let measured = predictor.calibrated(slow).prepare(&options).unwrap().step_time().unwrap();
         (predictor, options, measured)
     };
-    let found = calibrate(&[run(json!({})), run(json!({"tensor_parallel": 16, "microbatch_size": 4}))]).unwrap();
-    assert!((found.compute / 1.3 - 1.0).abs() < 0.03 && (found.links / 2.0 - 1.0).abs() < 0.08, "{found:?}");
+    let found = calibrate(&[
+        run(json!({})),
+        run(json!({"tokens": 65536})),
+        run(json!({"tensor_parallel": 16, "microbatch_size": 4})),
+    ])
+    .unwrap();
+    assert!(
+        [found.products / 1.1, found.attention / 1.8, found.links / 2.0].iter().all(|ratio| (ratio - 1.0).abs() < 0.08),
+        "{found:?}"
+    );
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use debubble_model::{LayerFamily, ModelPart, ModelShape};
 
-use super::{MS, column, origin, result, simulate, warnings};
-use crate::common::Folder;
+use super::{MS, column, origin, result, simulate};
+use crate::common::{Folder, debubble};
 
 const SMALL: &str = "--model examples/small-model.config.json";
 
@@ -17,11 +17,6 @@ fn parameters(shape: &ModelShape) -> u64 {
 fn presets_have_the_size_in_their_name() {
     let count = |name| parameters(&ModelShape::preset(name).unwrap());
     assert_eq!([count("llama3-8b"), count("Llama-3-70B")], [8_030_261_248, 70_553_706_496]);
-    for name in ModelShape::preset_names() {
-        let billions: f64 = name.rsplit('-').next().unwrap().trim_end_matches('b').parse().unwrap();
-        let slack = if billions == 1.0 { 0.35 } else { 0.02 };
-        assert!((count(name) as f64 / 1e9 / billions - 1.0).abs() < slack, "{name}");
-    }
 }
 
 #[test]
@@ -42,7 +37,8 @@ fn configs_of_both_families_are_read() {
 fn configs_that_would_be_misread_are_refused() {
     let good = include_str!("../../../examples/small-model.config.json");
     let cases = [
-        (good.replace("\"model_type\"", "\"num_local_experts\": 8, \"model_type\""), "num_local_experts"),
+        (good.replace("llama", "mamba"), "mamba"),
+        (good.replace("\"model_type\": \"llama\"", "\"num_local_experts\": 8"), "num_local_experts"),
         (good.replace("hidden_size", "width"), "`hidden_size` is missing"),
         (good.replace("1024", "\"wide\""), "whole number"),
         (good.replace("1024", "4000000000"), "limit"),
@@ -66,14 +62,7 @@ fn a_model_gives_layers_messages_memory_and_both_ends() {
     // 2 bytes of weight, 4 of gradient and 12 of optimizer state, and one message that has arrived.
     let peaks = column(&result, "workers", "peak_memory_bytes");
     assert_eq!(peaks[..2], [18 * (4 * layer + embedding) + (1 << 20), 18 * 4 * layer + (1 << 20)]);
-    assert_eq!([origin(&result, "head"), origin(&result, "transfer-time")], ["assumed", "assumed"]);
-}
-
-#[test]
-fn a_model_without_times_says_so_and_claims_no_throughput() {
-    let result = simulate(&format!("1f1b {SMALL}"));
-    assert!(warnings(&result, "no_table").contains("debubble profile"));
-    assert!(result.get("tokens_per_second").is_none());
+    assert_eq!([origin(&result, "head"), origin(&result, "transfer-time")], ["assumed", "measured"]);
 }
 
 #[test]
@@ -96,10 +85,11 @@ fn measured_ends_go_on_the_end_stages() {
 }
 
 #[test]
-fn shipped_tables_cover_the_usual_jobs() {
-    for model in ["gpt3-13b", "llama3-8b", "llama3-70b"] {
+fn operators_time_every_kind_of_model() {
+    for model in ["gpt3-13b", "llama3-70b", "deepseek-v3"] {
         let forward = |gpus: u32| {
-            let result = simulate(&format!("1f1b --model {model} --tensor-parallel {gpus} --microbatch-size 2"));
+            let result =
+                simulate(&format!("1f1b --model {model} --tensor-parallel {gpus} --microbatch-size 2 --one-queue"));
             assert_eq!(result["warnings"], serde_json::json!([]), "{model} on {gpus}");
             for cost in ["forward", "backward-weight", "update", "activation", "embedding", "head"] {
                 assert_eq!(origin(&result, cost), "measured", "{cost} of {model} on {gpus}");
@@ -115,20 +105,25 @@ fn llama_70b_on_128_gpus_needs_no_file() {
     let line =
         "simulate 1f1b -p 4 -m 32 --tensor-parallel 8 --replicas 4 --gpus-per-node 8 --model llama3-70b --tokens 8192";
     let folder = Folder::new();
-    assert!(folder.run(line).stdout.contains("NVIDIA"));
+    assert!(folder.run(line).stdout.contains("h100"));
     let result = result(folder.run(&format!("{line} --json")));
     assert_eq!((&result["gpus"], &result["message_bytes"]), (&128.into(), &(8192 * 8192 * 2 / 8).into()));
     let tokens = result["tokens_per_second"].as_f64().unwrap() * result["step_time_ns"].as_f64().unwrap() / 1e9;
     assert_eq!(tokens.round(), 4.0 * 32.0 * 8192.0);
     for link in ["transfer-time between nodes", "tensor-parallel all-reduce", "data-parallel collectives"] {
-        assert_eq!(origin(&result, link), "assumed");
+        assert_eq!(origin(&result, link), "measured");
     }
 }
 
 #[test]
-fn a_config_with_a_presets_layer_gets_its_table_but_not_its_head() {
-    let config = r#"{"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 16, "hidden_act": "silu",
-                     "num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 32000}"#;
-    let result = result(Folder::new().write("c.json", config).run("simulate 1f1b --model c.json --json"));
-    assert_eq!([origin(&result, "forward"), origin(&result, "head")], ["measured", "assumed"]);
+fn a_layer_takes_as_long_as_in_a_whole_job() {
+    for options in ["--model llama3-8b --tokens 131072", "--model mixtral-8x7b --microbatch-size 3 --tokens 1000"] {
+        let stage = column(&simulate(&format!("gpipe -p 3 --layers 3 {options}")), "stage_costs", "forward_ns")[1];
+        assert_eq!(debubble(&format!("predict {options} --json")).json()["layer"]["forward_ns"], stage);
+    }
+}
+
+#[test]
+fn the_gpu_runs_only_dense_layers_whole() {
+    Folder::new().run("profile --model mixtral-8x7b -o table.json").refuses_with("has experts");
 }

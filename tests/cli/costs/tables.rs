@@ -182,5 +182,5 @@ fn plot_lists_and_draws_every_section() {
     }
     folder.run("plot t.json -o t.png").refuses_with(".svg");
     folder.run("plot t.json -o t.svg --microbatch-size 2").refuses_with("only 1, 3");
-    debubble("plot gpt3-175b").refuses_with("debubble profile");
+    assert!(debubble("plot deepseek-v3").stdout.contains("operator table"));
 }

@@ -1,4 +1,5 @@
-//! A model's sizes from a Hugging Face `config.json`. Fields that we do not know are passed over.
+//! A dense model's sizes from a `config.json` that has no `model_type`, as one written by hand may not.
+//! Fields that we do not know are passed over.
 
 use debubble_sim::JsonError;
 use debubble_sim::internal::{closest, misspelt_field};
@@ -11,7 +12,7 @@ const LONGEST_DEFAULT_SEQUENCE: u32 = 8192;
 
 impl ModelShape {
     /// Reads a Hugging Face `config.json`. Of a multimodal model it takes the language model.
-    pub fn from_config(name: &str, text: &str) -> Result<Self, ModelError> {
+    pub(super) fn from_untyped_config(name: &str, text: &str) -> Result<Self, ModelError> {
         let file: Map<String, Value> = JsonError::parse(text, text).map_err(|error| ModelError(error.to_string()))?;
         let language_model = ["text_config", "llm_config"].iter().find_map(|name| file.get(*name)?.as_object());
         let config = Config(language_model.unwrap_or(&file));
@@ -34,6 +35,7 @@ impl ModelShape {
             vocabulary: config.needed(&["vocab_size"])?,
             sequence: longest.unwrap_or(2048).min(LONGEST_DEFAULT_SEQUENCE),
             tied_embeddings: config.flag("tie_word_embeddings")?.unwrap_or(architecture == LayerFamily::Gpt),
+            other_layer: None,
         };
         shape.check().map(|()| shape)
     }
@@ -100,10 +102,7 @@ impl Config<'_> {
             "is_encoder_decoder",
         ];
         marks.into_iter().find(is_set).map_or(Ok(()), |mark| {
-            Err(ModelError(format!(
-                "it has `{mark}`, and only dense decoders with ordinary attention have a known shape; \
-                 for other models, make a table from a trace with `debubble import`"
-            )))
+            Err(ModelError(format!("it has `{mark}`, and so needs a `model_type` to say what its layers are")))
         })
     }
 }
