@@ -48,6 +48,11 @@ impl<'a> Arguments<'a> {
                     "{plain:?} has a dash or a space that is not ASCII; type it again"
                 )));
             }
+            if plain == "#" || plain.starts_with("#-") {
+                return Err(LaunchError::new(format!(
+                    "a # after --{last} is in quotes, so it starts no comment; remove it"
+                )));
+            }
             match plain.strip_prefix("--") {
                 Some(name) => {
                     last = name.replace('_', "-");

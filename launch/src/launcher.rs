@@ -89,11 +89,11 @@ pub(crate) fn resources(launcher: &[String], slurm: &Slurm, unknowns: &Unknowns)
     let (nodes, gpus_per_node) = (options.count(NODES), options.count(GPUS_PER_NODE));
     let processes = options.count(&["--nproc-per-node", "--num-gpus"]);
     let (gpus, per_node) = if processes != Err(None) || has(&["torchrun", "distributed.run", "distributed.launch"]) {
-        // torchrun's defaults: one node and one process.
-        let [processes, own_nodes] = [processes, options.count(&["--nnodes", "--num-nodes"])]
-            .map(|count| if count == Err(None) { Ok(1) } else { count });
-        let processes = or(processes, gpus_per_node);
-        (product(or(own_nodes, nodes), processes.clone()), processes)
+        // torchrun's defaults are one node and one process.
+        let or_one = |count: Count| if count == Err(None) { Ok(1) } else { count };
+        let nodes = if has(&["--standalone"]) { Ok(1) } else { or(options.count(&["--nnodes", "--num-nodes"]), nodes) };
+        let processes = or(or_one(processes), gpus_per_node);
+        (product(or_one(nodes), processes.clone()), processes)
     } else {
         let per_node = or(options.count(TASKS_PER_NODE), gpus_per_node);
         let tasks = match options.count(TASKS) {

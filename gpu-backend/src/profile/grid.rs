@@ -64,7 +64,7 @@ impl ProfileGrid {
         };
         let plain = |&part| match part {
             ModelPart::Layer => block(part, &[1, 2, 4], &[128, 512, 1024, 2048, 4096, 8192], vec![0]),
-            // The ends have no attention, so their times are nearly straight lines.
+            // The embedding and the head have no attention, so their times are nearly straight lines.
             _ => block(part, &[1, 4], &[128, 2048, 8192], vec![0]),
         };
         let mut blocks: Vec<Block> = parts.iter().map(plain).collect();

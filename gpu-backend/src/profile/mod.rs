@@ -1,7 +1,7 @@
-//! Measuring latency tables.
+//! Measuring latency tables and operator tables.
 //!
 //! A [`ProfileGrid`] lists the points, a [`Profiler`] measures one, and a [`ProfileScan`] keeps the
-//! table and knows what is left. Only the profiler needs a GPU.
+//! table and knows what is left. An [`OperatorScan`] does that for operators. Only the profiler needs a GPU.
 
 mod compute;
 mod grid;

@@ -156,7 +156,7 @@ impl Round {
 
     fn issue(&mut self, compute: &ComputeStream, passes: &[Pass], head_start: Nanos) -> Result<()> {
         if head_start > Nanos::ZERO {
-            compute.hold(head_start)?;
+            compute.spin(head_start)?;
         }
         self.events[0].record(&compute.stream)?;
         for (index, pass) in passes.iter().enumerate() {

@@ -161,7 +161,7 @@ mod tests {
     }
 
     #[test]
-    fn tables_of_other_models_tools_and_cards_are_not_mixed() {
+    fn tables_of_other_models_tools_and_gpus_are_not_mixed() {
         let mut scan = ProfileScan::new(&model("llama3-8b"), &[]);
         for libraries in ["old", "new", "old"] {
             scan.set_source(&source("NVIDIA H100", libraries)).unwrap();

@@ -92,6 +92,10 @@ impl Shell {
                 "string" if text.len() <= 2 => out.push(""),
                 "string" => shell.expand_within(node, start + 1..end - 1, out, true)?,
                 "simple_expansion" | "expansion" => out.push_values(&shell.parameter(node)?, is_quoted),
+                // Inside `${ }` the grammar takes arithmetic for a subshell.
+                "command_substitution" if text.starts_with("$((") && text.ends_with("))") => {
+                    out.push(&to_text(shell.arithmetic_of(&text[3..text.len() - 2])?));
+                }
                 "command_substitution" => out.push_values(&[shell.substitute(node)?], is_quoted),
                 "arithmetic_expansion" => out.push(&to_text(shell.arithmetic(node)?)),
                 _ => shell.expand_within(node, start..end, out, is_quoted)?,

@@ -62,7 +62,8 @@ impl Bash {
         if text.len() > MOST_BYTES {
             return Err(format!("a script may have at most {} KiB", MOST_BYTES >> 10));
         }
-        let (source, mut reports): (Rc<str>, _) = (format!("{text}\n").into(), 0..MOST_PROGRESS_REPORTS);
+        let (source, mut reports): (Rc<str>, _) =
+            (format!("{}\n", without_quoted_comments(text)).into(), 0..MOST_PROGRESS_REPORTS);
         let mut go_on =
             |_: &_| if reports.next().is_some() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
         let mut read = |at, _| source.as_bytes().get(at..).unwrap_or_default();
@@ -71,6 +72,16 @@ impl Bash {
         let tree = tree.ok_or("it is too far from a shell script to be read")?;
         own(&mut tree.walk(), &source, 0).ok_or(format!("commands nest deeper than the limit of {MOST_DEPTH}"))
     }
+}
+
+/// A command of several lines may hold comments in backquotes, which the grammar cannot read.
+fn without_quoted_comments(text: &str) -> String {
+    let line =
+        |line: &str| match line.split_once("`#").and_then(|(before, rest)| Some((before, rest.split_once('`')?.1))) {
+            Some((before, after)) => format!("{before}{after}"),
+            None => line.into(),
+        };
+    text.split('\n').map(line).collect::<Vec<_>>().join("\n")
 }
 
 fn own(cursor: &mut TreeCursor<'_>, source: &Rc<str>, depth: usize) -> Option<Node> {

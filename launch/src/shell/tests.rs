@@ -27,6 +27,7 @@ fn words_expand_as_in_bash() {
         (r#": "${a:=4}"; b=; run $a ${b:-5} ${b-6} ${c:+7} ${a:+8} ${1:-9}"#, "run|4|5|8|9"),
         ("a=4; let b=a*2; ((a++)); run $((a * $b + 2**3)) $(expr $a \\* 2) `echo $a`", "run|48|10|5"),
         ("a=Llama-8B; run ${a,,} ${a#Llama-} ${a//a/o}", "run|llama-8b|8B|Llomo-8B"),
+        ("a=2; run ${b:-$((a * $a))} `# why` \\\n 5", "run|4|5"),
         ("export a=1 b=2; a=3 true; run $a $b c=$a", "run|1|2|c=1"),
         ("a=$(cat <<EOF\n1 ${b:-2}\nEOF\n); run $a", "run|1|2"),
     ]);
@@ -53,6 +54,7 @@ fn what_only_a_run_could_tell_is_marked() {
     check(&[
         ("run $a $(nproc) $((a + 1)) $((1 / 0)) \"$@\"", "run|?|?|?|?|?"),
         ("a='1 2'; if [ -d x ]; then a+=' 3'; fi; run $a 4", "run|1|2|?3|4"),
+        ("if [ -d x ]; then a='--a 1 --b'; else a='--c --a 1'; fi; run $a", "run|--a|1|?--b|?--c"),
         ("if grep -q x y; then a=1; else a=2; fi; run $a", "run|?1|?2"),
         ("a=1; if [ -f x ]; then a=2; exit; fi; run $a", "run|1"),
         ("case $1 in a) b=1;; *) b=2;; esac; run $b", "run|?1|?2"),

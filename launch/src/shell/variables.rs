@@ -52,13 +52,20 @@ fn words(value: &[String]) -> Vec<&str> {
     value.iter().flat_map(|text| text.split_whitespace()).collect()
 }
 
-/// Keeps the words with which both begin and end, and marks all between.
+/// Keeps the words with which both begin and end. Between them, it marks all but the flags that both have.
 fn merge_words([a, b]: &[Vec<&str>; 2], mark: &str) -> Vec<String> {
     let head = a.iter().zip(b).take_while(|(a, b)| a == b).count();
     let tail = a[head..].iter().rev().zip(b[head..].iter().rev()).take_while(|(a, b)| a == b).count();
     let marked =
         |word: &&str| word.split_whitespace().map(|part| format!("{mark}{part}")).collect::<Vec<_>>().join(" ");
-    let between = [a, b].into_iter().flat_map(|side| side[head..side.len() - tail].iter().map(marked));
+    let [of_a, of_b] =
+        [a, b].map(|side| Vec::from_iter(side[head..side.len() - tail].chunk_by(|_, next| !next.starts_with("--"))));
+    let [in_a, in_b] = [&of_a, &of_b].map(BTreeSet::from_iter);
+    let is_shared = |flag: &&[&str]| flag[0].starts_with("--") && in_a.contains(flag) && in_b.contains(flag);
+    let between = of_a.iter().chain(of_b.iter().filter(|flag| !is_shared(flag))).flat_map(|flag| {
+        let is_shared = is_shared(flag);
+        flag.iter().map(move |word| if is_shared { word.to_string() } else { marked(word) })
+    });
     let same = |words: &[&str]| words.iter().map(ToString::to_string).collect::<Vec<_>>();
     same(&a[..head]).into_iter().chain(between).chain(same(&a[a.len() - tail..])).collect()
 }

@@ -79,6 +79,7 @@ fn launchers_give_the_gpus() {
         ("#SBATCH --nodes=2 --gres=gpu:8\nsrun torchrun --nnodes $SLURM_NNODES --nproc-per-node gpu", 16, Some(8)),
         ("#SBATCH -N 2 --ntasks-per-node 1\nsrun torchrun --nnodes $(hosts) --nproc-per-node 4", 8, Some(4)),
         ("#SBATCH -N 9\nsrun -N2 -n 16 python", 16, Some(8)),
+        ("#SBATCH -N 3\nsrun torchrun --nproc-per-node 8", 24, Some(8)),
         ("mpirun -np 24 python", 24, None),
         ("torchrun --nproc-per-node 2", 2, Some(2)),
     ] {
@@ -135,6 +136,7 @@ fn faults_name_their_cause() {
         (megatron("--pipeline-model-parallel-size 5"), "the 24 layers do not divide by 5 pipeline stages"),
         (megatron("--num-experts 8 --moe-layer-freq [1]*3"), "it lists 3 layers, and the model has 24"),
         (megatron("--hybrid-override-pattern M-M"), "a model with --hybrid-override-pattern cannot be described"),
+        (format!("A='# --swiglu'\n{}", megatron("$A")), "a # after --bf16 is in quotes"),
         (megatron("–swiglu"), "has a dash or a space that is not ASCII"),
         (megatron("").replace("gpt", "bert"), "it runs pretrain_bert.py"),
         (

@@ -100,7 +100,7 @@ KERNEL fill_normal_fp8(unsigned char* out, u64 count, u64 seed) {
 }
 
 // One block, which keeps its stream busy.
-KERNEL hold(u64 nanos) {
+KERNEL spin(u64 nanos) {
     u64 start, now;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
     do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));

@@ -28,7 +28,7 @@ macro_rules! kernels {
 }
 
 kernels! {
-    randomize, hold, add, normalize, normalize_backward, column_gradients, position, gelu, gelu_backward, swiglu,
+    randomize, spin, add, normalize, normalize_backward, column_gradients, position, gelu, gelu_backward, swiglu,
     swiglu_backward, embed, embed_backward, cross_entropy, cross_entropy_backward, to_fp32, adam, fill_normal,
     fill_normal_fp8
 }
@@ -136,8 +136,8 @@ impl ComputeStream {
     }
 
     /// Keeps the stream busy, so that the host can get ahead of it.
-    pub fn hold(&self, time: Nanos) -> Result<()> {
-        self.launch(&self.kernels.hold, [1, 1], &[], &[time.0 as usize], &[])
+    pub fn spin(&self, time: Nanos) -> Result<()> {
+        self.launch(&self.kernels.spin, [1, 1], &[], &[time.0 as usize], &[])
     }
 
     pub fn add(&self, out: View, a: View, b: View, bias: Option<View>) -> Result<()> {

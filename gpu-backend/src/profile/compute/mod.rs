@@ -51,7 +51,7 @@ impl ComputeStream {
         Ok(Self {
             kernels: Kernels::load(gpu, &stream)?,
             cublas: Cublas::new(gpu, &stream, sm_count)?,
-            cudnn: Arc::new(Cudnn::new(&stream)?),
+            cudnn: Arc::new(Cudnn::new(&stream, gpu.cuda_version.0)?),
             stream,
             compiled: RefCell::default(),
             seed: Cell::new(0),

@@ -8,7 +8,7 @@
 use debubble_model::LayerFamily;
 use debubble_sim::Bytes;
 
-use super::pieces::{Linear, Norm, Parameter};
+use super::modules::{Linear, Norm, Parameter};
 use super::{Part, Shard};
 use crate::profile::compute::{Activation, Attention, AttentionShape, ComputeStream, Matrix, Positions, Result, View};
 

@@ -7,9 +7,9 @@
 //! A part owns all of its memory, for one microbatch of random data. Its passes overwrite none of
 //! their inputs, so they can be repeated in any order.
 
-mod ends;
+mod embedding_head;
 mod layer;
-mod pieces;
+mod modules;
 #[cfg(test)]
 mod tests;
 
@@ -20,9 +20,9 @@ use debubble_sim::Bytes;
 use super::compute::{AttentionShape, ComputeStream, Result};
 use super::grid::check_point;
 use crate::cuda::GpuError;
-use ends::{Embedding, Head};
+use embedding_head::{Embedding, Head};
 use layer::Layer;
-use pieces::Parameter;
+use modules::Parameter;
 
 /// A layer, the embedding or the head. Every pass only queues work, on the stream that built the part.
 pub(crate) trait Part {

@@ -28,6 +28,7 @@ type Raw = *mut c_void;
 bindings! {
     struct Api {
         fn cudnnGetVersion() -> usize;
+        fn cudnnGetCudartVersion() -> usize;
         fn cudnnGetErrorString(status: c_int) -> *const c_char;
         fn cudnnGetLastErrorString(message: *mut u8, size: usize);
         fn cudnnCreate(handle: *mut Raw) -> c_int;
@@ -60,15 +61,21 @@ unsafe impl Send for Cudnn {}
 unsafe impl Sync for Cudnn {}
 
 impl Cudnn {
-    pub fn new(stream: &Arc<CudaStream>) -> Result<Self> {
-        let library = Library::find(NAME, &["libcudnn.so.9"])?;
-        let api = Api::bind(&library)?;
-        // SAFETY: it takes no arguments and needs no handle.
-        let version = unsafe { (api.cudnnGetVersion)() };
-        if version < OLDEST_VERSION {
-            let cause = format!("{} is version 9.{}, and 9.6 is needed", library.path.display(), version / 100 % 100);
-            return Err(GpuError::no_library(NAME, cause));
-        }
+    /// `driver_major` is the newest CUDA that the driver supports.
+    pub fn new(stream: &Arc<CudaStream>, driver_major: u32) -> Result<Self> {
+        let (api, version) = Library::find_usable(NAME, &["libcudnn.so.9"], |library| {
+            let (api, path) = (Api::bind(&library)?, library.path.display());
+            // SAFETY: they take no arguments and need no handle.
+            let (version, cuda) = unsafe { ((api.cudnnGetVersion)(), (api.cudnnGetCudartVersion)() / 1000) };
+            let cause = if version < OLDEST_VERSION {
+                format!("{path} is version 9.{}, and 9.6 is needed", version / 100 % 100)
+            } else if cuda > driver_major as usize {
+                format!("{path} is built for CUDA {cuda}, and the driver supports CUDA {driver_major}")
+            } else {
+                return Ok((api, version));
+            };
+            Err(GpuError::no_library(NAME, cause))
+        })?;
         let mut handle = ptr::null_mut();
         stream.context().bind_to_thread()?;
         // SAFETY: it only writes the handle.

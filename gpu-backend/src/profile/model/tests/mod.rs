@@ -7,7 +7,7 @@ mod reference;
 
 use half::bf16;
 
-use super::pieces::{Linear, Norm};
+use super::modules::{Linear, Norm};
 use super::*;
 use crate::cuda::Gpu;
 use crate::profile::compute::{AdamState, Element, Matrix};

@@ -2,7 +2,7 @@
 
 use debubble_sim::Bytes;
 
-use super::pieces::{Linear, Norm, Parameter};
+use super::modules::{Linear, Norm, Parameter};
 use super::{Part, Shard};
 use crate::profile::compute::{ComputeStream, Matrix, Result};
 
