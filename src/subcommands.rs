@@ -1,8 +1,8 @@
 //! The commands. Their options are declared with their specs, in `debubble-api`.
 
 use debubble_api::{
-    CheckSpec, CompareSpec, DiagnoseSpec, ExportSpec, ImportSpec, PlotSpec, PredictSpec, ProfileSpec, ReplaySpec,
-    SearchSpec, SimulateSpec, ValidateSpec,
+    CheckSpec, CompareSpec, DiagnoseSpec, ExportSpec, ImportSpec, PlanSpec, PlotSpec, PredictSpec, ProfileSpec,
+    ReplaySpec, SearchSpec, SimulateSpec, ValidateSpec,
 };
 
 use crate::subcommand::Subcommand;
@@ -10,6 +10,7 @@ use crate::subcommand::Subcommand;
 pub fn all() -> Vec<Subcommand> {
     vec![
         predict(),
+        plan(),
         simulate(),
         check(),
         export(),
@@ -48,6 +49,31 @@ fn predict() -> Subcommand {
         ],
         adjust: |command| command.mut_arg("launch", |arg| arg.required(false)),
         ..Subcommand::of::<PredictSpec>()
+    }
+}
+
+fn plan() -> Subcommand {
+    const OUTPUT: &str =
+        "Draw time against memory as .svg, write a page as .html, or write the searched schedule as .csv";
+    Subcommand {
+        name: "plan",
+        about: "Find the best parallel layouts for a model and a cluster, with their launch flags",
+        argument: Some("launch"),
+        examples: &[
+            "plan --model llama3-8b --gpus 16 --global-batch 64",
+            "plan pretrain.sbatch -o plan.html",
+            "plan --model llama3-8b --gpus 8,16,32 --global-batch 64 --framework torchtitan -p 1",
+        ],
+        common: &["model", "gpus", "gpu", "global_batch", "tokens", "framework", "precision", "top", "output"],
+        adjust: |command| {
+            let command = command.mut_arg("launch", |arg| arg.required(false));
+            let note = "Each option of the layout that is not given is searched, whatever its default below: the parallel \
+                        sizes, the microbatch size, the schedule and its split of layers, sharding, recomputation and overlaps.";
+            command
+                .long_about(format!("Find the best parallel layouts for a model and a cluster.\n\n{note}"))
+                .mut_arg("output", |arg| arg.help(OUTPUT).long_help(OUTPUT))
+        },
+        ..Subcommand::of::<PlanSpec>()
     }
 }
 

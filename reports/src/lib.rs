@@ -16,7 +16,7 @@ use views::printable;
 /// For the binary and the other crates of debubble. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::charts::{AccuracyCharts, TableCharts, write_table_contents};
+    pub use crate::charts::{AccuracyCharts, TableCharts, TimeAndMemory, write_table_contents};
     pub use crate::noise::{JitterReport, NoiseReport};
     pub use crate::ranking::{Candidate, LeftOut, RankedSchedule, Ranking};
     pub use crate::views::{

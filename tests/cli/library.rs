@@ -18,7 +18,7 @@ fn spec<S: Spec>(fields: Value) -> debubble_api::Result<S> {
 fn a_report_is_what_the_command_line_prints() {
     let line = "simulate zb-h1 -p 2 -m 3 --forward 2ms,3ms --transfer-time 100us --one-queue";
     let fields = json!({
-        "schedule": "zb-h1", "workers": 2, "microbatches": "3", "forward": [2, "3ms"],
+        "schedule": "zb-h1", "workers": 2, "microbatches": "3", "forward": [2, 3],
         "transfer_time": 0.1, "one_queue": true, "cold": false, "model": null,
     });
     let spec: SimulateSpec = serde_json::from_value(fields).unwrap();

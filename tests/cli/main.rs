@@ -14,6 +14,7 @@ mod nccl;
 mod options;
 mod overlap;
 mod pipelines;
+mod plan;
 mod predict;
 mod profile;
 mod programs;

@@ -11,12 +11,13 @@ use debubble_schedules::internal::{PreparedJob, WrittenRanks};
 use debubble_sim::{Bytes, Graph};
 
 pub use report::{LayerReport, MemoryReport, PredictReport, SpeedReport};
+pub(crate) use text::{short_count, source};
 
 use crate::command::Command;
-use crate::draw::DrawSpec;
+use crate::draw::{DrawSpec, Drawing};
 use crate::error::{Error, Result};
 use crate::files::Files;
-use crate::job::JobSpec;
+use crate::job::{JobSpec, LoadedJob};
 use crate::monitor::Monitor;
 use crate::noise::NoiseSpec;
 use crate::schedule::{Schedule, Source};
@@ -55,7 +56,7 @@ pub(crate) fn token_count(text: &str) -> Result<f64, String> {
         .ok_or_else(|| format!("`{text}` is not a count such as 15T or 300B"))
 }
 
-fn is_token_count(text: &impl AsRef<str>) -> Result<(), String> {
+pub(crate) fn is_token_count(text: &impl AsRef<str>) -> Result<(), String> {
     token_count(text.as_ref()).map(drop)
 }
 
@@ -72,38 +73,54 @@ impl Command for PredictSpec {
         let loaded = self.job.load(&files)?;
         let job = loaded.prepare()?;
 
-        let mut schedule = self.schedule(text::title(&loaded, &job), &job)?;
-        (schedule.costs, schedule.warnings) = job.sources();
-        schedule.warnings.splice(..0, loaded.warnings.iter().cloned().chain(job.doubts()));
-        schedule.findings = loaded.pipeline.iter().flat_map(|pipeline| pipeline.findings(&schedule.program)).collect();
-        let (checks, limit) = (Checks::default(), self.memory_limit.unwrap_or_else(|| job.usable_memory()));
-        let noise = self.noise.measure(&mut schedule, checks.assumptions, monitor)?;
-        let graph = checks.graph(&schedule);
-        let timeline = schedule.simulate(&graph);
-        let verdict = checks.verdict(&schedule, &timeline)?.with(report::out_of_memory(&job, limit));
-        let tokens = self.train_tokens.as_deref().map_or(Ok(1e12), token_count).map_err(Error::input)?;
-        let mut report = PredictReport::new(&loaded, &job, &schedule, &timeline, verdict, limit, tokens)?;
-        report.noise = noise;
-
-        if self.expand_layer {
-            let program = job.layer_program().map_err(Error::input)?;
-            let graph = Graph::new(&program, checks.assumptions);
-            let (timeline, title) = (graph.simulate(), format!("One layer of {}", schedule.title));
-            let mut picture = Picture::new(title, vec![Panel::new("", &timeline)]);
-            picture.layers.push(Layer::Streams);
-            drawing.draw(picture, &files)?;
-        } else if !drawing.is_empty() {
-            let mut picture = checks.picture(&schedule.title, &timeline, &report.verdict);
-            picture.memory_limit = self.memory_limit;
-            picture.overview = report.overview(&job);
-            drawing.draw(picture, &files)?;
-        }
+        let report = self.predict(&loaded, &job, monitor, |report, mut picture| {
+            if self.expand_layer {
+                return draw_layer(&job, &picture.title, &drawing, &files);
+            }
+            if !drawing.is_empty() {
+                (picture.memory_limit, picture.overview) = (self.memory_limit, report.overview(&job));
+            }
+            drawing.draw(picture, &files)
+        })?;
         self.export_program(&job, &files)?;
         files.commit().map(|()| report)
     }
 }
 
+fn draw_layer(job: &PreparedJob<'_>, title: &str, drawing: &Drawing, files: &Files) -> Result<()> {
+    let program = job.layer_program().map_err(Error::input)?;
+    let graph = Graph::new(&program, Checks::default().assumptions);
+    let timeline = graph.simulate();
+    let mut picture = Picture::new(format!("One layer of {title}"), vec![Panel::new("", &timeline)]);
+    picture.layers.push(Layer::Streams);
+    drawing.draw(picture, files)
+}
+
 impl PredictSpec {
+    /// Simulates and checks a job, and hands its picture to `draw` while the timeline is there.
+    pub(crate) fn predict(
+        &self,
+        loaded: &LoadedJob,
+        job: &PreparedJob<'_>,
+        monitor: &dyn Monitor,
+        draw: impl FnOnce(&PredictReport, Picture<'_>) -> Result<()>,
+    ) -> Result<PredictReport> {
+        let mut schedule = self.schedule(text::title(loaded, job), job)?;
+        (schedule.costs, schedule.warnings) = job.sources();
+        schedule.warnings.splice(..0, loaded.warnings.iter().cloned().chain(job.doubts()));
+        let own_order = loaded.pipeline.iter().filter(|_| job.schedule_name().is_none());
+        schedule.findings = own_order.flat_map(|pipeline| pipeline.findings(&schedule.program)).collect();
+        let (checks, limit) = (Checks::default(), self.memory_limit.unwrap_or_else(|| job.usable_memory()));
+        let noise = self.noise.measure(&mut schedule, checks.assumptions, monitor)?;
+        let graph = checks.graph(&schedule);
+        let timeline = schedule.simulate(&graph);
+        let verdict = checks.verdict(&schedule, &timeline)?.with(report::out_of_memory(job, limit));
+        let tokens = self.train_tokens.as_deref().map_or(Ok(1e12), token_count).map_err(Error::input)?;
+        let mut report = PredictReport::new(loaded, job, &schedule, &timeline, verdict, limit, tokens)?;
+        report.noise = noise;
+        draw(&report, checks.picture(&schedule.title, &timeline, &report.verdict)).map(|()| report)
+    }
+
     /// A step waits for its slowest pipeline. So where all slow GPUs are in one, that one stands for the job.
     fn schedule(&self, title: String, job: &PreparedJob<'_>) -> Result<Schedule> {
         let (mut noise, pipelines) = (self.noise.resolve()?, job.job().gpus / job.job().pipeline_parallel);

@@ -169,7 +169,7 @@ pub(super) fn out_of_memory(job: &PreparedJob<'_>, limit: Bytes) -> Option<Expla
 }
 
 impl SpeedReport {
-    fn new(job: &PreparedJob<'_>, step_time: Nanos, train_tokens: f64) -> Result<Self> {
+    pub(crate) fn new(job: &PreparedJob<'_>, step_time: Nanos, train_tokens: f64) -> Result<Self> {
         let tokens_per_second = job.tokens_per_step() as f64 / step_time.as_seconds();
         let hours = train_tokens / tokens_per_second / 3600.0;
         Ok(Self {

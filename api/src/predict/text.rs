@@ -34,7 +34,7 @@ pub(super) fn render(report: &PredictReport, out: &mut dyn Write) -> io::Result<
     report.verdict.render(out)
 }
 
-pub(super) fn source(note: &CostNote) -> String {
+pub(crate) fn source(note: &CostNote) -> String {
     let origin = match note.origin {
         Origin::Measured => "measured",
         Origin::Given => "given",

@@ -124,9 +124,14 @@ fn why_unused_cost(option: &str, schedule: &Schedule, pricing: &Pricing) -> Opti
         "tensor_parallel" if has_own_times && cluster.gpus_per_node.is_none() => {
             Some("without --gpus-per-node, because the times and sizes come from the file")
         }
-        "tokens" | "microbatch_size" if !is_sliced && options.model.is_none() && options.tables.is_empty() => {
-            // Together with given times, they still give the throughput.
-            (!pricing.model.knows_times() || pricing.model.tokens().is_none()).then_some("without --model or --costs")
+        "microbatch_size" if !is_sliced && pricing.model.tokens().is_none() => {
+            Some("without --tokens, --model or a table of layers")
+        }
+        // Together with given times, they still give the throughput.
+        "tokens" | "microbatch_size"
+            if !is_sliced && options.model.is_none() && options.tables.is_empty() && !pricing.model.knows_times() =>
+        {
+            Some("without --model, --costs or --forward")
         }
         "transfer_time" if !sends() => Some("where no worker sends a message"),
         "latency" | "bandwidth" | "inter_node_latency" | "inter_node_bandwidth"

@@ -28,6 +28,9 @@ pub trait Spec: Member + Clone + Default + Send + Sync + 'static {
     fn fields() -> Vec<Field> {
         let mut fields = Vec::new();
         Self::describe(Field::default(), &mut fields);
+        // A spec may declare an option of a later member in its own way.
+        let mut seen = std::collections::BTreeSet::new();
+        fields.retain(|field| seen.insert(field.name));
         fields
     }
 

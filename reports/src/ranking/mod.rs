@@ -1,6 +1,5 @@
 //! Schedules ranked against each other: a table, and a chart of time against memory.
 
-mod chart;
 mod picture;
 mod text;
 
@@ -8,6 +7,7 @@ use debubble_sim::internal::CostNote;
 use debubble_sim::{Bytes, Nanos, Summary};
 use serde::Serialize;
 
+use crate::charts::TimeAndMemory;
 use crate::noise::NoiseReport;
 
 /// A schedule in one shape.
@@ -180,6 +180,21 @@ impl Ranking {
     fn common(&self, count: fn(&Candidate) -> u32) -> Option<u32> {
         let mut counts = self.candidates().map(count);
         counts.next().filter(|first| counts.all(|other| other == *first))
+    }
+
+    /// Writes an SVG chart of time against peak memory.
+    #[doc(hidden)]
+    pub fn write_chart(&self, out: &mut dyn std::io::Write) -> std::io::Result<()> {
+        let has_one_size = self.has_one_batch_size();
+        let dot = |ranked: &RankedSchedule| {
+            let time = if has_one_size { ranked.step_time.0 as f64 } else { ranked.time_per_microbatch() };
+            Some((self.label(&ranked.candidate), ranked.peak_memory?, time))
+        };
+        let mut chart = TimeAndMemory::new(&self.title(), self.schedules.iter().filter_map(dot), self.memory_limit);
+        if !has_one_size {
+            chart.time_label = "step time for each microbatch";
+        }
+        chart.write_svg(out)
     }
 
     fn has_one_batch_size(&self) -> bool {

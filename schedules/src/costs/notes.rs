@@ -107,12 +107,6 @@ impl Notes<'_> {
             (Some(tokens), None) if options.tokens.is_none() => {
                 self.note("tokens", Origin::Assumed, format!("{tokens}, the longest in the table"));
             }
-            (None, _) if options.microbatch_size.is_some() => {
-                self.warn(
-                    "ignored_option",
-                    "--microbatch-size changes nothing without --tokens, --model or a table of layers",
-                );
-            }
             _ => {}
         }
     }

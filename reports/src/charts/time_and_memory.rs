@@ -7,7 +7,6 @@ use debubble_sim::{Bytes, Nanos};
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
-use super::{RankedSchedule, Ranking};
 use crate::printable;
 
 const SIZE: (u32, u32) = (900, 560);
@@ -44,41 +43,49 @@ impl Axis {
     }
 }
 
-impl Ranking {
-    /// Writes an SVG chart of time against peak memory. A line joins those that nothing beats in both.
-    #[doc(hidden)]
-    pub fn write_chart(&self, out: &mut dyn Write) -> io::Result<()> {
-        let mut svg = String::new();
-        self.draw(&SVGBackend::with_string(&mut svg, SIZE).into_drawing_area()).map_err(io::Error::other)?;
-        out.write_all(svg.as_bytes())
-    }
-
+/// A chart of time against peak memory. A line joins the dots that nothing beats in both.
+pub struct TimeAndMemory {
+    title: String,
     /// From the least memory to the most.
-    fn dots(&self) -> Vec<Dot> {
-        let has_one_size = self.has_one_batch_size();
-        let dot = |ranked: &RankedSchedule| {
-            let time = if has_one_size { ranked.step_time.0 as f64 } else { ranked.time_per_microbatch() };
-            let label = printable(self.label(&ranked.candidate));
-            Some(Dot { label, place: (ranked.peak_memory?.0 as f64, time), is_unbeaten: false })
+    dots: Vec<Dot>,
+    limit: Option<Bytes>,
+    /// What the time is of.
+    pub time_label: &'static str,
+}
+
+impl TimeAndMemory {
+    /// A dot for each label, with its peak and its time in nanoseconds.
+    pub fn new(title: &str, dots: impl IntoIterator<Item = (String, Bytes, f64)>, limit: Option<Bytes>) -> Self {
+        let dot = |(label, peak, time): (String, Bytes, f64)| Dot {
+            label: printable(label),
+            place: (peak.0 as f64, time),
+            is_unbeaten: false,
         };
-        let mut dots: Vec<Dot> = self.schedules.iter().filter_map(dot).collect();
+        let mut dots: Vec<Dot> = dots.into_iter().map(dot).collect();
         dots.sort_by(|a, b| a.place.0.total_cmp(&b.place.0).then(a.place.1.total_cmp(&b.place.1)));
         let mut fastest = (0.0, f64::INFINITY);
         for dot in &mut dots {
             dot.is_unbeaten = dot.place.1 < fastest.1 || dot.place == fastest;
             fastest = if dot.is_unbeaten { dot.place } else { fastest };
         }
-        dots
+        Self { title: printable(title), dots, limit, time_label: "step time" }
+    }
+
+    /// Writes it as SVG.
+    pub fn write_svg(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut svg = String::new();
+        self.draw(&SVGBackend::with_string(&mut svg, SIZE).into_drawing_area()).map_err(io::Error::other)?;
+        out.write_all(svg.as_bytes())
     }
 
     fn draw(&self, page: &DrawingArea<SVGBackend<'_>, Shift>) -> Result<(), DrawingAreaErrorKind<io::Error>> {
-        let (dots, limit) = (self.dots(), self.memory_limit.map(|limit| limit.0 as f64));
+        let (dots, limit) = (&self.dots, self.limit.map(|limit| limit.0 as f64));
         let x = Axis::new(dots.iter().map(|dot| dot.place.0).chain(limit), 1024.0);
         let y = Axis::new(dots.iter().map(|dot| dot.place.1), 1000.0);
         let place = |dot: &Dot| (dot.place.0 / x.unit, dot.place.1 / y.unit);
         page.fill(&WHITE)?;
         let mut plot = ChartBuilder::on(page)
-            .caption(self.title(), (FONT.0, 20))
+            .caption(&self.title, (FONT.0, 20))
             .margin(16)
             .x_label_area_size(44)
             .y_label_area_size(84)
@@ -88,7 +95,7 @@ impl Ranking {
             .bold_line_style(BLACK.mix(0.08))
             .label_style(FONT)
             .x_desc("peak memory of the fullest worker")
-            .y_desc(if self.has_one_batch_size() { "step time" } else { "step time for each microbatch" })
+            .y_desc(self.time_label)
             .x_label_formatter(&|value| Bytes((value * x.unit).round() as u64).to_string())
             .y_label_formatter(&|value| Nanos((value * y.unit).round() as u64).to_string())
             .draw()?;
