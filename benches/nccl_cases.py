@@ -55,7 +55,7 @@ def main() -> int:
     ]
     began = time.monotonic()
 
-    def judge(case: dict[str, Any]) -> bool:
+    def agrees(case: dict[str, Any]) -> bool:
         start = time.monotonic()
         observed, error = replay(args.binary.resolve(), args.folder, case, began + args.time_limit)
         is_same: bool = observed == case["seen_on_nccl"]
@@ -65,7 +65,7 @@ def main() -> int:
         return is_same
 
     with ThreadPoolExecutor(args.jobs) as pool:
-        same = sum(pool.map(judge, cases))
+        same = sum(pool.map(agrees, cases))
     print(f"{same} of {len(cases)} cases did the same, in {time.monotonic() - began:.0f} s")
     return 0 if cases and same == len(cases) else 1
 

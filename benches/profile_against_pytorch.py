@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time a layer with `debubble profile` and in eager PyTorch, in turn on the same card.
+"""Time a layer with `debubble profile` and in eager PyTorch, in turn on the same GPU.
 
     python benches/profile_against_pytorch.py target/release/debubble
 
@@ -79,7 +79,7 @@ def time_pytorch(model: dict[str, Any], tokens: int, seconds: float) -> tuple[fl
             rounds.append(events)
         return rounds
 
-    run_for(0)  # Compiles attention, which is no warm-up for the card.
+    run_for(0)  # Compiles attention, which is no warm-up for the GPU.
     run_for(seconds)
     rounds = run_for(seconds)
     torch.cuda.synchronize()

@@ -17,7 +17,10 @@ pub trait Command: Spec {
 
     /// Checks the spec, does the work and writes the files that it names. After an error, no file has been replaced.
     fn run(&self, monitor: &dyn Monitor) -> Result<Self::Report> {
-        self.validate().and_then(|()| self.execute(monitor)).map_err(|error| error.naming(&Self::fields()))
+        self.validate().and_then(|()| self.execute(monitor)).map_err(|error| {
+            let fields = Self::fields();
+            error.naming(|word| fields.iter().find(|field| field.is_written(word)).map(|field| field.name))
+        })
     }
 
     /// Whether it has something to finish when it is asked to stop. If not, its process may simply be ended.

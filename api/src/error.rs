@@ -5,8 +5,6 @@ use std::ops::Range;
 
 use debubble_reports::internal::printable;
 
-use crate::spec::Field;
-
 /// A result with this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -63,14 +61,14 @@ impl Error {
         Self::new(ErrorKind::Cancelled, "interrupted")
     }
 
-    /// Marks the options in the cause that are among `known`. What stands in quotes is the user's own text.
-    pub(crate) fn naming(mut self, known: &[Field]) -> Self {
+    /// Marks the options in the cause that `field_of` knows. What stands in quotes is the user's own text.
+    pub(crate) fn naming(mut self, field_of: impl Fn(&str) -> Option<&'static str>) -> Self {
         let (mut start, mut is_quoted) = (self.cause_start, false);
         self.fields.retain(|(range, _)| range.end <= start);
         for piece in self.text[start..].split_inclusive(|c: char| !c.is_alphanumeric() && !"-_/".contains(c)) {
             let word = piece.trim_end_matches(|c: char| !c.is_alphanumeric());
-            let field = known.iter().find(|field| !is_quoted && field.is_written(word));
-            self.fields.extend(field.map(|field| (start..start + word.len(), field.name)));
+            let field = field_of(word).filter(|_| !is_quoted);
+            self.fields.extend(field.map(|field| (start..start + word.len(), field)));
             is_quoted ^= piece.ends_with('`');
             start += piece.len();
         }

@@ -4,10 +4,12 @@ use debubble_model::architecture::Architecture;
 use debubble_model::job::{Framework, JobOptions, Recompute, Sharding, Switch};
 use debubble_schedules::Generator;
 
+type LeaveOpen = fn(&mut JobOptions);
+
 macro_rules! searched {
     ($($name:ident),*) => {
         /// The options that are searched, each with the way to leave it open.
-        pub const SEARCHED: &[(&str, fn(&mut JobOptions))] = &[$((stringify!($name), |options| options.$name = None)),*];
+        pub(crate) const SEARCHED: &[(&str, LeaveOpen)] = &[$((stringify!($name), |options| options.$name = None)),*];
     };
 }
 

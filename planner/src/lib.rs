@@ -17,7 +17,7 @@ mod search;
 mod tests;
 mod tree;
 
-pub use choices::{SEARCHED, without_layout};
+pub use choices::without_layout;
 pub use planner::{Plan, Planner};
 pub use remedies::Remedies;
 pub use search::{Found, PlanMonitor, Stopped};

@@ -9,7 +9,7 @@ use debubble_sim::{Bytes, Nanos};
 #[derive(Clone)]
 pub struct Planner<'a> {
     pub predictor: &'a Predictor,
-    /// It needs `gpus` and `global_batch`. Those of [`SEARCHED`](crate::SEARCHED) that it leaves open are searched.
+    /// It needs `gpus` and `global_batch`. Those options of the layout that it leaves open are searched.
     pub given: JobOptions,
     /// An order of the user's own, in place of a built-in schedule.
     pub pipeline: Option<&'a Pipeline>,

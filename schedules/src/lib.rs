@@ -35,8 +35,8 @@ pub mod internal {
         solve_least_squares,
     };
     pub use crate::lower::{Buckets, DataParallel, Gather, Reduce, Reshard, Sharding};
-    pub use crate::pipeline::{ACTION_LIMIT, Direction, Message, Step, StepError};
-    pub use crate::repair::{Change, ProgramRepair, RepairError};
-    pub use crate::task_graph::{NoTaskGraph, Overlap, TaskGraph, TaskOrder};
+    pub use crate::pipeline::{Direction, Message, Step};
+    pub use crate::repair::{Change, ProgramRepair};
+    pub use crate::task_graph::{Overlap, TaskGraph};
     pub use crate::terapipe::{Slicing, TeraPipe};
 }

@@ -65,8 +65,8 @@ pub mod internal {
     pub use crate::agreement::Agreement;
     pub use crate::check::{BufferNeed, name_workers};
     pub use crate::cluster::{
-        Bandwidth, BandwidthError, Cluster, DefaultLinks, LinkCurve, LinkOp, LinkSpeed, SizeUnit, Traffic,
-        before_first, on_line, volume,
+        Bandwidth, Cluster, DefaultLinks, LinkCurve, LinkOp, LinkSpeed, SizeUnit, Traffic, before_first, on_line,
+        volume,
     };
     pub use crate::engine::{Contention, Noise, Overhead, Timing};
     pub use crate::graph::{Dependency, Node, Phase};
@@ -78,6 +78,6 @@ pub mod internal {
     pub use crate::units::Quantity;
 
     pub mod limits {
-        pub use crate::limits::{BYTES, OPS, TOTAL_TIME, WORKERS};
+        pub use crate::limits::{BYTES, TOTAL_TIME, WORKERS};
     }
 }

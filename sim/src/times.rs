@@ -100,7 +100,7 @@ impl Times {
     }
 }
 
-/// The ends alone. As a bare slice they alias nothing, so a loop that sets them need not load all else anew.
+/// The ends alone. As a bare slice they alias nothing, so a loop that sets them need not load all else again.
 pub(crate) struct Ends<'a>(&'a mut [u64]);
 
 impl Ends<'_> {

@@ -46,7 +46,7 @@ impl AllToAll {
         Ok(sends.map(|send| timeline.span(send.id()).unwrap().end.0 as f64).collect())
     }
 
-    /// Works every rate out anew whenever a message starts or ends.
+    /// Works every rate out again whenever a message starts or ends.
     fn ends_by_model(&self) -> Vec<f64> {
         let pairs = self.pairs();
         let starts: Vec<f64> = pairs.iter().map(|&(from, to)| self.posts[from].max(self.posts[to]) as f64).collect();

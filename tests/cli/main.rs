@@ -1,5 +1,6 @@
 //! The command line, end to end. It is one test binary, because each further one links the whole library again.
 
+mod architecture;
 mod checking;
 mod common;
 mod compare;

@@ -1,6 +1,6 @@
 """Trains the network of `replay --compute train` in PyTorch, and checks the file of its results.
 
-A test in gpu-backend holds debubble's own reference against the same file. With --write, the file is made anew.
+A test in gpu-backend holds debubble's own reference against the same file. With --write, the file is made again.
 """
 
 import json

@@ -7,7 +7,8 @@ use debubble_reports::Picture;
 use debubble_reports::internal::{Alternative, TimeAndMemory};
 use debubble_sim::Warning;
 
-use super::job::{PlanJob, Watch};
+use super::answer::Watch;
+use super::job::PlanJob;
 use super::layout::{PlanLayout, settings, sizes};
 use super::report::PlanReport;
 use crate::draw::{DrawSpec, Drawing};

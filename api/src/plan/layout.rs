@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use debubble_launch::{LaunchError, LaunchFlags, write_launch};
+use debubble_launch::LaunchFlags;
 use debubble_model::job::{Job, JobOptions, Recompute, Sharding};
 use debubble_model::layer::TypicalError;
 use debubble_schedules::internal::PreparedJob;
@@ -54,11 +54,6 @@ pub struct PlanLayout {
 }
 
 impl PlanJob {
-    pub(super) fn launch_flags(&self, job: &PreparedJob<'_>) -> Result<LaunchFlags, LaunchError> {
-        let (predictor, schedule) = (&self.loaded.predictor, job.schedule_name().unwrap_or("custom"));
-        write_launch(predictor.model(), job.job(), schedule, job.layout().layers(), predictor.hardware().gpus_per_node)
-    }
-
     pub(super) fn describe(&self, options: &JobOptions) -> Result<PlanLayout> {
         self.describe_prepared(&self.prepare(options)?, options)
     }

@@ -1,5 +1,6 @@
 //! `plan`: the best parallel layouts for a model and a cluster.
 
+mod answer;
 mod arguments;
 mod draw;
 mod job;

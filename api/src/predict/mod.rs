@@ -107,7 +107,7 @@ impl PredictSpec {
     ) -> Result<PredictReport> {
         let mut schedule = self.schedule(text::title(loaded, job), job)?;
         (schedule.costs, schedule.warnings) = job.sources();
-        schedule.warnings.splice(..0, loaded.warnings.iter().cloned().chain(job.doubts()));
+        schedule.warnings.splice(..0, loaded.warnings.iter().cloned().chain(job.warnings()));
         let own_order = loaded.pipeline.iter().filter(|_| job.schedule_name().is_none());
         schedule.findings = own_order.flat_map(|pipeline| pipeline.findings(&schedule.program)).collect();
         let (checks, limit) = (Checks::default(), self.memory_limit.unwrap_or_else(|| job.usable_memory()));

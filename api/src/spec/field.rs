@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::value::{Value, Written};
+use super::value::{Choice, Value, Written};
 use crate::error::{Error, Result, option_name};
 
 /// The options that also go by one letter.
@@ -40,16 +40,6 @@ pub enum Arity {
     One,
     /// Any number.
     Many,
-}
-
-/// One possible value of an option.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Choice {
-    /// How it is written. Letter case is free.
-    pub name: &'static str,
-    /// What it means.
-    pub help: &'static str,
 }
 
 impl Field {

@@ -14,10 +14,11 @@ use debubble_sim::internal::did_you_mean;
 use serde_json::{Map, Value as Json};
 
 pub(crate) use field::Member;
-pub use field::{Arity, Choice, Field};
+pub use field::{Arity, Field};
 pub use lists::PerStage;
 pub(crate) use lists::list_items;
 pub(crate) use macros::{choices, spec};
+pub use value::Choice;
 pub(crate) use value::{Value, Written, at_least_one, parses_as};
 
 use crate::error::{Error, Result};

@@ -10,7 +10,6 @@ use debubble_sim::internal::did_you_mean;
 use debubble_sim::{Bytes, Nanos};
 use serde_json::Value as Json;
 
-use super::field::Choice;
 use crate::files::Input;
 
 /// A value as a front end has it.
@@ -34,6 +33,16 @@ impl<'a> Written<'a> {
             Self::Json(other) => Ok(other.to_string().into()),
         }
     }
+}
+
+/// One possible value of an option.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Choice {
+    /// How it is written. Letter case is free.
+    pub name: &'static str,
+    /// What it means.
+    pub help: &'static str,
 }
 
 /// A type that an option can have.

@@ -163,7 +163,7 @@ impl Builder<'_> {
         (2..ranks.size).for_each(|_| steps.extend(hop(copies).beside(step(half))));
         steps.extend(step(half));
         if direction == Direction::Backward {
-            // The gradients of the last keys go home after all else.
+            // The gradients of the last keys return to their rank after all else.
             steps.extend(hop(1).blocking());
         }
         steps

@@ -102,7 +102,7 @@ impl Estimator {
         let is_smaller =
             |failed: &&PointKey| failed.batch <= batch && failed.tokens <= tokens && failed.context <= context;
         let failure = self.out_of_memory.iter().find(is_smaller).map_or_else(String::new, |failed| {
-            format!("; the card ran out of memory at batch {}, tokens {}", failed.batch, failed.tokens)
+            format!("; the GPU ran out of memory at batch {}, tokens {}", failed.batch, failed.tokens)
         });
         Some(Warning::new("extrapolation", format!("the {key} is extrapolated: {gap}{failure}")))
     }

@@ -44,7 +44,7 @@ pub struct TableSource {
     /// What measured it, such as `debubble profile`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
-    /// The card, as its driver names it.
+    /// The GPU, as its driver names it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu: Option<String>,
     /// Anything else worth keeping: library versions, the count of repeats.
@@ -79,7 +79,7 @@ pub struct PointKey {
 pub enum PointOutcome {
     /// It ran. The forward is always there.
     Measured(Measurement),
-    /// It did not fit on the card.
+    /// It did not fit on the GPU.
     OutOfMemory,
 }
 

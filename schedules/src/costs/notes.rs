@@ -96,7 +96,8 @@ impl Notes<'_> {
                 .as_ref()
                 .is_some_and(|layout| *layout != super::Layout::even(layout.total(), table.stages.len() as u32));
             if table.stages.len() != costs.stages || is_resplit {
-                let detail = format!("the table's {} stages are cut anew, as if each were uniform", table.stages.len());
+                let detail =
+                    format!("the table's {} stages are cut again, as if each were uniform", table.stages.len());
                 self.note("split", Origin::Assumed, detail);
             }
         }

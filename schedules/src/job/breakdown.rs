@@ -63,10 +63,10 @@ impl TimeBreakdown {
 
 impl PreparedJob<'_> {
     /// Why the job may not run as predicted.
-    pub fn doubts(&self) -> Vec<Warning> {
+    pub fn warnings(&self) -> Vec<Warning> {
         let job = &self.job;
         let is_megatrons = matches!(self.schedule.generator, Some(Generator::OneFOneB | Generator::Interleaved));
-        let doubts = [
+        let warnings = [
             (
                 job.is_megatron() && !is_megatrons,
                 "schedule",
@@ -78,7 +78,7 @@ impl PreparedJob<'_> {
                 "every expert is taken to get the same tokens; learned routing is often 4 to 20% slower, which --routing-imbalance describes",
             ),
         ];
-        doubts
+        warnings
             .into_iter()
             .filter(|(applies, ..)| *applies)
             .map(|(_, kind, message)| Warning::new(kind, message))
@@ -115,7 +115,7 @@ impl PreparedJob<'_> {
         })
     }
 
-    /// Where the times of kernels and transfers come from, and any reasons to doubt them.
+    /// Where the times of kernels and transfers come from, and any warnings.
     pub fn sources(&self) -> (Vec<CostNote>, Vec<Warning>) {
         let (job, predictor, timer) = (&self.job, self.predictor, self.predictor.timer(&self.job));
         let (mut operators, mut transfers) = (Vec::<Operator>::new(), Vec::new());

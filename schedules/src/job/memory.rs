@@ -116,7 +116,7 @@ impl PreparedJob<'_> {
             kept_for_weight: sum(|part| part.memory.kept_for_weight),
             ..Default::default()
         };
-        // PyTorch frees the gradients after each step, so a step's first backward makes them anew.
+        // PyTorch frees the gradients after each step, so a step's first backward makes them again.
         let makes_gradients = !job.is_megatron() && job.microbatches == 1 && job.pipeline_parallel == 1;
         let gradients = |parameters| if makes_gradients { State(job).resident(parameters).gradients } else { Bytes(0) };
         now.missing_gradients = gradients(stage.parameters);

@@ -9,7 +9,7 @@ mod tests;
 
 use debubble_sim::WorkerId;
 
-pub use program::{ProgramRepair, RepairError};
+pub use program::ProgramRepair;
 
 /// One thing that a repair changed.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]

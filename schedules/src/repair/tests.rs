@@ -6,7 +6,7 @@ use debubble_sim::{Assumptions, Graph, OpKind, Program, ProgramFile, Queues, che
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::{ProgramRepair, RepairError};
+use super::program::{ProgramRepair, RepairError};
 
 type Rows = Vec<Vec<Value>>;
 

@@ -140,15 +140,15 @@ impl SearchJob<'_> {
 }
 
 fn stage(costs: &Costs, stage_order: StageOrder, workers: usize, index: usize) -> Stage {
-    let home = |stage: usize| WorkerId(stage_order.worker(workers, stage) as u32);
+    let worker_of = |stage: usize| WorkerId(stage_order.worker(workers, stage) as u32);
     let send = |direction, to: Option<usize>| {
-        let to = to.filter(|&to| to < costs.stages.len() && home(to) != home(index))?;
+        let to = to.filter(|&to| to < costs.stages.len() && worker_of(to) != worker_of(index))?;
         let message = Message { direction, boundary: index.min(to) as u32, microbatch: 0 };
-        Some(time(costs.transfer_time(message, home(index), home(to))))
+        Some(time(costs.transfer_time(message, worker_of(index), worker_of(to))))
     };
     let own = &costs.stages[index];
     Stage {
-        worker: home(index).index(),
+        worker: worker_of(index).index(),
         times: [own.forward, own.backward_input, own.backward_weight].map(time),
         whole: time(own.backward),
         activation: own.activation.0 as i64,

@@ -1,7 +1,7 @@
 //! The local search: passing through an order in time, and trying a move at every op on the way.
 //!
 //! The move is to *pull* an op whose inputs have run to the front of its worker's remaining row. That
-//! can never make a deadlock. It can be judged on the spot: the times behind the sweep are exact, and
+//! can never make a deadlock. It can be timed at once: the times behind the sweep are exact, and
 //! the last sweep, which ran the other way, has left how long the rest takes from each op ahead. So
 //! the longest paths through the ops concerned are known before and after, and a sweep tries as many
 //! moves as there are ops for the price of timing the order a few times.

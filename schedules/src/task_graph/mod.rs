@@ -29,9 +29,8 @@ mod tests;
 
 use debubble_sim::{Action, Bytes, Nanos};
 
-pub use from_pipeline::NoTaskGraph;
 use lists::Lists;
-pub use order::TaskOrder;
+use order::TaskOrder;
 
 /// Whether transfers run beside compute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

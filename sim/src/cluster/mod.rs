@@ -10,7 +10,7 @@ mod ring;
 
 pub use curve::{LinkCurve, LinkOp, SizeUnit, before_first, on_line};
 pub use defaults::DefaultLinks;
-pub use ring::{Bandwidth, BandwidthError, LinkSpeed, volume};
+pub use ring::{Bandwidth, LinkSpeed, volume};
 
 use crate::program::Symmetry;
 use crate::{Bytes, WorkerId};

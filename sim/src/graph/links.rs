@@ -76,7 +76,7 @@ impl Links {
 #[derive(Clone, Debug)]
 pub(super) struct MainLinks<T = Vec<[u32; 2]>>(T);
 
-/// As a bare slice they alias nothing, so a loop that sets them need not load all else anew.
+/// As a bare slice they alias nothing, so a loop that sets them need not load all else again.
 pub(super) type MainLinksMut<'a> = MainLinks<&'a mut [[u32; 2]]>;
 
 /// A bit of `previous`, which the limit on ops leaves free.

@@ -41,7 +41,7 @@ impl PartialEq for Label<'_> {
 }
 
 impl<'a> OpRef<'a> {
-    /// `specs` are the program's. A loop that holds them itself need not find them anew for each op.
+    /// `specs` are the program's. A loop that holds them itself need not find them again for each op.
     #[inline]
     pub(super) fn new(program: &'a Program, specs: &'a [Spec], id: OpId, slot: Slot) -> Self {
         Self { program, spec: &specs[slot.spec as usize], id, slot }

@@ -1,4 +1,4 @@
-//! A slow, obvious judge of timelines. It reads the rules straight off the program by searching, and
+//! A slow, obvious checker of timelines. It reads the rules straight off the program by searching, and
 //! uses nothing of the graph or the engine.
 
 use debubble_sim::{Assumptions, Nanos, OpKind, OpRef, Program, Queues, Span, WorkerId};

@@ -70,7 +70,7 @@ fn a_programs_own_times_stay_and_the_rest_come_from_the_links() {
     assert_eq!(step("--latency 1ms --bandwidth 1GB/s"), (100 + 6 + 6) * MS);
     let layers = folder.write("t.json", r#"{"1_8_0": {"forward_mean": 1, "backward_mean": 1}}"#);
     assert!(layers.run("simulate p.json --costs t.json").stderr.contains("--costs has no effect"));
-    // Two members on each node have two cards between them, or one.
+    // Two members on each node have two NICs between them, or one.
     let two_nodes = "--gpus-per-node 2 --bandwidth 100GB/s --inter-node-bandwidth 1GB/s";
     assert_eq!(step(two_nodes), (100 + 3) * MS);
     assert_eq!(step(&format!("{two_nodes} --nics-per-node 1")), (100 + 6) * MS);
@@ -93,7 +93,7 @@ fn a_measured_collective_carries_over_to_other_groups_with_a_warning() {
     assert_eq!(answer(Collective::AllReduce, 8, 2), (7000, false));
     assert_eq!(answer(Collective::AllReduce, 2, 1), (1000, true));
     assert_eq!(answer(Collective::AllGather, 4, 1), (750, true));
-    // 4/7 of the volume, through a quarter of the cards.
+    // 4/7 of the volume, through a quarter of the NICs.
     assert_eq!(answer(Collective::AllReduce, 2, 2), (7000 * 4 / 7 * 4, true));
     assert_eq!(answer(Collective::AllToAll, 4, 1), (0, true));
 }

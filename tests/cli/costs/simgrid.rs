@@ -34,8 +34,8 @@ impl Random {
 
 /// The input that `simgrid.cpp` describes.
 fn scenario(cluster: &Cluster, relays: &[Relay]) -> String {
-    let (shards, cards) = (cluster.tensor_parallel, cluster.nics_per_node.unwrap());
-    let mut text = format!("{} {shards} {GPUS_PER_NODE} {cards}", WORKERS * shards);
+    let (shards, nics) = (cluster.tensor_parallel, cluster.nics_per_node.unwrap());
+    let mut text = format!("{} {shards} {GPUS_PER_NODE} {nics}", WORKERS * shards);
     for link in [cluster.inside_node, cluster.between_nodes] {
         write!(text, " {} {}", link.latency.unwrap().0, link.bandwidth.unwrap().0).unwrap();
     }

@@ -117,11 +117,11 @@ fn extrapolation_continues_attention_and_names_the_key() {
     let estimator = Estimator::new(&table, ModelPart::Layer, 1).unwrap();
     assert_eq!(forward(&estimator, 6, 1600, 0), time(6, 1600, 0));
     assert_eq!(estimator.at(6, 1600, 0).update, Some(MeasuredTime::new(Nanos(7))));
-    let doubt = |batch, tokens, context| estimator.extrapolation(batch, tokens, context).unwrap().message;
-    assert!(doubt(1, 50, 0).contains("batch 1, tokens 50, context 0, tensor-parallel 1"));
-    assert!(doubt(4, 100, 0).contains("batch sizes go from 1 to 3"));
-    assert!(doubt(3, 900, 0).contains("ran out of memory at batch 3, tokens 800"));
-    assert!(doubt(1, 100, 8).contains("no point with a context"));
+    let warning = |batch, tokens, context| estimator.extrapolation(batch, tokens, context).unwrap().message;
+    assert!(warning(1, 50, 0).contains("batch 1, tokens 50, context 0, tensor-parallel 1"));
+    assert!(warning(4, 100, 0).contains("batch sizes go from 1 to 3"));
+    assert!(warning(3, 900, 0).contains("ran out of memory at batch 3, tokens 800"));
+    assert!(warning(1, 100, 8).contains("no point with a context"));
 
     let halved = Estimator::new(&table, ModelPart::Layer, 2).unwrap();
     assert_eq!(forward(&halved, 1, 100, 0), time(1, 100, 0) / 2);

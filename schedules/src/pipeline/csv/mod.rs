@@ -104,7 +104,7 @@ impl PyTorchCsv {
         (self.pipeline().clone(), self.has_comms.then_some(self.steps))
     }
 
-    /// Keeps only the actions, so that the transfers can be placed anew.
+    /// Keeps only the actions, so that the transfers can be placed again.
     #[must_use]
     pub fn compute_only(mut self) -> Self {
         for (row, cells) in self.steps.rows.iter_mut().zip(&mut self.cells) {

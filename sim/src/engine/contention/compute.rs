@@ -19,7 +19,7 @@ pub(super) struct SlowedCompute {
 #[derive(Clone, Default)]
 struct Worker {
     transfers: u32,
-    /// The work done by `since`, in nanoseconds of running alone. It starts anew when nothing runs.
+    /// The work done by `since`, in nanoseconds of running alone. It starts again when nothing runs.
     done: f64,
     since: Nanos,
     rate: f64,

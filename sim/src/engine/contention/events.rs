@@ -18,7 +18,7 @@ pub(super) enum Event {
     FlowEnds(u32),
     /// A compute op of this worker may end.
     ComputeEnds(WorkerId),
-    /// The rates through the port of this number may have to be worked out anew.
+    /// The rates through the port of this number may have to be worked out again.
     RatesAreDue(u32),
 }
 

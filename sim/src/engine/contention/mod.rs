@@ -2,7 +2,7 @@
 //!
 //! The rules are the engine's own, and an op's stated time is what it takes alone. But here an op
 //! is work that proceeds at a rate, and the rate changes whenever a neighbour starts or ends. So
-//! this needs a clock and a queue of events. An end whose time changes is queued anew, and the old
+//! this needs a clock and a queue of events. An end whose time changes is queued again, and the old
 //! event is passed over when it comes.
 //!
 //! All that happens at one instant is applied before any rate is worked out, so the order of
