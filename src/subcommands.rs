@@ -1,8 +1,8 @@
 //! The commands. Their options are declared with their specs, in `debubble-api`.
 
 use debubble_api::{
-    CheckSpec, CompareSpec, DiagnoseSpec, ExportSpec, ImportSpec, PlanSpec, PlotSpec, PredictSpec, ProfileSpec,
-    ReplaySpec, SearchSpec, SimulateSpec, ValidateSpec,
+    CaptureSpec, CheckSpec, CompareSpec, DiagnoseSpec, ExportSpec, ImportSpec, PlanSpec, PlotSpec, PredictSpec,
+    ProfileSpec, ReplaySpec, SearchSpec, SimulateSpec, ValidateSpec,
 };
 
 use crate::subcommand::Subcommand;
@@ -13,6 +13,7 @@ pub fn all() -> Vec<Subcommand> {
         plan(),
         simulate(),
         check(),
+        capture(),
         export(),
         compare(),
         search(),
@@ -107,6 +108,22 @@ fn check() -> Subcommand {
         argument: Some("schedule"),
         common: &["workers", "microbatches", "chunks", "transfers", "one_queue", "memory_limit", "fix", "output"],
         ..Subcommand::of::<CheckSpec>()
+    }
+}
+
+fn capture() -> Subcommand {
+    Subcommand {
+        name: "capture",
+        about: "Record what a PyTorch script communicates, with no GPU, and check it",
+        examples: &["capture --nproc 4 train.py -- --steps 2", "capture --nproc 2 train.py --fix -o program.json"],
+        argument: Some("script"),
+        common: &["nproc", "args", "python", "max_steps", "time_limit", "fix", "output"],
+        adjust: |command| {
+            command
+                .mut_arg("script", |arg| arg.index(1))
+                .mut_arg("args", |arg| arg.long(None).index(2).last(true).num_args(1..))
+        },
+        ..Subcommand::of::<CaptureSpec>()
     }
 }
 

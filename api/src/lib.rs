@@ -18,6 +18,7 @@
 //! exits, sets an environment variable or handles a signal. GPU work runs in child processes, which
 //! [`Monitor::gpu_child`] names.
 
+mod capture;
 mod check;
 mod command;
 mod compare;
@@ -48,6 +49,7 @@ mod traces;
 mod validate;
 mod verdict;
 
+pub use capture::CaptureSpec;
 pub use check::{Change, CheckReport, CheckSpec, Repair};
 pub use command::{Command, Outcome, Report};
 pub use compare::{CompareReport, CompareSpec, ShapeListSpec};
@@ -65,6 +67,7 @@ pub use debubble_schedules::internal::TimeBreakdown;
 pub use debubble_schedules::{Communicators, StageOrder};
 pub use debubble_sim::internal::{CostNote, Origin, Overhead};
 pub use debubble_sim::{Bytes, IdleCause, IdleTime, Memory, Nanos, Warning, WorkerId};
+pub use debubble_traces::{CapturedRank, RankEnding};
 pub use debubble_traces::{Cause, CauseKind, Cure, Diagnosis, OtherSchedule, RankSlowness};
 pub use diagnose::{DiagnoseReport, DiagnoseSpec};
 pub use draw::{DrawSpec, PictureFormat, Show};
@@ -84,7 +87,9 @@ pub use replay::{
     TransportSpec, UntimedReason, Via, WrongMessage,
 };
 pub use schedule::{DataParallelSpec, PipelineSpec, ScheduleSpec, ShapeSpec, Slices};
-pub use search::{BuiltInTime, GivenTime, Objective, SearchReport, SearchSpec, WholeBackward, WrittenSchedule};
+pub use search::{
+    BuiltInTime, GivenTime, Objective, SearchReport, SearchSpec, StagePlacement, WholeBackward, WrittenSchedule,
+};
 pub use shapes::Counts;
 pub use simulate::{
     Communication, Details, HostLoad, SimulateReport, SimulateSpec, SliceReport, StageReport, Throughput,

@@ -2,11 +2,12 @@
 //!
 //! Whatever made a repair, its text is read back and checked again before a byte is written.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use debubble_schedules::internal::{Change, ProgramRepair, Step};
 use debubble_schedules::{PipelineError, PlacedPipeline, PyTorchCsv, PyTorchVersion, Transfers};
-use debubble_sim::{Finding, Places, Program, ProgramFile};
+use debubble_sim::{Finding, OpId, Places, Program, ProgramFile};
 
 use super::report::{CheckReport, Repair};
 use crate::error::{Error, Result};
@@ -25,7 +26,10 @@ struct Draft {
 /// A repair with its verdict, or why there is none.
 type Attempt = Result<(Draft, Verdict), String>;
 
-pub(super) fn repair(schedule: &Schedule, checks: Checks, output: Option<&Path>, files: &Files) -> Result<CheckReport> {
+pub(crate) fn repair(schedule: &Schedule, checks: Checks, output: Option<&Path>, files: &Files) -> Result<CheckReport> {
+    if schedule.capture.is_some() {
+        return advise(schedule, checks, output);
+    }
     let as_csv = match (output.and_then(files::ending).as_deref(), schedule.pipeline()) {
         (Some("json"), _) | (None, None) => None,
         (Some("csv"), Some(loaded)) => loaded.pipeline.fits_pytorch().map(|()| Some(loaded))?,
@@ -53,6 +57,32 @@ pub(super) fn repair(schedule: &Schedule, checks: Checks, output: Option<&Path>,
     }
     let output = output.map(|path| path.display().to_string());
     Ok(CheckReport { verdict, fix: Some(Repair::Done { method, changes, output, original: original.into() }) })
+}
+
+/// A script is changed by its author, so its verdict stands, and the changes are only named.
+fn advise(schedule: &Schedule, checks: Checks, output: Option<&Path>) -> Result<CheckReport> {
+    if output.is_some() {
+        return Err(Error::input("for a captured script, --fix only names the lines to change; leave out -o"));
+    }
+    let verdict = checks.check(schedule)?;
+    const BATCH: &str = "if no send above needs what is received above, try each rank's in one batch_isend_irecv";
+    // The op that stands for making a communicator is named after the call that makes it.
+    let is_message =
+        |op: &OpId| ["send", "recv"].iter().any(|call| schedule.program.op(*op).to_string().contains(call));
+    let has_messages = verdict.cycle.len() > 1 && verdict.cycle.iter().any(is_message);
+    let fix = (!verdict.findings.is_empty()).then(|| {
+        match ProgramRepair::find(&schedule.program, checks.assumptions_for(schedule)) {
+            Ok(repair) => {
+                // A loop repeats the same lines.
+                let mut seen = HashSet::new();
+                let is_new = |change: &Change| seen.insert((change.worker, change.description.clone()));
+                Repair::Advised { changes: repair.changes.into_iter().filter(is_new).collect() }
+            }
+            Err(why) if has_messages => Repair::Failed { reason: format!("{why}; {BATCH}") },
+            Err(why) => Repair::Failed { reason: why.to_string() },
+        }
+    });
+    Ok(CheckReport { verdict, fix })
 }
 
 struct Fixer<'a> {

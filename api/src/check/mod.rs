@@ -5,6 +5,7 @@ mod fix;
 mod report;
 
 pub use debubble_schedules::internal::Change;
+pub(crate) use fix::repair;
 pub use report::{CheckReport, Repair};
 
 use crate::command::Command;
@@ -58,7 +59,7 @@ impl CheckSpec {
             [path] => files.reserve(path).map(|()| Some(path.as_path()))?,
             _ => return Err(Error::input("--fix writes one file; give -o once")),
         };
-        fix::repair(&self.schedule.load(checks.assumptions, files)?.0, checks, output, files)
+        repair(&self.schedule.load(checks.assumptions, files)?.0, checks, output, files)
     }
 
     fn check_dumps(&self, folder: &std::path::Path, checks: Checks, files: &Files) -> Result<Verdict> {

@@ -43,6 +43,12 @@ pub enum Repair {
         /// The verdict before the repair.
         original: Box<Verdict>,
     },
+    /// A captured script would be safe with these changes.
+    #[non_exhaustive]
+    Advised {
+        /// What to move or to batch.
+        changes: Vec<Change>,
+    },
     /// Nothing was written.
     #[non_exhaustive]
     Failed {
@@ -62,6 +68,7 @@ impl Serialize for Repair {
                 fields.serialize_entry("output", output)?;
                 fields.serialize_entry("original", original)?;
             }
+            Self::Advised { changes } => fields.serialize_entry("changes", changes)?,
             Self::Failed { reason } => fields.serialize_entry("reason", reason)?,
         }
         fields.end()
@@ -86,6 +93,11 @@ impl Report for CheckReport {
     fn render(&self, out: &mut Text<'_>) -> io::Result<()> {
         let (method, changes, output, original) = match &self.fix {
             None => return self.verdict.render(out),
+            Some(Repair::Advised { changes }) => {
+                self.verdict.render(out)?;
+                writeln!(out, "\nit is safe after these changes, where grouped calls go in one batch_isend_irecv")?;
+                return write_changes(changes, out);
+            }
             Some(Repair::Failed { reason }) => {
                 self.verdict.render(out)?;
                 return writeln!(out, "\nnot repaired, and nothing written: {reason}");
@@ -97,12 +109,7 @@ impl Report for CheckReport {
             return writeln!(out, "nothing to repair");
         }
         writeln!(out, "\n{method}")?;
-        for change in changes.iter().take(SHOWN) {
-            writeln!(out, "  worker {}: {}", change.worker, printable(&change.description))?;
-        }
-        if changes.len() > SHOWN {
-            writeln!(out, "  ... and {} more, which --json lists", changes.len() - SHOWN)?;
-        }
+        write_changes(changes, out)?;
         write!(out, "rechecked: ")?;
         self.verdict.render(out)?;
         match output {
@@ -110,4 +117,14 @@ impl Report for CheckReport {
             None => writeln!(out, "give -o FILE to write it"),
         }
     }
+}
+
+fn write_changes(changes: &[Change], out: &mut dyn Write) -> io::Result<()> {
+    for change in changes.iter().take(SHOWN) {
+        writeln!(out, "  worker {}: {}", change.worker, printable(&change.description))?;
+    }
+    if changes.len() > SHOWN {
+        writeln!(out, "  ... and {} more, which --json lists", changes.len() - SHOWN)?;
+    }
+    Ok(())
 }

@@ -3,6 +3,7 @@
 use debubble_schedules::Generator;
 use debubble_sim::internal::{CostNote, Origin, did_you_mean};
 use debubble_sim::{Assumptions, ProgramFile};
+use debubble_traces::Capture;
 
 use super::content::Content;
 use super::loaded::{Locator, Schedule, Source, SourceFile};
@@ -100,10 +101,15 @@ pub(crate) fn is_built_in(input: &Input) -> bool {
     input.name().is_some_and(|name| Generator::named(name).is_some() || other_built_in(name).is_some())
 }
 
-fn program_file(input: &Input, text: String) -> Result<Schedule> {
+pub(crate) fn program_file(input: &Input, text: String) -> Result<Schedule> {
     let read = ProgramFile::parse(&text).map_err(|error| Error::at(input, error))?;
     let mut schedule = Schedule::new(input.to_string(), read.program, Source::Program);
     schedule.costs.push(CostNote::new("times", Origin::Given, "in the program"));
+    if let Some(section) = read.capture {
+        let capture = Capture::parse(&text, section, &schedule.program).map_err(|error| Error::at(input, error))?;
+        schedule.warnings.extend(capture.warnings());
+        schedule.capture = Some(capture);
+    }
     schedule.file = Some(SourceFile::new(input, text, Locator::Known(read.places)));
     Ok(schedule)
 }

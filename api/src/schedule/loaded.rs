@@ -11,6 +11,7 @@ use debubble_schedules::{
 };
 use debubble_sim::internal::{CostNote, Timing};
 use debubble_sim::{Assumptions, Finding, Graph, Nanos, Places, Program, Timeline, Warning};
+use debubble_traces::Capture;
 
 use crate::costs::{Links, Pricing};
 use crate::error::{Error, Result};
@@ -33,6 +34,8 @@ pub(crate) struct Schedule {
     pub knows_activations: bool,
     pub timing: Timing,
     pub links: Links,
+    /// How the script ran, if the program was recorded from one.
+    pub capture: Option<Capture>,
 }
 
 /// What a program was made from.
@@ -107,6 +110,7 @@ impl Schedule {
             costs: Vec::new(),
             timing: Timing::default(),
             links: Links::default(),
+            capture: None,
         }
     }
 

@@ -14,7 +14,7 @@ mod task_graph;
 mod terapipe;
 mod unused;
 
-pub(crate) use load::is_built_in;
+pub(crate) use load::{is_built_in, program_file};
 pub(crate) use loaded::{DataParallel, DataParallelKind, LoadedPipeline, Locator, Schedule, Source, SourceFile};
 pub use slices::Slices;
 pub use spec::{DataParallelSpec, PipelineSpec, ScheduleSpec, ShapeSpec};

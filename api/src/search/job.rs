@@ -99,6 +99,10 @@ impl SearchSpec {
             search.objective = debubble_schedules::Objective::Span;
         }
         search.whole_backward = self.whole_backward;
+        search.stage_order = self.stage_order.map(|order| match order {
+            super::StagePlacement::Looped => debubble_schedules::StageOrder::Looped,
+            super::StagePlacement::V => debubble_schedules::StageOrder::V,
+        });
         search.seed = self.seed.unwrap_or(0);
         search.work = search.work.filter(|_| self.time_limit.is_none());
         Ok(SplitSearch { search, chunks, pipelines, checks })

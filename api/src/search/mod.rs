@@ -8,4 +8,4 @@ mod splits;
 
 pub use load::WrittenSchedule;
 pub use report::{BuiltInTime, GivenTime, SearchReport, WholeBackward};
-pub use spec::{Objective, SearchSpec};
+pub use spec::{Objective, SearchSpec, StagePlacement};

@@ -16,6 +16,8 @@ spec! {
         schedule: Option<Input> as "SCHEDULE",
         /// The size of the pipeline. Without `chunks`, up to 4 are tried.
         shape: ShapeSpec,
+        /// Keep the stages in this order on the workers. Defaults to trying both, where there are two chunks
+        stage_order: Option<StagePlacement>,
         /// What to minimise. Defaults to step
         objective: Option<Objective>,
         /// Try only schedules that keep B whole, and never split it into I and W
@@ -34,6 +36,16 @@ spec! {
         assumptions: AssumptionSpec,
         /// The pictures to write. A name that ends in `.csv` gets the winner, as a PyTorch schedule.
         draw: DrawSpec,
+    }
+}
+
+choices! {
+    /// Which worker each stage is on.
+    pub enum StagePlacement as "ORDER" {
+        /// Stage k is on worker k mod p
+        Looped = "looped",
+        /// Two stages on each worker: out to the last worker, and back
+        V = "v",
     }
 }
 

@@ -98,7 +98,7 @@ impl SimulateReport {
 
     fn with_picture(&self, then: impl FnOnce(&Picture<'_>) -> io::Result<()>) -> io::Result<()> {
         let program = self.schedule.unfolded_program().map_err(io::Error::other)?;
-        let graph = Graph::new(&program, self.checks.assumptions);
+        let graph = Graph::new(&program, self.checks.assumptions_for(&self.schedule));
         let timeline = self.schedule.simulate(&graph);
         then(&self.checks.picture(&self.schedule.title, &timeline, &self.verdict))
     }

@@ -52,7 +52,14 @@ impl Checks {
     pub(crate) fn graph<'s>(&self, schedule: &'s Schedule) -> Graph<'s> {
         // This takes a graph of its own, so it goes first. The answer is remembered.
         hints::may_warn(schedule);
-        Graph::new(&schedule.program, self.assumptions)
+        Graph::new(&schedule.program, self.assumptions_for(schedule))
+    }
+
+    /// A capture starts with its process, so NCCL has connected no channel yet.
+    pub(crate) fn assumptions_for(&self, schedule: &Schedule) -> Assumptions {
+        let mut assumptions = self.assumptions;
+        assumptions.cold |= schedule.capture.is_some();
+        assumptions
     }
 
     /// Refuses a memory limit that cannot be checked.
@@ -74,14 +81,23 @@ impl Checks {
         }
         found.findings.splice(..0, schedule.findings.iter().cloned());
         found.warnings.splice(..0, schedule.warnings.iter().cloned());
-        if found.is_safe() {
-            found.warnings.extend(hints::warnings(schedule, self.assumptions));
+        let (assumptions, capture) = (self.assumptions_for(schedule), schedule.capture.as_ref());
+        if let Some(capture) = capture {
+            capture.retain_real(&mut found.findings);
         }
-        let hints = hints::of_faults(schedule, self.assumptions, &found.findings);
+        if found.is_safe() && timeline.is_complete() {
+            found.warnings.extend(hints::warnings(schedule, assumptions));
+        }
+        let hints = hints::of_faults(schedule, assumptions, &found.findings);
         let places = if found.is_safe() { None } else { schedule.places() };
         let file = schedule.file.as_ref().zip(places.as_deref());
         let source = file.map(|(file, places)| SourceText::new(&file.name, &file.text, places));
-        Ok(Verdict::of_program(found, timeline, source.as_ref(), hints))
+        let source = source.map(|source| source.with_script(&schedule.program, capture.map(|capture| &capture.lines)));
+        let mut verdict = Verdict::of_program(found, timeline, source.as_ref(), hints, capture);
+        if let Some(capture) = capture {
+            verdict.cover(capture, self.assumptions);
+        }
+        Ok(verdict)
     }
 
     /// Simulates a schedule for its verdict alone.
@@ -95,7 +111,9 @@ impl Checks {
     /// The verdict and the summary of a safe schedule, if they can be had without a timeline.
     pub(crate) fn check_quickly(&self, schedule: &Schedule) -> Option<(Verdict, Summary)> {
         self.require_activations(schedule.knows_activations).ok().filter(|()| schedule.findings.is_empty())?;
-        let summary = schedule.timing.quick_summary(&schedule.program, self.assumptions)?;
+        // A capture's verdict also depends on how its ranks ended.
+        let program = schedule.capture.is_none().then_some(&schedule.program)?;
+        let summary = schedule.timing.quick_summary(program, self.assumptions)?;
         let peak = summary.workers.iter().map(|worker| worker.peak_memory.total()).max();
         self.memory_limit.is_none_or(|limit| peak <= Some(limit)).then(|| {
             let warnings = [schedule.warnings.clone(), hints::warnings(schedule, self.assumptions)].concat();

@@ -96,7 +96,12 @@ pub(super) fn of_faults(schedule: &Schedule, assumptions: Assumptions, findings:
     if has_cycle && plain != assumptions && plain.completes(program) {
         let mut breaking = assumptions;
         breaking.buffer = None;
-        hints.notes.push(format!("without {} it runs to the end", flags(breaking)));
+        hints.notes.push(match schedule.capture {
+            Some(_) if breaking.queues == plain.queues => {
+                "it would run to the end if NCCL had connected them before".into()
+            }
+            _ => format!("without {} it runs to the end", flags(breaking)),
+        });
     }
     // A send that has no partner ends in a buffer too, but is no better for it.
     if has_cycle

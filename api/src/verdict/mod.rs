@@ -1,5 +1,6 @@
 //! The verdict on a schedule, as every command gives it.
 
+mod captured;
 mod checks;
 mod hints;
 pub(crate) mod placements;

@@ -7,10 +7,11 @@ use debubble_reports::internal::printable;
 use debubble_reports::{Explanation, SourceText, explain};
 use debubble_sim::internal::{Node, name_workers};
 use debubble_sim::{Finding, OpId, Timeline, Warning, WorkerId};
-use debubble_traces::DumpReport;
+use debubble_traces::{Capture, CapturedRank, DumpReport};
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
+use super::captured::absent_rank;
 use super::hints::{Hints, flags};
 use crate::command::Outcome;
 
@@ -33,12 +34,15 @@ pub struct Verdict {
     /// How many more findings there are, by kind.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub omitted_findings: BTreeMap<&'static str, usize>,
-    /// For dumps: what they cannot tell.
+    /// For dumps and captures: what they cannot tell.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unknowns: Option<Vec<String>>,
     /// For dumps: the ranks that left none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub missing_ranks: Option<Vec<WorkerId>>,
+    /// For a capture: how each rank ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ranks: Option<Vec<CapturedRank>>,
     /// The ops of the first deadlock, to mark in a picture.
     #[serde(skip)]
     pub(crate) cycle: Vec<OpId>,
@@ -66,6 +70,7 @@ impl Verdict {
             omitted_findings: BTreeMap::new(),
             unknowns: None,
             missing_ranks: None,
+            ranks: None,
             cycle: Vec::new(),
             found: Vec::new(),
             scope,
@@ -78,12 +83,17 @@ impl Verdict {
         timeline: &Timeline<'_>,
         source: Option<&SourceText<'_>>,
         hints: Hints,
+        capture: Option<&Capture>,
     ) -> Self {
         let flags = flags(timeline.graph().assumptions());
         let scope = if flags.is_empty() { flags } else { format!(" under {flags}") };
         let outcome = if found.is_safe() { Outcome::Safe } else { Outcome::Unsafe };
         let mut verdict = Self::new(outcome, found.warnings, scope);
-        verdict.list(&found.findings, Finding::kind, |finding| explain(finding, timeline.graph(), source));
+        verdict.list(&found.findings, Finding::kind, |finding| {
+            let mut explanation = explain(finding, timeline.graph(), source);
+            explanation.steps.extend(capture.and_then(|capture| absent_rank(capture, finding)));
+            explanation
+        });
         let deadlock = found.findings.iter().find(|finding| matches!(finding, Finding::Deadlock(_)));
         let hinted = deadlock.or(found.findings.first()).map(Finding::kind);
         if let Some(explanation) = verdict.findings.iter_mut().find(|explanation| Some(explanation.kind) == hinted) {
@@ -186,7 +196,8 @@ impl Verdict {
         out.write_all(&self.quoted)?;
         let Some(unknowns) = self.unknowns.as_ref().filter(|unknowns| !unknowns.is_empty()) else { return Ok(()) };
         writeln!(out)?;
-        unknowns.iter().try_for_each(|unknown| writeln!(out, "unknown: {}", printable(unknown)))
+        unknowns.iter().try_for_each(|unknown| writeln!(out, "unknown: {}", printable(unknown)))?;
+        self.write_traceback(out)
     }
 
     /// The same, for a command whose main output is something else.

@@ -131,7 +131,12 @@ fn describe_step(step: &Step, names: OpNames<'_>) -> String {
 /// The event of a wait, if the user wrote its name. A pipeline's events are ours, and would mean nothing.
 fn written_event<'a>(wait: OpId, names: OpNames<'a>) -> Option<&'a str> {
     let event = names.program.event_name(names.op(wait).event()?);
-    names.source?.text_of(wait)?.contains(&format!("\"{event}\"")).then_some(event)
+    names
+        .source
+        .filter(|source| !source.is_captured())?
+        .text_of(wait)?
+        .contains(&format!("\"{event}\""))
+        .then_some(event)
 }
 
 fn rule(reason: Reason) -> &'static str {

@@ -3,6 +3,7 @@
 mod cycle;
 mod findings;
 mod names;
+mod script;
 mod source;
 
 use std::io::{self, Write};

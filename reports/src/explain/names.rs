@@ -44,6 +44,9 @@ impl<'a> OpNames<'a> {
             value["line"] = json!(line);
             value["column"] = json!(column);
         }
+        if let Some(places) = self.source.map(|source| source.script_places(id)).filter(|places| !places.is_empty()) {
+            value["source"] = json!(places);
+        }
         value
     }
 }

@@ -1,11 +1,13 @@
 //! Pointing at ops in the file that they came from.
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
-use debubble_sim::{OpId, Places};
+use debubble_sim::{OpId, Places, Program};
 
+use super::script::{self, Script};
 use crate::printable;
 
 /// The most bytes quoted of one line, its margins apart. A line may be megabytes long.
@@ -21,6 +23,7 @@ pub struct SourceText<'a> {
     text: &'a str,
     places: &'a Places,
     lines: OnceCell<Vec<Line>>,
+    script: Option<Script<'a>>,
 }
 
 #[derive(Debug)]
@@ -32,7 +35,23 @@ struct Line {
 impl<'a> SourceText<'a> {
     /// `places` holds the bytes of `text` that each op came from.
     pub fn new(path: &'a str, text: &'a str, places: &'a Places) -> Self {
-        Self { path, text, places, lines: OnceCell::new() }
+        Self { path, text, places, lines: OnceCell::new(), script: None }
+    }
+
+    /// Quotes the script in place of the file, where the ops of `program` have a `source`. `lines` has its code.
+    #[doc(hidden)]
+    pub fn with_script(self, program: &'a Program, lines: Option<&'a BTreeMap<String, String>>) -> Self {
+        Self { script: Some(Script { program, lines }), ..self }
+    }
+
+    /// Whether the program was recorded from a script, so that the names of its events are not the user's.
+    pub(super) fn is_captured(&self) -> bool {
+        self.script.is_some_and(|script| script.lines.is_some())
+    }
+
+    /// The `source` of `op`: its place in a script, and then its callers'.
+    pub(super) fn script_places(&self, op: OpId) -> Vec<String> {
+        self.text_of(op).map(script::places).unwrap_or_default()
     }
 
     fn place(&self, op: OpId) -> Option<Range<usize>> {
@@ -70,6 +89,10 @@ impl<'a> SourceText<'a> {
 
     /// The lines that hold these ops, with each underlined. Of an op that spans lines, the first is shown.
     pub(super) fn quote(&self, marks: &[(OpId, String)]) -> Option<String> {
+        let places = marks.iter().map(|(op, _)| (*op, self.script_places(*op)));
+        if let Some(quote) = self.script.and_then(|script| script.quote(places)) {
+            return Some(quote);
+        }
         let mut marks: Vec<(Range<usize>, &str)> =
             marks.iter().filter_map(|(op, words)| Some((self.clipped(self.place(*op)?), words.as_str()))).collect();
         let (line, column) = self.position(marks.first()?.0.start);

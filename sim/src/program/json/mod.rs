@@ -54,6 +54,9 @@ struct OpJson<'a> {
     reads: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     writes: Option<Vec<String>>,
+    /// Only explanations use it, and they read it from the text.
+    #[serde(default, skip_serializing, rename = "source")]
+    _source: Option<Vec<String>>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
     ops: Option<Vec<&'a RawValue>>,
 }

@@ -1,6 +1,7 @@
 //! Reading a program from JSON, with errors that point into the text.
 
 use std::fmt;
+use std::ops::Range;
 
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -22,6 +23,9 @@ pub struct ProgramFile {
     pub program: Program,
     /// The bytes of each op.
     pub places: Places,
+    /// The bytes of its `capture` section, which `debubble-traces` reads.
+    #[doc(hidden)]
+    pub capture: Option<Range<usize>>,
 }
 
 #[derive(Deserialize)]
@@ -35,6 +39,8 @@ struct FileJson<'a> {
     comms: Unique<'a>,
     #[serde(borrow)]
     resident: Option<&'a RawValue>,
+    #[serde(borrow)]
+    capture: Option<&'a RawValue>,
     #[serde(borrow, deserialize_with = "read_workers")]
     workers: Vec<Vec<&'a RawValue>>,
 }
@@ -95,7 +101,8 @@ impl ProgramFile {
                 })?;
             }
         }
-        Ok(Self { program: builder.finish().map_err(whole)?, places: reader.places })
+        let capture = file.capture.map(|section| place(text, section.get()));
+        Ok(Self { program: builder.finish().map_err(whole)?, places: reader.places, capture })
     }
 }
 

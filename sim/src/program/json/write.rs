@@ -67,6 +67,7 @@ impl Program {
             frees: memory(op.frees),
             reads: unless_empty(op.reads),
             writes: unless_empty(op.writes),
+            _source: None,
             ops: None,
         }
     }

@@ -1,0 +1,16 @@
+"""The `debubble` command."""
+
+import signal
+import sys
+
+from . import _native
+
+
+def main() -> None:
+    # Python's own handler would only run once the command had ended.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    sys.exit(_native.main(["debubble", *sys.argv[1:]]))
+
+
+if __name__ == "__main__":
+    main()

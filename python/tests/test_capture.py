@@ -1,0 +1,163 @@
+"""`capture`. tests/gpu/capture_on_nccl.py holds the same scripts against real NCCL."""
+
+import collections
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import cases
+import pytest
+import torch
+import torch.distributed as dist
+
+import debubble
+
+ROOT = Path(__file__).resolve().parents[2]
+OWN, REFERENCE = cases.own_cases(), cases.reference_cases()
+HEAD = "import os, sys, time, torch, torch.distributed as dist\n"
+HEAD += "dist.init_process_group('nccl'); rank, x = dist.get_rank(), torch.ones(4, device='cuda')\n"
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch):
+    """Writes train.py, with the given text from its line 3."""
+
+    def write(text):
+        monkeypatch.chdir(tmp_path)
+        (tmp_path / "train.py").write_text(HEAD + textwrap.dedent(text).lstrip("\n"))
+        return str(tmp_path / "train.py")
+
+    return write
+
+
+@pytest.fixture
+def checked(script):
+    return lambda text, ranks=2, **limits: debubble.check(
+        cases.record({"script": script(text), "args": [], "ranks": ranks}, **limits)
+    )
+
+
+@pytest.mark.parametrize("name", OWN)
+def test_own_scripts(name):
+    result = debubble.check(cases.record(OWN[name]))
+    assert result.verdict == OWN[name]["verdict"], result
+    assert all(warning.kind.startswith("hangs_") for warning in result.warnings), result
+
+
+@pytest.mark.parametrize("name", REFERENCE)
+def test_reference_scripts(name):
+    case = REFERENCE[name]
+    program = cases.record(case)
+    result = debubble.check(program)
+    assert result.verdict == case["verdict"], result
+    if case["finding"]:
+        assert result.findings[0].kind == case["finding"] and f"{name}:{case['line']}" in result.findings[0].message
+    counts = collections.Counter(each["op"] for op in program["workers"][0] for each in [op, *op.get("ops", [])])
+    assert all(counts[kind] >= least for kind, least in case["at_least"].items()), counts
+
+
+def test_the_command_shows_the_lines_and_keeps_the_program(command):
+    done = command("capture", "--python", sys.executable, ROOT / "examples/rank0_logs.py", "-o", "program.json")
+    assert done.returncode == 1 and "loss " in done.stderr and done.stdout == command("check", "program.json").stdout
+    shown = (ROOT / "docs/capture.md").read_text().split("examples/rank0_logs.py\n")[1].split("```")[0]
+    assert done.stdout == shown
+
+
+def test_fix_names_the_lines_to_batch(script, command):
+    script("assert sys.argv[1:] == ['--steps', '2']\ndist.send(x, 1 - rank)\ndist.recv(x.clone(), 1 - rank)")
+    done = command("capture", "--python", sys.executable, "--fix", "--json", "train.py", "--", "--steps", "2")
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["verdict"]) == (1, "unsafe")
+    assert all(place in result["fix"]["changes"][0]["description"] for place in ("train.py:4", "train.py:5"))
+
+
+def test_a_function_runs_on_sixteen_ranks_and_opens_no_port():
+    total = sum(range(16))
+
+    def step(scale):
+        dist.init_process_group("nccl")
+        dist.all_reduce(x := torch.tensor(scale * dist.get_rank(), device="cuda"))
+        assert x.item() == scale * total
+        own = {os.path.realpath(path).rpartition("[")[2][:-1] for path in Path("/proc/self/fd").iterdir()}
+        tables = [Path("/proc/net", name) for name in ("tcp", "tcp6", "udp")]
+        assert not own & {line.split()[9] for table in tables if table.exists() for line in table.open()}
+
+    result = debubble.capture(step, nproc=16, args=[3])
+    assert result.verdict == "safe" and [rank.calls for rank in result.ranks] == [1] * 16, result
+
+
+@pytest.mark.parametrize(
+    ("text", "limits", "endings", "words"),
+    [
+        ("1 / rank; dist.all_reduce(x); x.tolist()", {}, ["crashed", "waiting"], "ZeroDivisionError"),
+        ("dist.all_reduce(x); sys.exit(2)", {}, ["crashed"] * 2, "SystemExit: 2, at train.py:3"),
+        ("rank and os.kill(os.getpid(), 9)", {}, ["finished", "crashed"], "signal 9"),
+        ("os._exit(0)", {}, ["crashed"] * 2, "exited with 0"),
+        ("while True: dist.all_reduce(x)", {"max_calls": 600}, ["call_limit"] * 2, "limit of 600 calls"),
+        ("o = torch.optim.SGD([x])\nwhile True: o.step()", {"max_steps": 2}, ["step_limit"] * 2, "limit of 2 steps"),
+        ("time.sleep(1000)", {"time_limit_s": 1}, ["time_limit"] * 2, "time limit"),
+    ],
+)
+def test_a_run_that_is_cut_short_is_never_safe(checked, text, limits, endings, words):
+    result = checked(text, **limits)
+    assert (result.verdict, [rank.ending for rank in result.ranks]) == ("inconclusive", endings), result
+    assert words in str(result)
+
+
+def test_a_finding_before_a_crash_stands(checked):
+    result = checked("dist.all_reduce(x[rank:]); 1 / 0")
+    assert result.findings[0].kind == "size_mismatch" and "Traceback" in str(result)
+
+
+def test_gloo_blocks_the_host_and_needs_no_connecting(checked):
+    start = "gloo, y = dist.new_group(backend='gloo'), torch.ones(4)\n"
+    ring = "[w.wait() for w in (dist.irecv(y, (rank - 1) % 3, gloo), dist.isend(y.clone(), (rank + 1) % 3, gloo))]"
+    assert checked(start + ring, ranks=3).verdict == "safe"
+    assert checked(start + "dist.send(y, 1 - rank, gloo); dist.recv(y, 1 - rank, gloo)").verdict == "unsafe"
+
+
+def test_what_is_not_reproduced_draws_a_warning(checked):
+    result = checked("dist.all_reduce(x, async_op=True).is_completed()\ndist.all_reduce(x.cpu())")
+    assert [(each.kind, each.message[:10]) for each in result.warnings] == [
+        ("polling", "train.py:3"),
+        ("cpu_tensor", "train.py:4"),
+    ]
+
+
+def test_memory_does_not_grow_with_the_steps(checked):
+    """The root never waits for the others, so its 300 MiB would pile up in the launcher."""
+    text = """
+        def resident(pid):
+            return int(open(f'/proc/{pid}/statm').read().split()[1]) * os.sysconf('SC_PAGE_SIZE')
+        before = resident(os.getpid()) + resident(os.getppid())
+        for step in range(300):
+            (dist.recv if rank else dist.isend)(torch.ones(1 << 18, device='cuda'), 1 - rank)
+            time.sleep(0.002 * rank)
+        assert resident(os.getpid()) + resident(os.getppid()) - before < 150 << 20
+    """
+    assert (result := checked(text)).verdict == "safe", result
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_no_process_outlives_the_command(script, ending):
+    script("""
+        import subprocess
+        subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(1000)'], start_new_session=True)
+        print('started'); time.sleep(1000)
+    """)
+    words = [sys.executable, "-m", "debubble", "capture", "--python", sys.executable, "train.py"]
+    process = subprocess.Popen(words, stderr=subprocess.PIPE, text=True)
+    assert any("started" in line for line in process.stderr)
+    process.send_signal(ending)
+    process.communicate(timeout=120)  # Every process holds the pipe, so it ends only when all have.
+    assert process.returncode != 0
+
+
+def test_a_python_without_pytorch_is_named(script, command, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    done = command("capture", "--python", tmp_path / "bare/bin/python", script(""))
+    assert done.returncode == 3 and "needs both the debubble package and PyTorch" in done.stderr

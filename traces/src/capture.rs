@@ -1,0 +1,121 @@
+//! The `capture` section of a program: how each rank of a recorded script ended.
+//!
+//! A rank that was cut short lacks its later ops. The program alone would then seem safe, or seem to hang for want of
+//! a partner that was still to come.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use debubble_sim::{Deadlock, Finding, JsonError, Program, Warning, WorkerId};
+use serde::{Deserialize, Serialize};
+
+/// The kinds of warning that the recorder gives. Any other becomes `capture`.
+const WARNINGS: [&str; 6] = ["cpu_tensor", "dtype_mismatch", "not_compiled", "polling", "threads", "values_differ"];
+
+/// What is known of a script's run besides its ops.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Capture {
+    /// One for each worker.
+    pub ranks: Vec<CapturedRank>,
+    /// Whether there came a moment when every running rank's host waited for data, and none had been cut short.
+    pub hangs: bool,
+    warnings: Vec<RecordedWarning>,
+    /// The code at each place that an op or a rank names.
+    pub lines: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RecordedWarning {
+    kind: String,
+    message: String,
+}
+
+/// How one rank's run went.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct CapturedRank {
+    /// Why it stopped.
+    pub ending: RankEnding,
+    /// The same in words that follow "rank 0".
+    pub detail: String,
+    /// Its communication calls, without the ops that only model them.
+    pub calls: u64,
+    /// Where it stopped, as `train.py:41`, and then the callers. It is empty if the script ran off its last line.
+    #[serde(default)]
+    pub source: Vec<String>,
+    /// Where it last communicated.
+    #[serde(default)]
+    pub last_call: Vec<String>,
+    /// Python's, after a crash or at the time limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceback: Option<String>,
+}
+
+/// Why a rank stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RankEnding {
+    /// The script returned.
+    Finished,
+    /// It was part of a hang.
+    Hung,
+    /// It raised an exception, exited with an error or was killed.
+    Crashed,
+    /// It needed data from a rank that had been cut short.
+    Waiting,
+    /// The time ran out.
+    TimeLimit,
+    /// It made too many calls.
+    CallLimit,
+    /// It took as many optimizer steps as were asked for.
+    StepLimit,
+}
+
+impl Capture {
+    /// Reads that part of a program's text.
+    pub fn parse(text: &str, section: Range<usize>, program: &Program) -> Result<Self, JsonError> {
+        let capture: Self = JsonError::parse(text, &text[section.clone()])?;
+        let (ranks, workers) = (capture.ranks.len(), program.worker_count());
+        if ranks != workers {
+            return Err(JsonError::at(
+                text,
+                &text[section],
+                format!("`ranks` has {ranks} entries for {workers} workers"),
+            ));
+        }
+        Ok(capture)
+    }
+
+    /// What the script met that capture does not reproduce.
+    pub fn warnings(&self) -> impl Iterator<Item = Warning> {
+        self.warnings.iter().map(|warning| {
+            let kind = WARNINGS.into_iter().find(|kind| *kind == warning.kind).unwrap_or("capture");
+            Warning::new(kind, &warning.message)
+        })
+    }
+
+    /// Whether every rank ran to its end.
+    pub fn is_whole(&self) -> bool {
+        !self.hangs && self.ranks.iter().all(|rank| rank.ending == RankEnding::Finished)
+    }
+
+    /// Drops the findings that only say that a rank was cut short.
+    pub fn retain_real(&self, findings: &mut Vec<Finding>) {
+        let has_cycle = findings.iter().any(|finding| matches!(finding, Finding::Deadlock(Deadlock::Cycle(_))));
+        let never_comes = |worker: WorkerId| match self.ranks[worker.index()].ending {
+            RankEnding::Finished => true,
+            // A cycle explains the same hang better.
+            RankEnding::Hung => !has_cycle,
+            _ => false,
+        };
+        findings.retain(|finding| match finding {
+            Finding::Deadlock(Deadlock::NoPartner { worker, .. }) => never_comes(*worker),
+            Finding::Unreceived(_) => self.is_whole(),
+            _ => true,
+        });
+    }
+}
