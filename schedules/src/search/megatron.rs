@@ -14,7 +14,7 @@ impl Transfers {
     #[must_use]
     #[doc(hidden)]
     pub fn with_chunks(self, chunks: u32) -> Self {
-        if self == Self::MegatronOverlap && chunks == 1 { Self::Batched } else { self }
+        if self.is_megatrons() && chunks == 1 { Self::Batched } else { self }
     }
 }
 
