@@ -1,4 +1,4 @@
-//! Choosing what times a transfer: an option, a measured curve or a nominal link.
+//! Choosing what times a transfer: an option, a measured curve or the default links.
 
 use super::ring::{Bandwidth, LinkSpeed, volume};
 use super::{Cluster, DefaultLinks, LinkCurve, LinkOp, SizeUnit, Traffic};
@@ -9,7 +9,6 @@ enum Source<'a> {
     Given(LinkSpeed),
     Measured(&'a str, &'a LinkCurve),
     Default(DefaultLinks),
-    Nominal(LinkSpeed),
     Nothing,
 }
 
@@ -18,7 +17,7 @@ impl Cluster {
     pub fn time(&self, traffic: Traffic) -> Nanos {
         match self.source(traffic) {
             _ if traffic.gpus < 2 => Nanos::ZERO,
-            Source::Given(link) | Source::Nominal(link) => {
+            Source::Given(link) => {
                 self.striped(link, traffic).ring_time(traffic.operation, traffic.bytes, traffic.gpus)
             }
             Source::Measured(_, curve) => {
@@ -38,10 +37,6 @@ impl Cluster {
             Source::Default(links) => {
                 let bandwidth = if traffic.leaves_node() { links.between_nodes } else { links.inside_node };
                 (note(Origin::Assumed, format!("nccl-tests on H100 nodes, scaled to {bandwidth}")), None)
-            }
-            Source::Nominal(link) => {
-                let name = if traffic.leaves_node() { "InfiniBand" } else { "NVLink" };
-                (note(Origin::Assumed, format!("nominal {name}, {link}")), None)
             }
             Source::Measured(file, curve) => {
                 let doubt = self.doubt(curve, traffic).map(|doubt| {
@@ -64,19 +59,15 @@ impl Cluster {
     }
 
     fn source(&self, traffic: Traffic) -> Source<'_> {
-        let (given, nominal) = match traffic.leaves_node() {
-            false => (self.inside_node, LinkSpeed::NVLINK),
-            true => (self.between_nodes, LinkSpeed::INFINIBAND),
-        };
-        let nominal = if self.assumes_nominal_links { nominal } else { LinkSpeed::default() };
-        let nominal = self.default_links.map_or(nominal, |links| links.nominal(traffic));
+        let given = if traffic.leaves_node() { self.between_nodes } else { self.inside_node };
+        let nominal = self.default_links.map(|links| links.nominal(traffic)).unwrap_or_default();
         if given.is_set() {
             return Source::Given(given.or(nominal).or(self.inside_node));
         }
         match self.best_curve(traffic) {
             Some((file, curve)) if !self.is_for_other_links(curve, traffic) => Source::Measured(file, curve),
             _ if self.inside_node.is_set() => Source::Given(self.inside_node.or(nominal)),
-            _ if nominal.is_set() => self.default_links.map_or(Source::Nominal(nominal), Source::Default),
+            _ if nominal.is_set() => self.default_links.map_or(Source::Nothing, Source::Default),
             Some((file, curve)) => Source::Measured(file, curve),
             None => Source::Nothing,
         }
@@ -85,8 +76,7 @@ impl Cluster {
     /// NCCL runs a ring through each member's NIC, so a collective with several members on
     /// each node gets that many times the bandwidth, up to that inside a node.
     fn striped(&self, link: LinkSpeed, traffic: Traffic) -> LinkSpeed {
-        let inside = self.inside_node.bandwidth.or(LinkSpeed::NVLINK.bandwidth.filter(|_| self.assumes_nominal_links));
-        let inside = inside.or(self.default_links.map(|links| links.inside_node));
+        let inside = self.inside_node.bandwidth.or(self.default_links.map(|links| links.inside_node));
         let has_rings = traffic.leaves_node() && traffic.operation != LinkOp::Collective(Collective::AllToAll);
         let stripe = |port: Bandwidth| {
             let ports = Bandwidth((port.0 as f64 * self.nics_used(traffic)) as u64);

@@ -35,8 +35,6 @@ pub struct Cluster {
     pub curves: Vec<(String, LinkCurve)>,
     /// The links that serve where nothing above describes any. Without them such transfers are free.
     pub default_links: Option<DefaultLinks>,
-    /// Whether links that nothing else describes are taken to be NVLink 4 and NDR InfiniBand.
-    pub assumes_nominal_links: bool,
 }
 
 /// One transfer, as far as its time depends on it.
@@ -66,7 +64,6 @@ impl Default for Cluster {
             between_nodes: LinkSpeed::default(),
             curves: Vec::new(),
             default_links: None,
-            assumes_nominal_links: false,
         }
     }
 }
@@ -130,10 +127,9 @@ impl Cluster {
         Traffic::new(operation, bytes, count, (last - first + 1).min(count.into()) as u32)
     }
 
-    /// Whether an option, a file or the nominal links give any transfer a time.
+    /// Whether an option, a file or the default links give any transfer a time.
     pub fn has_links(&self) -> bool {
-        self.assumes_nominal_links
-            || self.default_links.is_some()
+        self.default_links.is_some()
             || !self.curves.is_empty()
             || self.inside_node.is_set()
             || self.between_nodes.is_set()

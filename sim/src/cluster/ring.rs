@@ -64,11 +64,6 @@ pub struct LinkSpeed {
 }
 
 impl LinkSpeed {
-    /// The data sheet's bandwidth for H100 and H200, with a round figure for the latency.
-    pub(super) const NVLINK: Self = Self::new(Some(Nanos::from_micros(2)), Some(Bandwidth(450_000_000_000)));
-    /// One 400 Gb/s NDR port for each GPU, with a round figure for the latency.
-    pub(super) const INFINIBAND: Self = Self::new(Some(Nanos::from_micros(5)), Some(Bandwidth(50_000_000_000)));
-
     /// A link with this latency and bandwidth.
     pub const fn new(latency: Option<Nanos>, bandwidth: Option<Bandwidth>) -> Self {
         Self { latency, bandwidth }
