@@ -27,7 +27,7 @@ pub struct ProfileReport {
 
 #[derive(Clone, Debug)]
 enum Profiled {
-    Latencies(TableFile, Measured),
+    Latencies(Box<TableFile>, Measured),
     Operators(OperatorTable),
 }
 
@@ -49,7 +49,7 @@ pub(super) enum Measured {
 
 impl ProfileReport {
     pub(super) fn new(table: Table, measured: Measured, warnings: Vec<Warning>) -> Self {
-        Self { table: Profiled::Latencies(TableFile(table), measured), warnings }
+        Self { table: Profiled::Latencies(Box::new(TableFile(table)), measured), warnings }
     }
 
     pub(super) fn of_operators(table: OperatorTable, warnings: Vec<Warning>) -> Self {
