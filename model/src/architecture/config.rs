@@ -25,7 +25,7 @@ impl Architecture {
         let nested =
             ["text_config", "llm_config", "language_config"].iter().find_map(|key| file.get(*key)?.as_object());
         let config = nested.unwrap_or(file);
-        let fields = Fields::new(model_type(config, file)?, config)?;
+        let fields = Fields::new(&model_type(config, file)?.trim().to_lowercase(), config)?;
         fields.refuse_unsupported()?;
         // Transformers leaves out the defaults of a nested config, and never these of a whole one.
         if nested.is_none() {

@@ -28,11 +28,10 @@ fn layer(model: &str, options: Value) -> Part {
 fn flops(steps: &[Step]) -> f64 {
     let mut sum = 0.0;
     for step in steps {
-        step.walk(&mut |step| match step {
-            Step::Kernel(kernel @ Kernel { operator: Operator::Product(..), .. }) => {
-                sum += kernel.repeats * kernel.operator.flops()
+        step.walk(&mut |step| {
+            if let Step::Kernel(kernel @ Kernel { operator: Operator::Product(..), .. }) = step {
+                sum += kernel.repeats * kernel.operator.flops();
             }
-            _ => {}
         });
     }
     sum

@@ -6,7 +6,7 @@ use debubble_sim::internal::did_you_mean;
 use serde_json::{Map, Value};
 
 /// The columns that are not in [`JobOptions`].
-const OTHER_COLUMNS: [&str; 10] = [
+const OTHER_COLUMNS: [&str; 13] = [
     "name",
     "group",
     "model",
@@ -17,6 +17,9 @@ const OTHER_COLUMNS: [&str; 10] = [
     "peak_memory_gib",
     "reserved_memory_gib",
     "source",
+    "notes",
+    "remarks",
+    "comment",
 ];
 
 const MOST_RUNS: usize = 1000;
@@ -49,10 +52,16 @@ pub struct MeasuredRun {
 
 impl MeasuredRun {
     /// Reads every row. Commas, semicolons or tabs part the cells, and `#` starts a line of comment.
+    /// Lines above the header are titles.
     pub fn read_all(text: &str) -> Result<Vec<Self>, String> {
         let text = text.trim_start_matches('\u{feff}');
-        let header = text.lines().find(|line| line.to_lowercase().replace([' ', '-'], "_").contains("step_time_s"));
-        let header = header.ok_or("it has no column `step_time_s`, the measured step time in seconds")?;
+        let is_header = |line: &&str| {
+            !line.starts_with('#') && line.to_lowercase().replace([' ', '-'], "_").contains("step_time_s")
+        };
+        let titles = text.lines().take_while(|line| !is_header(line)).count();
+        let header =
+            text.lines().nth(titles).ok_or("it has no column `step_time_s`, the measured step time in seconds")?;
+        let text = &text[header.as_ptr().addr() - text.as_ptr().addr()..];
         let separator = header.bytes().find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
         let mut reader = csv::ReaderBuilder::new();
         reader.delimiter(separator).comment(Some(b'#')).trim(csv::Trim::All).flexible(true);
@@ -61,7 +70,7 @@ impl MeasuredRun {
         let mut runs = Vec::new();
         for row in reader.records() {
             let row = row.map_err(|error| error.to_string())?;
-            let line = row.position().map_or(0, csv::Position::line);
+            let line = titles as u64 + row.position().map_or(0, csv::Position::line);
             if row.iter().any(|cell| !cell.is_empty()) {
                 let run = Self::read(&columns, &row).map_err(|error| format!("line {line}: {error}"))?;
                 runs.push(Self { line, ..run });
@@ -99,7 +108,7 @@ impl MeasuredRun {
             "gpus_per_node" => self.gpus_per_node = Some(count()?),
             "step_time_s" => self.step_time = Nanos::from_seconds(number()?),
             "peak_memory_gib" => self.peak_memory_gib = Some(number()?),
-            "reserved_memory_gib" | "source" => {}
+            "reserved_memory_gib" | "source" | "notes" | "remarks" | "comment" => {}
             _ => self.options = option(column, cell)?.or(std::mem::take(&mut self.options)),
         }
         Ok(())
@@ -113,7 +122,7 @@ fn columns(header: &csv::StringRecord) -> Result<Vec<String>, String> {
         let column = cell.trim_start_matches('-').to_lowercase().replace([' ', '-'], "_");
         if !column.is_empty() && !known().any(|name| name == column) {
             return Err(format!(
-                "the first line names the columns, and {cell:?} is not one{}",
+                "the column {cell:?} is no option of a job, and free text goes under `notes`{}",
                 did_you_mean(&column, known())
             ));
         }
@@ -134,5 +143,6 @@ fn option(column: &str, cell: &str) -> Result<JobOptions, String> {
         (_, Ok(number)) if number.fract() == 0.0 => Value::from(number as i64),
         (_, Ok(number)) => Value::from(number),
     };
-    serde_json::from_value(Map::from_iter([(column.into(), value)]).into()).map_err(|error| error.to_string())
+    serde_json::from_value(Map::from_iter([(column.into(), value)]).into())
+        .map_err(|error| error.to_string().replace("u32", "a whole number in plain digits"))
 }

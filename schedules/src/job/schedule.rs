@@ -22,9 +22,12 @@ pub(super) struct JobSchedule {
     pub splits_backward: bool,
 }
 
-/// The samples that have been made, by schedule, framework and shape.
+/// A schedule's name, the framework, and the ranks, chunks and microbatches.
+type SampleKey = (&'static str, Framework, [u32; 3]);
+
+/// The samples that have been made.
 #[derive(Default)]
-pub(super) struct ScheduleCache(Mutex<HashMap<(&'static str, Framework, [u32; 3]), JobSchedule>>);
+pub(super) struct ScheduleCache(Mutex<HashMap<SampleKey, JobSchedule>>);
 
 impl ScheduleCache {
     pub(super) fn built_in(&self, model: &Architecture, options: &JobOptions) -> Result<(Job, JobSchedule), JobError> {

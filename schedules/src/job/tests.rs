@@ -181,15 +181,16 @@ fn calibration_recovers_slower_gpus_and_slower_links() {
 
 #[test]
 fn runs_are_read_or_refused_with_their_place() {
-    let runs =
-        MeasuredRun::read_all("# ours\nModel;Tensor parallel;tp-overlap;step_time_s\nllama3-8b;2.0;ON;1.5\n;;;\n")
-            .unwrap();
+    let runs = MeasuredRun::read_all(
+        "Our runs, May\nModel;Tensor parallel;tp-overlap;step_time_s;Notes\nllama3-8b;2.0;ON;1.5;warm\n;;;\n",
+    )
+    .unwrap();
     assert_eq!(runs[0].options, options(json!({"tensor_parallel": 2, "tp_overlap": true})));
     assert_eq!((runs.len(), runs[0].step_time), (1, Nanos::from_millis(1500)));
     let cases = [
         ("gpus\n8", "no column `step_time_s`"),
         ("gpsu,step_time_s\n8,1", "did you mean `gpus`"),
-        ("gpus,step_time_s\n8,1,5", "line 2: it has a cell under no column"),
+        ("title\ngpus,step_time_s\n8,1,5", "line 3: it has a cell under no column"),
         ("gpus;step_time_s\n8;1,5", "a point for decimals"),
         ("gpus,step_time_s\n8,", "is empty"),
         ("recompute,step_time_s\nfull,1\nsome,1", "line 3: `recompute`"),
