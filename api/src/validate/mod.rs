@@ -37,7 +37,7 @@ const NCCL_WORKERS: usize = 2;
 
 spec! {
     /// Replay a fixed suite, and report how far to trust the simulation on this GPU.
-    pub struct ValidateSpec in "Options" {
+    pub struct ValidateSpec in "Output" {
         /// The folder for result.json, report.md and timing.svg. Defaults to validation
         output: Option<PathBuf> as "FOLDER",
         /// Run only these parts. Defaults to all three, which take a few minutes
