@@ -54,8 +54,7 @@ impl ValidateReport {
         if !self.timing.is_empty() {
             writeln!(out, "\n## Timing\n")?;
             writeln!(out, "![Predicted against measured step times]({plot})\n")?;
-            let titles =
-                ["Set-up", "Stages", "Schedule", "Message", "Predicted", "Measured", "Error", "SM clock", ""];
+            let titles = ["Set-up", "Stages", "Schedule", "Message", "Predicted", "Measured", "Error", "SM clock", ""];
             write_table(&titles, self.timing.iter().flat_map(timing_rows), out)?;
         }
         if !self.verdicts.is_empty() {

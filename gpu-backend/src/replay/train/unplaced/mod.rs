@@ -40,7 +40,7 @@ pub(super) struct UnplacedPass {
     pub operands: Vec<Location>,
 }
 
-/// What a transfer reads and fills, as in [`TensorBuffers`](crate::replay::work::Cargo).
+/// What a transfer reads and fills, as in [`TensorBuffers`](crate::replay::work::TensorBuffers).
 #[derive(Clone, Copy, Debug)]
 pub(super) struct TransferMemory<P> {
     pub input: Option<P>,
