@@ -133,15 +133,28 @@ def reports() -> Iterator[Case]:
         yield Case("report", f"export {PLAIN} --to {form}", 64)
 
 
+def all_cases() -> list[Case]:
+    return [*generators(), *placements(), *readers(), *reports()]
+
+
+def size_for(case: Case, actions: int) -> int:
+    """The `n` that gives about so many actions."""
+    return 32 * max(2, round(actions / case.actions / 32))
+
+
+def write_input(binary: str, case: Case, n: int, folder: str) -> None:
+    if isinstance(case.source, str):
+        run([binary, *case.source.format(n=n).split()], folder=folder)
+    elif case.source:
+        case.source(Path(folder, "in"), n)
+
+
 def measure(binary: str, case: Case, n: int, rounds: int) -> Round:
     """The round with the median growth of time, from `n` to ten times that."""
     with tempfile.TemporaryDirectory() as root:
         folders = {size: tempfile.mkdtemp(dir=root) for size in (n, 10 * n)}
         for size, folder in folders.items():
-            if isinstance(case.source, str):
-                run([binary, *case.source.format(n=size).split()], folder=folder)
-            elif case.source:
-                case.source(Path(folder, "in"), size)
+            write_input(binary, case, size, folder)
 
         def runs(size: int, count: int) -> list[Run]:
             command = [binary, *case.line.format(n=size).split()]
@@ -166,10 +179,10 @@ def main() -> int:
 
     print_header("Case", "Actions", "ns per action", "Bytes per action", "Time grows", "Memory grows", "")
     misses = 0
-    for case in [*generators(), *placements(), *readers(), *reports()]:
+    for case in all_cases():
         if args.k not in title(case):
             continue
-        n = 32 * max(2, round(args.actions / case.actions / 32))
+        n = size_for(case, args.actions)
         typical = measure(str(args.binary.resolve()), case, n, args.rounds)
         large, actions = typical.long, 10 * n * case.actions
         growths = [typical.ratio(), large.peak_bytes / min(small.peak_bytes for small in typical.shorts)]

@@ -49,7 +49,7 @@ def in_turn(commands: dict[str, list[str]], rounds: int) -> dict[str, Run]:
 
 def own_targets(typical: dict[str, Run]) -> list[Target]:
     return [
-        Target(f"`simulate {LONG} --json`", typical["long"].peak_bytes / LONG_ACTIONS, "B per action", most=400),
+        Target(f"`simulate {LONG} --json`", typical["long"].peak_bytes / LONG_ACTIONS, "B per action", most=160),
         Target("`check` of the same", typical["check"].seconds / typical["long"].seconds, "times its time", most=2),
         Target(f"`simulate {WIDE} --json`", typical["wide"].seconds, "s", most=2),
         Target("The same against 8 replicas", typical["wide"].seconds / typical["narrow"].seconds, "times", most=3),
@@ -64,7 +64,7 @@ def against_simgrid(ours: list[str], simgrid: str, rounds: int) -> Target:
     step_time = json.loads(typical.shorts[0].output)["step_time_ns"]
     if re.findall(r"makespan_ns=(\d+)", typical.long.output) != [str(step_time)]:
         sys.exit(f"the step takes {step_time} ns, and SimGrid printed: {typical.long.output}")
-    return faster(LONG, "SimGrid", typical, least=15)
+    return faster(LONG, "SimGrid", typical, least=30)
 
 
 def against_pytorch(ours: list[str], pytorch: str, rounds: int) -> Target:
@@ -74,12 +74,25 @@ def against_pytorch(ours: list[str], pytorch: str, rounds: int) -> Target:
         phases = json.loads(whole.output)
         return replace(whole, seconds=phases["construct_cpu"] + phases["simulate_cpu"])
 
-    return faster(INTERLEAVED, "PyTorch", median_round(lambda: runs_of(ours, SHORT_RUNS), theirs, rounds), least=200)
+    return faster(INTERLEAVED, "PyTorch", median_round(lambda: runs_of(ours, SHORT_RUNS), theirs, rounds), least=300)
 
 
 def faster(line: str, peer: str, typical: Round, least: float) -> Target:
     what = f"`simulate {line} --json`: {typical.short_seconds() * 1e3:.1f} ms, {peer} {typical.long.seconds:.2f} s"
     return Target(what, typical.ratio(), "times faster", least=least)
+
+
+def lines(graph: str) -> dict[str, str]:
+    """The command lines that are timed. `graph` is the file that holds the task graph of `GRAPH`."""
+    return {
+        "long": f"simulate {LONG} --json",
+        "check": f"check {LONG} --json",
+        "interleaved": f"simulate {INTERLEAVED} --json",
+        "wide": f"simulate {WIDE} --json",
+        "narrow": f"simulate {NARROW} --json",
+        "order": f"export {shlex.quote(graph)} --to order",
+        "graph": f"simulate {shlex.quote(graph)} --json",
+    }
 
 
 def main() -> int:
@@ -97,16 +110,7 @@ def main() -> int:
 
     with tempfile.NamedTemporaryFile(suffix=".json") as graph:
         run([args.binary, "export", *GRAPH.split(), "--to", "graph", "-o", graph.name])
-        lines = {
-            "long": f"simulate {LONG} --json",
-            "check": f"check {LONG} --json",
-            "interleaved": f"simulate {INTERLEAVED} --json",
-            "wide": f"simulate {WIDE} --json",
-            "narrow": f"simulate {NARROW} --json",
-            "order": f"export {shlex.quote(graph.name)} --to order",
-            "graph": f"simulate {shlex.quote(graph.name)} --json",
-        }
-        commands = {name: [args.binary, *shlex.split(line)] for name, line in lines.items()}
+        commands = {name: [args.binary, *shlex.split(line)] for name, line in lines(graph.name).items()}
         interleaved = commands.pop("interleaved")
         typical = in_turn(commands, args.rounds)
 

@@ -194,7 +194,7 @@ impl SearchReport {
                 name.unwrap_or("a searched order")
             ),
         };
-        vec![("assumed", caution.into()), ("whole B", whole)]
+        vec![("split B", caution.into()), ("whole B", whole)]
     }
 
     fn chunks_line(&self) -> Line {

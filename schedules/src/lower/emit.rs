@@ -85,6 +85,13 @@ impl<'a> Emitter<'a> {
         &self.job.pipeline.rows()[self.id.index()]
     }
 
+    /// Whether actions of one stage and kind come to the same ops, but for their microbatch.
+    pub(super) fn microbatches_are_alike(&self) -> bool {
+        let Job { pipeline, costs, .. } = self.job;
+        let serves_replicas = self.replica.plan.has_collectives_or_layers || costs.replicas() > 1;
+        !serves_replicas && !costs.varies_by_microbatch() && pipeline.stages_stay_on_one_worker()
+    }
+
     /// Issues the row's next work.
     #[inline(always)]
     pub(super) fn compute(&mut self, work: Work) -> Result<(), ProgramError> {

@@ -5,7 +5,9 @@ use debubble_sim::{Bytes, Memory, Nanos, ProgramError, WorkerId};
 
 use super::options::{Gather, Lowering, Reduce, Sharding};
 use crate::costs::Costs;
-use crate::pipeline::{Communicators, Direction, Message, Pipeline, PipelineError, Transfers, Work, fits_limit};
+use crate::pipeline::{
+    Communicators, Direction, Message, Pipeline, PipelineError, Transfers, Work, check_stage_count, fits_limit,
+};
 
 /// A pipeline to be lowered.
 #[derive(Clone, Copy)]
@@ -45,6 +47,7 @@ impl<'a> Job<'a> {
         if !fits_limit(u64::from(pipeline.stages()) * u64::from(replicas), pipeline.microbatches().into()) {
             return Err(PipelineError::TooManyReplicas(replicas));
         }
+        check_stage_count(u64::from(pipeline.stages()) * u64::from(replicas))?;
         lowering.sum_copies &= !pipeline.is_inference();
         let options = &mut lowering.data_parallel;
         if lowering.shard {

@@ -126,6 +126,11 @@ impl Pipeline {
         self.microbatches
     }
 
+    /// Whether all microbatches of a stage run on one worker, as they do not in DualPipe.
+    pub(crate) fn stages_stay_on_one_worker(&self) -> bool {
+        self.placement.is_by_stage()
+    }
+
     /// Whether there is no backward at all.
     pub fn is_inference(&self) -> bool {
         self.is_inference
@@ -154,6 +159,15 @@ impl Pipeline {
 pub(crate) fn fits_limit(stages: u64, microbatches: u64) -> bool {
     const ACTIONS_EACH: u64 = 3;
     stages.saturating_mul(microbatches) <= ACTION_LIMIT / ACTIONS_EACH
+}
+
+/// Refuses more stages, over all simulated replicas, than fit in a few GB. Each has some KB of templates and names.
+pub(crate) fn check_stage_count(stages: u64) -> Result<(), PipelineError> {
+    const LIMIT: u64 = 1 << 18;
+    if stages > LIMIT {
+        return Err(PipelineError::Shape(format!("{stages} stages, replicas included, are over the limit of {LIMIT}")));
+    }
+    Ok(())
 }
 
 /// Refuses a shape that is too large, before anything is allocated for it.

@@ -32,6 +32,10 @@ impl StagePlacement {
         Self { workers, columns: microbatches }
     }
 
+    pub(super) fn is_by_stage(&self) -> bool {
+        self.columns == 1
+    }
+
     /// `microbatch` must be one of the pipeline's; `stage` may be any.
     #[inline]
     pub(super) fn get(&self, stage: u32, microbatch: u32) -> Option<WorkerId> {

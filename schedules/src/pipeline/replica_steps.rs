@@ -51,7 +51,7 @@ impl Upcoming {
 /// each of them depends on what is yet to come.
 pub(crate) fn replica_steps(row: &[Work]) -> Vec<Step> {
     let mut reversed = Vec::with_capacity(row.len() + 3 * GATHERED_STAGES);
-    let mut reduced = BTreeSet::new();
+    let (mut reduced, mut last_reduced) = (BTreeSet::new(), None);
     let mut after = Upcoming::default();
     for (index, work) in row.iter().enumerate().rev() {
         let mut before = after;
@@ -66,7 +66,9 @@ pub(crate) fn replica_steps(row: &[Work]) -> Vec<Step> {
             reversed.extend(before.without(&after).rev().map(Step::Reshard));
         }
         for action in work.actions() {
-            if matches!(action.kind, ActionKind::Backward | ActionKind::BackwardWeight) && reduced.insert(action.stage)
+            if matches!(action.kind, ActionKind::Backward | ActionKind::BackwardWeight)
+                && last_reduced.replace(action.stage) != Some(action.stage)
+                && reduced.insert(action.stage)
             {
                 reversed.push(Step::ReduceGrad(action.stage));
             }

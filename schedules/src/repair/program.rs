@@ -191,7 +191,7 @@ fn breaks(state: &State<'_>, cycle: &[Link]) -> Vec<Move> {
     let program = &state.built.program;
     let mut moves = Vec::new();
     for segment in cycle.chunk_by(|_, next| !next.is_meeting()).take(BREADTH) {
-        let (awaited, front) = (program.op(segment[0].waits_for), segment[segment.len() - 1].waits_for);
+        let (awaited, blocked) = (program.op(segment[0].waits_for), segment[segment.len() - 1].waits_for);
         let obstacles =
             segment[1..].iter().rev().map(|link| link.waits_for).filter(|op| program.op(*op).kind().communicates());
         let movers = (0..=awaited.members().len().min(BREADTH) as u32).map(|member| OpId(awaited.id().0 + member));
@@ -200,9 +200,9 @@ fn breaks(state: &State<'_>, cycle: &[Link]) -> Vec<Move> {
         {
             moves.extend([MoveKind::Join, MoveKind::Earlier].map(|kind| state.step(mover, kind, obstacle)));
         }
-        moves.push(state.step(front, MoveKind::Later, awaited.id()));
+        moves.push(state.step(blocked, MoveKind::Later, awaited.id()));
         // A cold group waits for all its peers at once, and its members alone would not.
-        for group in [awaited, program.op(front)] {
+        for group in [awaited, program.op(blocked)] {
             moves.extend(
                 group.members().take(BREADTH).map(|member| state.step(member.id(), MoveKind::Earlier, group.id())),
             );

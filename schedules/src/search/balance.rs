@@ -24,12 +24,12 @@ const COSTS_WORK: u64 = 20;
 struct SplitScore {
     /// The memory that the workers lack, the most first.
     shortfalls: Vec<i64>,
-    /// The times that it is judged by, the longest first.
+    /// The times that it is ranked by, the longest first.
     times: Vec<Time>,
     /// The stages' own times, the longest first.
     stage_times: Vec<Time>,
-    /// What presses on each worker, so that the worst off is the first to give up a layer.
-    pressures: Vec<(i64, Time)>,
+    /// Each worker's lack of memory and its time. The worst off is the first to give up a layer.
+    by_worker: Vec<(i64, Time)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -117,7 +117,7 @@ impl Descent<'_> {
         loop {
             let worker = |stage: &usize| self.stage_order.worker(self.search.workers as usize, *stage);
             let mut stages: Vec<usize> = (0..layers.len()).collect();
-            stages.sort_by_key(|stage| (best.pressures[worker(stage)], layers[*stage]));
+            stages.sort_by_key(|stage| (best.by_worker[worker(stage)], layers[*stage]));
             let givers = stages.iter().rev().filter(|&&from| layers[from] > 0);
             let moves =
                 givers.flat_map(|&from| stages.iter().filter(move |&&to| to != from).map(move |&to| (from, to)));
@@ -158,7 +158,7 @@ impl Descent<'_> {
             shortfalls: largest_first(shortfalls.iter().copied()),
             times: largest_first(own_times.iter().copied()),
             stage_times: largest_first(model.stages.iter().map(|stage| stage.times[F] + stage.whole)),
-            pressures: shortfalls.into_iter().zip(own_times).collect(),
+            by_worker: shortfalls.into_iter().zip(own_times).collect(),
         };
         if measure == Measure::Greedy {
             let model =
@@ -192,7 +192,7 @@ impl Descent<'_> {
             shortfalls: largest_first(by_worker.iter().copied()),
             times: Vec::new(),
             stage_times: Vec::new(),
-            pressures: by_worker.into_iter().map(|peak| (peak, 0)).collect(),
+            by_worker: by_worker.into_iter().map(|peak| (peak, 0)).collect(),
         })
     }
 }

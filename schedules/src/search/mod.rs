@@ -7,7 +7,7 @@
 //! | `convert` | From costs and pipelines to that form, and back |
 //! | `greedy`, `sweep` | Making orders, and improving them |
 //! | `bound`, `solver` | What no order can beat |
-//! | `baseline`, `subsearch` | The built-ins, and the places to look |
+//! | `baseline`, `subsearch` | The built-ins, and the parts into which the search is divided |
 //! | `attempt`, `rounds` | Sharing the work out, the same way on any number of cores |
 //! | `balance` | Splitting the layers over the stages |
 //! | `megatron` | What Megatron can run |
@@ -78,7 +78,7 @@ pub struct Search {
     pub memory_limit: Option<Bytes>,
     /// What to make short.
     pub objective: Objective,
-    /// With several chunks, the only place that stages may have. `None` tries all.
+    /// With several chunks, the only stage order to try. `None` tries all.
     pub stage_order: Option<StageOrder>,
     /// Whether every backward stays whole, so that no order splits B into I and W.
     pub whole_backward: bool,

@@ -97,7 +97,7 @@ impl Subsearch {
     pub fn next_start(&mut self, is_ideal: bool) -> (Start, bool) {
         let (turn, uses_engine) =
             if is_ideal { (self.attempts, false) } else { (self.attempts / 3, !self.attempts.is_multiple_of(3)) };
-        // Two attempts that use the engine in a row are of different kinds.
+        // Two in a row that use the engine are of different kinds.
         let turn = turn + usize::from(uses_engine && self.attempts % 3 == 2);
         self.attempts += 1;
         let found = if uses_engine { &self.simulated } else { &self.own };

@@ -28,7 +28,7 @@ impl Cluster {
         }
     }
 
-    /// Where the time of a transfer comes from, as a note on `cost`, and any reason to doubt it.
+    /// Where the time of a transfer comes from, as a note on `cost`, and any warning about it.
     pub fn describe(&self, cost: &str, traffic: Traffic) -> (CostNote, Option<Warning>) {
         let note = |origin, detail: String| CostNote::new(cost, origin, detail);
         match self.source(traffic) {
@@ -39,13 +39,13 @@ impl Cluster {
                 (note(Origin::Assumed, format!("nccl-tests on H100 nodes, scaled to {bandwidth}")), None)
             }
             Source::Measured(file, curve) => {
-                let doubt = self.doubt(curve, traffic).map(|doubt| {
+                let warning = self.extrapolation(curve, traffic).map(|reason| {
                     Warning::new(
                         "extrapolation",
-                        format!("{cost}: {} is extrapolated from {file}: {doubt}", name(curve, traffic)),
+                        format!("{cost}: {} is extrapolated from {file}: {reason}", name(curve, traffic)),
                     )
                 });
-                (note(Origin::Measured, file.into()), doubt)
+                (note(Origin::Measured, file.into()), warning)
             }
             Source::Nothing => {
                 let advice = format!(
@@ -114,7 +114,7 @@ impl Cluster {
         self.gpus_per_node.is_some() && curve.nodes.is_some_and(|nodes| (nodes > 1) != traffic.leaves_node())
     }
 
-    fn doubt(&self, curve: &LinkCurve, traffic: Traffic) -> Option<String> {
+    fn extrapolation(&self, curve: &LinkCurve, traffic: Traffic) -> Option<String> {
         let (first, last) = (curve.times.first()?.0, curve.times.last()?.0);
         let group = || match (curve.gpus, curve.nodes) {
             (Some(gpus), Some(nodes)) => format!("{gpus} GPUs {}", on_nodes(nodes)),

@@ -1,4 +1,4 @@
-//! The rules of execution, as a graph: which node of which op waits for which.
+//! The rules of execution, as a graph: which phase of which op waits for which.
 //!
 //! Matching never depends on time, so the graph is fixed before anything is timed. A node comes
 //! as soon as all its dependencies have, and never if it lies on or behind a cycle. [`Graph::dependencies`] is
@@ -9,6 +9,7 @@ mod cold;
 mod links;
 mod matching;
 mod meeting;
+mod node;
 mod order;
 mod simple;
 
@@ -16,91 +17,10 @@ pub use assumptions::{Assumptions, Queues};
 pub(crate) use links::MaybeOp;
 use links::{Links, MainLinks, OpMap};
 use meeting::Meeting;
+pub use node::{Dependency, Node, Phase, Reason};
 pub(crate) use simple::SimpleOp;
 
 use crate::{Nanos, OpId, OpKind, OpRef, Program, WorkerId};
-
-/// A point in the life of an op.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Phase {
-    /// The host call returns. Only a call that connects a cold channel has this phase.
-    Connected,
-    /// The op gets its turn: compute starts, and a transfer is posted and looks for its partner.
-    Ready,
-    /// The op ends.
-    End,
-    /// The peers of a call that connects very many cold channels have all made their own first calls.
-    PeersCalled,
-}
-
-/// One phase of one op: a node of the graph.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Node {
-    /// Whose node it is.
-    pub op: OpId,
-    /// Which of its nodes.
-    pub phase: Phase,
-}
-
-impl Node {
-    /// When `op` gets its turn.
-    #[inline]
-    pub fn ready(op: OpId) -> Self {
-        Self { op, phase: Phase::Ready }
-    }
-
-    /// When `op` ends.
-    #[inline]
-    pub fn end(op: OpId) -> Self {
-        Self { op, phase: Phase::End }
-    }
-
-    fn connected(op: OpId) -> Self {
-        Self { op, phase: Phase::Connected }
-    }
-}
-
-/// The rule by which one node waits for another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Reason {
-    /// An op's phases come in order.
-    Itself,
-    /// The host issues nothing until an earlier `sync`, `host` op or connecting call returns.
-    Host,
-    /// A stream runs its ops one at a time.
-    Stream,
-    /// So does a communicator on one worker.
-    Communicator,
-    /// All of a worker's streams share a queue.
-    Queue,
-    /// A wait or a sync needs its event.
-    Event,
-    /// A sync needs a stream to drain.
-    Drain,
-    /// A member is posted with its group, and a group ends with its last member.
-    Group,
-    /// A transfer or a collective needs the op that it meets.
-    Partner,
-    /// Ops that meet end together.
-    Together,
-    /// A channel moves one message at a time.
-    Channel,
-    /// A buffered send needs an earlier message to be delivered.
-    BufferSpace,
-    /// A cold call needs the host of a peer to get as far as this call of its own.
-    Connect(OpId),
-}
-
-/// One thing that a node waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Dependency {
-    /// Another node.
-    After(Node, Reason),
-    /// An op that this worker never issues.
-    Missing(WorkerId),
-}
 
 /// A program with its sends, receives, collectives and events matched.
 #[derive(Clone, Debug)]

@@ -4,7 +4,7 @@ use super::critical::Latest;
 use crate::graph::{Dependency, Node};
 use crate::{Graph, Nanos, OpId, OpKind, Reason, Timeline};
 
-/// How many transfers back the search for a earliest_start goes, which keeps a long backlog linear.
+/// How many transfers back the search for an earliest start goes, which keeps a long backlog linear.
 const LOOK_BACK: usize = 8;
 
 /// One thing that keeps a transfer from being posted.
@@ -48,7 +48,7 @@ pub(super) struct EarliestStart {
 }
 
 impl Timeline<'_> {
-    /// The earliest_start of the message or the collective that `leader` leads.
+    /// The earliest start of the message or the collective that `leader` leads.
     pub(super) fn earliest_start(&self, leader: OpId) -> EarliestStart {
         let mut earliest_start = EarliestStart::default();
         self.graph().dependencies(Node::end(leader), |dependency| match dependency {

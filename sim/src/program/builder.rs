@@ -1,6 +1,7 @@
 //! Making a program, one worker after another.
 
 use std::hash::Hash;
+use std::ops::Range;
 
 use super::{Extra, Key, Op, OpKind, Pool, Program, SHARED, Slot, Spec, UNNUMBERED};
 use crate::{BufferId, CommId, EventId, Memory, OpId, StreamId, WorkerId, limits};
@@ -259,6 +260,18 @@ impl WorkerBuilder<'_> {
         let id = self.next_op();
         self.builder.program.slots.push(Slot { spec: template.0, number });
         id
+    }
+
+    /// Issues some of this worker's ops once more, with the same events and otherwise `number`. None may be a group.
+    #[inline]
+    #[doc(hidden)]
+    pub fn repeat_ops(&mut self, ops: Range<u32>, number: u32) {
+        let Program { slots, specs, .. } = &mut self.builder.program;
+        let first = slots.len();
+        slots.extend_from_within(ops.start as usize..ops.end as usize);
+        for slot in slots[first..].iter_mut().filter(|slot| !specs[slot.spec as usize].kind.has_event()) {
+            slot.number = number;
+        }
     }
 
     /// Issues a group from a template of [`OpKind::Group`]. `members` issues its sends and receives,

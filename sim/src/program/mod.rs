@@ -252,7 +252,7 @@ impl Program {
 
     /// For each of these ops, the place of its template and the number that it was repeated with.
     #[inline]
-    pub(crate) fn templates_and_numbers(&self, ids: Range<u32>) -> impl Iterator<Item = (u32, u32)> {
+    pub(crate) fn templates_and_numbers(&self, ids: Range<u32>) -> impl ExactSizeIterator<Item = (u32, u32)> {
         self.slots[ids.start as usize..ids.end as usize].iter().map(|slot| (slot.spec, slot.number))
     }
 

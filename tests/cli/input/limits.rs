@@ -25,6 +25,7 @@ fn huge_numbers_are_refused_by_every_command() {
         "simulate inter-batch -m 4000000000",
         "simulate terapipe --tokens 4000000000 --slices 4000000000",
         "simulate 1f1b -p 2000000 -m 1",
+        "simulate 1f1b -p 1048576 -m 1",
         "simulate 1f1b -p 1000 -m 1000 --replicas 1000",
         "simulate 1f1b --layout t*99999999999999999999999",
         "simulate 1f1b --layout ((((((((t*4000000)*1)*1)*1)*1)*1)*1)*1)*1",

@@ -15,7 +15,7 @@ use std::ops::Range;
 use debubble_sim::ProgramError;
 use debubble_sim::internal::limits;
 
-use super::{Pipeline, PipelineError, Work, check_size};
+use super::{Pipeline, PipelineError, Work, check_size, check_stage_count};
 use interleaved::Groups;
 use row::Row;
 use v_shape::Packing;
@@ -54,7 +54,8 @@ impl Shape {
             return Err(ProgramError::TooManyWorkers(workers).into());
         }
         check_size(stages * u64::from(simulated), self.microbatches.into())
-            .map_err(|_| PipelineError::TooManyReplicas(replicas))
+            .map_err(|_| PipelineError::TooManyReplicas(replicas))?;
+        check_stage_count(stages * u64::from(simulated))
     }
 }
 

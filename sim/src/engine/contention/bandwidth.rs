@@ -17,6 +17,9 @@ const EXACT_FLOWS: usize = 1024;
 /// A larger set collects changes for one part in so many of the time that its quickest flow takes.
 const PARTS: u64 = 128;
 
+/// For that, no flow counts as so many times quicker than the mean.
+const QUICKEST: u64 = 8;
+
 #[derive(Default)]
 pub(super) struct SharedBandwidth {
     flows: Vec<Flow>,
@@ -243,11 +246,12 @@ impl SharedBandwidth {
 
     /// The first end leads to another update, so only the ends before that need events.
     fn queue_first_ends(&mut self, events: &mut Events) {
-        let (mut first, mut quickest) = (Nanos(u64::MAX), Nanos(u64::MAX));
+        let (mut first, mut quickest, mut sum) = (Nanos(u64::MAX), Nanos(u64::MAX), Nanos::ZERO);
         for flow in self.set_flows.iter().map(|flow| &self.flows[*flow as usize]) {
             let end = flow.end();
-            (first, quickest) = (first.min(end), quickest.min(end - flow.opened));
+            (first, quickest, sum) = (first.min(end), quickest.min(end - flow.opened), sum + (end - flow.opened));
         }
+        let quickest = quickest.max(sum / (QUICKEST * self.set_flows.len() as u64));
         let patience = if self.set_flows.len() > EXACT_FLOWS { quickest / PARTS } else { Nanos::ZERO };
         self.set_ports.iter().for_each(|port| self.ports[*port as usize].patience = patience);
         let horizon = first.max(events.now) + patience;

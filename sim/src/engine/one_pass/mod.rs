@@ -26,12 +26,16 @@ struct Stream {
     waiting_sends: u32,
     /// The channel of those sends.
     channel: u32,
+    /// Whether its worker is parked until they have ended.
+    is_awaited: bool,
 }
 
 struct Channel {
     sender: WorkerId,
     receiver: WorkerId,
     free_at: u64,
+    /// Whether the receiver is parked at a receive on it.
+    is_awaited: bool,
     sends: VecDeque<WaitingSend>,
 }
 
@@ -51,31 +55,6 @@ struct Worker<'p> {
     memory: Vec<MemoryUse<'p>>,
 }
 
-/// The workers that can go on.
-struct Runnable {
-    queue: VecDeque<WorkerId>,
-    is_parked: Vec<bool>,
-}
-
-impl Runnable {
-    #[inline(always)]
-    fn wake(&mut self, worker: WorkerId) {
-        if std::mem::take(&mut self.is_parked[worker.index()]) {
-            self.queue.push_back(worker);
-        }
-    }
-}
-
-struct Pass<'p> {
-    program: &'p Program,
-    steps: Vec<Step>,
-    streams: Vec<Stream>,
-    channels: Vec<Channel>,
-    /// By worker and then event: the time of its latest record plus one, or zero if it has none.
-    events: Vec<u64>,
-    runnable: Runnable,
-}
-
 /// `None` says nothing about the program.
 pub(super) fn summary(program: &Program) -> Option<Summary> {
     let events = program.worker_count() * program.event_count();
@@ -83,21 +62,19 @@ pub(super) fn summary(program: &Program) -> Option<Summary> {
         return None;
     }
     let Steps { by_template, stream_count, channels } = Steps::of(program)?;
-    let channel = |(sender, receiver)| Channel { sender, receiver, free_at: 0, sends: VecDeque::new() };
-    let mut pass = Pass {
-        program,
-        steps: by_template,
-        streams: vec![Stream::default(); stream_count],
-        channels: channels.into_iter().map(channel).collect(),
-        events: vec![0; events],
-        runnable: Runnable { queue: program.workers().collect(), is_parked: vec![false; program.worker_count()] },
-    };
+    let channel =
+        |(sender, receiver)| Channel { sender, receiver, free_at: 0, is_awaited: false, sends: VecDeque::new() };
+    let mut channels: Vec<Channel> = channels.into_iter().map(channel).collect();
+    let (mut streams, mut events) = (vec![Stream::default(); stream_count], vec![0; events]);
+    let mut runnable: VecDeque<WorkerId> = program.workers().collect();
     let mut workers: Vec<Worker<'_>> =
         program.workers().map(|id| Worker { ops: program.range_of(id), ..Worker::default() }).collect();
-    while let Some(id) = pass.runnable.queue.pop_front() {
-        pass.advance(id, &mut workers[id.index()])?;
+    let advance = if program.tracks_memory() { advance::<true> } else { advance::<false> };
+    while let Some(id) = runnable.pop_front() {
+        let (worker, events) = (&mut workers[id.index()], &mut events[id.index() * program.event_count()..]);
+        advance(program, &by_template, worker, &mut streams, events, &mut channels, &mut runnable)?;
     }
-    if workers.iter().any(|worker| !worker.ops.is_empty()) || pass.streams.iter().any(|it| it.waiting_sends > 0) {
+    if workers.iter().any(|worker| !worker.ops.is_empty()) || streams.iter().any(|it| it.waiting_sends > 0) {
         return None;
     }
     let summarise = |(id, worker): (WorkerId, Worker<'_>)| WorkerSummary {
@@ -105,70 +82,86 @@ pub(super) fn summary(program: &Program) -> Option<Summary> {
         span: Nanos(worker.computing.map_or(0, |(start, end)| end - start)),
         peak_memory: peak(program.resident(id), worker.memory).held,
     };
-    let step_time = Nanos(pass.streams.iter().map(|stream| stream.clock).max().unwrap_or(0));
+    let step_time = Nanos(streams.iter().map(|stream| stream.clock).max().unwrap_or(0));
     Some(Summary::new(program, step_time, program.workers().zip(workers).map(summarise).collect()))
 }
 
-impl<'p> Pass<'p> {
-    /// Times a worker's ops until it is done or parked. `None` gives up.
-    #[inline(always)]
-    fn advance(&mut self, id: WorkerId, worker: &mut Worker<'p>) -> Option<()> {
-        let (program, steps, streams) = (self.program, &self.steps[..], &mut self.streams[..]);
-        let events = &mut self.events[id.index() * program.event_count()..];
-        for (template, number) in program.templates_and_numbers(worker.ops.clone()) {
-            let step = &steps[template as usize];
-            let stream = &mut streams[step.stream as usize];
-            let (start, end) = match step.kind {
-                StepKind::Wait => {
-                    stream.clock = stream.clock.max(events[number as usize].checked_sub(1)?);
-                    (0, 0)
-                }
-                StepKind::Send if stream.waiting_sends == 0 || stream.channel == step.channel => {
-                    let channel = &mut self.channels[step.channel as usize];
-                    channel.sends.push_back(WaitingSend { ready: stream.clock, template, number });
-                    (stream.waiting_sends, stream.channel) = (stream.waiting_sends + 1, step.channel);
-                    self.runnable.wake(channel.receiver);
-                    (0, 0)
-                }
-                StepKind::Send => break,
-                _ if stream.waiting_sends > 0 => break,
-                StepKind::Record => {
-                    events[number as usize] = stream.clock + 1;
-                    (0, 0)
-                }
-                StepKind::Compute | StepKind::Alone => {
-                    let start = stream.clock;
-                    stream.clock += step.time.0;
-                    if step.kind == StepKind::Compute {
-                        worker.busy += step.time.0;
-                        worker.computing.get_or_insert((start, 0)).1 = stream.clock;
-                    }
-                    (start, stream.clock)
-                }
-                StepKind::Recv => {
-                    let channel = &mut self.channels[step.channel as usize];
-                    let Some(waiting) = channel.sends.pop_front() else { break };
-                    let send = &steps[waiting.template as usize];
-                    if (send.content, waiting.number) != (step.content, number) {
-                        return None;
-                    }
-                    let start = stream.clock.max(waiting.ready).max(channel.free_at);
-                    (stream.clock, channel.free_at) = (start + send.time.0, start + send.time.0);
-                    let sending = &mut streams[send.stream as usize];
-                    (sending.clock, sending.waiting_sends) =
-                        (sending.clock.max(channel.free_at), sending.waiting_sends - 1);
-                    self.runnable.wake(channel.sender);
-                    (start, channel.free_at)
-                }
-            };
-            if step.has_memory {
-                worker.memory.extend(MemoryUse::of(program.op(OpId(worker.ops.start)), Nanos(start), Nanos(end)));
-            }
-            worker.ops.start += 1;
+/// Times a worker's ops until it is done or must park. `None` gives up.
+///
+/// `events` has the time of each one's latest record plus one, or zero if it has none. As separate arguments the
+/// slices alias nothing, so that the loop need not load them anew.
+#[inline(never)]
+fn advance<'p, const TRACKS_MEMORY: bool>(
+    program: &'p Program,
+    steps: &[Step],
+    worker: &mut Worker<'p>,
+    streams: &mut [Stream],
+    events: &mut [u64],
+    channels: &mut [Channel],
+    runnable: &mut VecDeque<WorkerId>,
+) -> Option<()> {
+    let mut ops = program.templates_and_numbers(worker.ops.clone());
+    let left = loop {
+        let Some((template, number)) = ops.next() else { break 0 };
+        let step = &steps[template as usize];
+        let stream = &mut streams[step.stream as usize];
+        if step.kind == StepKind::Wait {
+            stream.clock = stream.clock.max(events[number as usize].checked_sub(1)?);
+            continue;
         }
-        self.runnable.is_parked[id.index()] = !worker.ops.is_empty();
-        program.prefetch(worker.ops.start as usize + LOOK_AHEAD);
-        program.prefetch(worker.ops.start as usize + LOOK_AHEAD + 8);
-        Some(())
-    }
+        if stream.waiting_sends > 0 && (step.kind, step.channel) != (StepKind::Send, stream.channel) {
+            stream.is_awaited = true;
+            break ops.len() + 1;
+        }
+        if step.kind == StepKind::Record {
+            events[number as usize] = stream.clock + 1;
+            continue;
+        }
+        if step.kind == StepKind::Send {
+            let channel = &mut channels[step.channel as usize];
+            channel.sends.push_back(WaitingSend { ready: stream.clock, template, number });
+            (stream.waiting_sends, stream.channel) = (stream.waiting_sends + 1, step.channel);
+            if std::mem::take(&mut channel.is_awaited) {
+                runnable.push_back(channel.receiver);
+            }
+            continue;
+        }
+        let (start, end) = if step.kind == StepKind::Recv {
+            let channel = &mut channels[step.channel as usize];
+            let Some(waiting) = channel.sends.pop_front() else {
+                channel.is_awaited = true;
+                break ops.len() + 1;
+            };
+            let send = &steps[waiting.template as usize];
+            if (send.content, waiting.number) != (step.content, number) {
+                return None;
+            }
+            let start = stream.clock.max(waiting.ready).max(channel.free_at);
+            let end = start + send.time.0;
+            (stream.clock, channel.free_at) = (end, end);
+            let sending = &mut streams[send.stream as usize];
+            (sending.clock, sending.waiting_sends) = (sending.clock.max(end), sending.waiting_sends - 1);
+            if sending.is_awaited && sending.waiting_sends == 0 {
+                sending.is_awaited = false;
+                runnable.push_back(channel.sender);
+            }
+            (start, end)
+        } else {
+            let start = stream.clock;
+            stream.clock += step.time.0;
+            if step.kind == StepKind::Compute {
+                worker.busy += step.time.0;
+                worker.computing.get_or_insert((start, 0)).1 = stream.clock;
+            }
+            (start, stream.clock)
+        };
+        if TRACKS_MEMORY && step.has_memory {
+            let op = program.op(OpId(worker.ops.end - ops.len() as u32 - 1));
+            worker.memory.extend(MemoryUse::of(op, Nanos(start), Nanos(end)));
+        }
+    };
+    worker.ops.start = worker.ops.end - left as u32;
+    program.prefetch(worker.ops.start as usize + LOOK_AHEAD);
+    program.prefetch(worker.ops.start as usize + LOOK_AHEAD + 8);
+    Some(())
 }
