@@ -16,11 +16,11 @@ def test_every_layer_changes_the_picture(reader: Reader, case: str) -> None:
     canvas = reader.page.locator("canvas")
     plain = canvas.screenshot()
     for box in reader.page.locator("input[type=checkbox]:enabled:visible").all():
-        box.check()
+        box.click()
         # Causes are written only in gaps that are wide enough.
         if box.get_attribute("id") != "idle" or case == "1f1b":
             assert canvas.screenshot() != plain, box.get_attribute("id")
-        box.uncheck()
+        box.click()
     assert canvas.screenshot() == plain
 
 
