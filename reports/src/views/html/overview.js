@@ -28,6 +28,9 @@ function bar(parts, top, limit = null) {
   return make("div", [...pieces, line], { className: "bar" });
 }
 
+const memoryText = ({ peakMemory, fits }) => size(peakMemory ?? 0) + (fits ? "" : ", does not fit");
+// Choosing a plan changes nothing below the plans.
+const whose = plans.length ? " (fastest plan)" : "";
 const limitNote = () => overview.memoryLimit !== null && note(`The red line is the limit of ${size(overview.memoryLimit)}.`);
 
 function findingsOf(panel) {
@@ -47,7 +50,7 @@ function alternativesBlock() {
   const [longest, fullest] = [largest(all.map(time)), largest([overview.memoryLimit ?? 0, ...all.map((own) => own.peakMemory ?? 0)])];
   const hasMemory = all.some((own) => own.peakMemory !== null);
   const isPerMicrobatch = all.some((own) => own.microbatches !== null);
-  const memory = (own) => [size(own.peakMemory ?? 0) + (own.fits ? "" : ", too much"), bar([[own.peakMemory, own.fits ? "var(--memory)" : "var(--alarm)"]], fullest, overview.memoryLimit)];
+  const memory = (own) => [memoryText(own), bar([[own.peakMemory, own.fits ? "var(--memory)" : "var(--alarm)"]], fullest, overview.memoryLimit)];
   const rows = all.map((own, index) => [
     plans.length ? choice(index, own.name) : own.name,
     rounded(own.stepTime),
@@ -81,7 +84,7 @@ function scatter() {
   const place = (value, { low, high }) => `${(100 * (value - low)) / (high - low)}%`;
   // The best is added last, so that it lies on top.
   const points = plans.map((plan, index) => {
-    const point = Object.assign(choice(index, [], "point"), { title: `${plan.name}: ${rounded(plan.stepTime)}, ${size(plan.peakMemory)}` });
+    const point = Object.assign(choice(index, [], plan.fits ? "point" : "point over"), { title: `${plan.name}: ${rounded(plan.stepTime)}, ${memoryText(plan)}` });
     return styled(point, { left: place(plan.peakMemory, x), bottom: place(plan.stepTime, y) });
   });
   const ends = (texts, className) => make("div", texts.map((text) => make("span", text)), { className });
@@ -97,12 +100,13 @@ function showPlan() {
   const plan = plans[view.alternative];
   if (!plan) return;
   for (const own of document.querySelectorAll(".choice")) own.ariaPressed = Number(own.value) === view.alternative;
-  const figures = [["step time", rounded(plan.stepTime)], ["peak memory", size(plan.peakMemory)]];
+  const figures = [["step time", rounded(plan.stepTime)], ["peak memory", memoryText(plan)]];
   element("plan").replaceChildren(make("h3", plan.name), facts([...figures, ...plan.layout]), ...plan.commands.map(commandBlock));
 }
 
 function commandBlock([label, text]) {
-  const code = make("pre", text);
+  // A line would otherwise break at any hyphen, in the middle of a flag.
+  const code = make("pre", text.split(/(\s+)/).map((word, index) => (index % 2 ? word : make("span", word))));
   // Where the browser allows no clipboard, the text is left selected.
   const copy = button("Copy", async () => {
     getSelection().selectAllChildren(code);
@@ -114,7 +118,7 @@ function commandBlock([label, text]) {
 function timeBlock() {
   const times = overview.time.map(([, time]) => time);
   const rows = overview.time.map(([cause, time]) => [cause, rounded(time), percent(time, sum(times)), bar([[time, PART_COLOURS[0]]], largest(times))]);
-  return block("time", "Time by cause", [table([], rows)]);
+  return block("time", `Time by cause${whose}`, [table([], rows)]);
 }
 
 function memoryBlock() {
@@ -127,7 +131,7 @@ function memoryBlock() {
   const legend = make("div", names.map((name) => make("span", [swatch(colour(name)), ` ${name}`])), { className: "legend" });
   const figures = overview.memory.map((stage) => [stage.name, ...names.map((name) => size(stage.parts.find(([own]) => own === name)?.[1] ?? 0))]);
   const exact = make("details", [make("summary", "The sizes"), make("div", table(["", ...names], figures), { className: "list" })]);
-  return block("memory-parts", "Memory by part, at the peak", [make("div", table([], rows), { className: "list" }), legend, limitNote(), exact]);
+  return block("memory-parts", `Memory by part, at the peak${whose}`, [make("div", table([], rows), { className: "list" }), legend, limitNote(), exact]);
 }
 
 /** A kind of layer, which opens into its operators and collectives for these passes. */
@@ -146,7 +150,7 @@ function layerTable(layer, count, passes) {
 
 function layersBlock() {
   const layers = overview.layers.map((layer) => layerTable(layer, sum(layer.counts), ["forward", "backward"]));
-  return block("layers", "Layers", [...layers, note("Times are for one microbatch on one GPU. Collectives are purple.")]);
+  return block("layers", `Layers${whose}`, [...layers, note("Times are for one microbatch on one GPU. Collectives are purple.")]);
 }
 
 function showOverview() {
