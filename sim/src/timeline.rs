@@ -113,6 +113,12 @@ impl<'g> Timeline<'g> {
         self.step_time
     }
 
+    /// Whether it is known that every op ended, started as soon as it could and took its stated time.
+    #[inline]
+    pub(crate) fn is_as_stated(&self) -> bool {
+        self.is_complete && self.starts.is_empty() && !self.times.has_room_for(Node::ready(OpId(0)))
+    }
+
     /// Whether every op ended.
     pub fn is_complete(&self) -> bool {
         self.is_complete

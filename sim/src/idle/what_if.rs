@@ -81,6 +81,7 @@ impl Rules for WhatIf<'_> {
         self.timeline.graph()
     }
 
+    #[inline]
     fn for_each_dependency(&self, node: Node, mut visit: impl FnMut(Dependency)) {
         let graph = self.timeline.graph();
         let is_unqueued = self.without == IdleCause::Queueing && graph.program().op(node.op).kind().communicates();
@@ -99,9 +100,13 @@ impl Rules for WhatIf<'_> {
     fn delay(&self, node: Node) -> Nanos {
         let timeline = self.timeline;
         let op = timeline.program().op(node.op);
-        let lag = timeline.time(node).unwrap_or_default() - timeline.latest_dependency(node).0.time;
-        let work = timeline.work_before(node).min(lag);
-        let late = lag - work;
+        let (work, late) = if timeline.is_as_stated() {
+            (timeline.graph().delay(node), Nanos::ZERO)
+        } else {
+            let lag = timeline.time(node).unwrap_or_default() - timeline.latest_dependency(node).0.time;
+            let work = timeline.work_before(node).min(lag);
+            (work, lag - work)
+        };
         match (self.without, op.kind()) {
             (IdleCause::Overhead, _) => work,
             (IdleCause::Host, OpKind::Host) => late,
@@ -110,7 +115,7 @@ impl Rules for WhatIf<'_> {
                 let even = work_of(op).and_then(|work| self.even.get(&work).copied());
                 late + even.unwrap_or_else(|| scaled(work, self.mean_busy, self.busy[op.worker().index()]))
             }
-            _ => lag,
+            _ => late + work,
         }
     }
 }

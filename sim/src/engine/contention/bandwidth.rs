@@ -35,20 +35,22 @@ pub(super) struct SharedBandwidth {
     set_ports: Vec<u32>,
 }
 
+/// What an update reads of a flow that it has seen already lies in its first cache line.
 #[derive(Default)]
+#[repr(C, align(32))]
 struct Flow {
+    update: u64,
+    has_new_rate: bool,
     op: OpId,
-    route: Vec<Crossing>,
-    opened: Nanos,
+    /// As a share of its speed alone. Zero until it is first worked out.
+    rate: f64,
     /// In nanoseconds of running alone, as of `since`.
     left: f64,
     since: Nanos,
-    /// As a share of its speed alone. Zero until it is first worked out.
-    rate: f64,
+    route: Vec<Crossing>,
+    opened: Nanos,
     /// Its end, if that has an event. One that ends after the next update needs none.
     queued: Option<Nanos>,
-    update: u64,
-    has_new_rate: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -78,7 +80,7 @@ struct Port {
 
 impl Flow {
     fn end(&self) -> Nanos {
-        self.since + Nanos((self.left / self.rate).round() as u64)
+        self.since + Nanos((self.left / self.rate + 0.5) as u64)
     }
 
     fn queue_end(&mut self, number: u32, events: &mut Events) {
@@ -86,6 +88,15 @@ impl Flow {
         if self.queued.replace(end) != Some(end) {
             events.push(end, Event::FlowEnds(number));
         }
+    }
+}
+
+/// A port's users lie far apart, so the one this far on is fetched meanwhile.
+#[inline(always)]
+fn prefetch(flows: &[Flow], users: &[(u32, u32)]) {
+    const AHEAD: usize = 8;
+    if let Some(&(user, _)) = users.get(AHEAD) {
+        prefetch_index::prefetch_index(flows, user as usize);
     }
 }
 
@@ -194,7 +205,8 @@ impl SharedBandwidth {
             (sum, count) = (sum + port.changes.0, count + port.changes.1);
             (port.room, port.open_demand, port.deadline, port.changes) = (1.0, port.demand, None, (0, 0));
             let users = std::mem::take(&mut port.users);
-            for &(user, _) in &users {
+            for (place, &(user, _)) in users.iter().enumerate() {
+                prefetch(flows, &users[place..]);
                 let flow = &mut flows[user as usize];
                 if std::mem::replace(&mut flow.update, *update) != *update {
                     flow.has_new_rate = false;
@@ -224,7 +236,8 @@ impl SharedBandwidth {
                 continue;
             }
             let (rate, users) = (f64::from_bits(port.level()), std::mem::take(&mut port.users));
-            for &(user, _) in &users {
+            for (place, &(user, _)) in users.iter().enumerate() {
+                prefetch(flows, &users[place..]);
                 let flow = &mut flows[user as usize];
                 if std::mem::replace(&mut flow.has_new_rate, true) {
                     continue;
