@@ -47,6 +47,7 @@ def main(binary: Path, runs: Path) -> None:
 
     print("| Job | Published layout | Place | Best plan | Its lead |\n| --- | --- | --- | --- | --- |")
     searches: dict[tuple[str, ...], Any] = {}
+    shown: set[tuple[str, ...]] = set()
     for row in smallest.values():
         published, key = run(binary, runs.parent, ["predict"], row, JOB + LAYOUT), tuple(row[name] for name in JOB)
         if key not in searches:
@@ -55,6 +56,9 @@ def main(binary: Path, runs: Path) -> None:
         place = 1 + sum(plan["step_time_ns"] < time for plan in plans)
         job = f"{Path(row['model']).stem}, {row['framework']}, {row['precision']}, {row['gpus']} GPUs"
         cells = [f"{job}, {row['global_batch']} × {row['tokens']}", describe(published["job"])]
+        is_repeat = tuple(cells) in shown
+        shown.add(tuple(cells))
+        cells[0] += ", other gradient precision" * is_repeat
         cells += [str(place) if place <= TOP else f"over {TOP}", describe(plans[0]["job"])]
         print("|", " | ".join(cells), f"| {time / plans[0]['step_time_ns'] - 1:.0%} |", flush=True)
 
