@@ -28,7 +28,7 @@ struct PendingReceives<'a> {
 }
 
 /// The ops of one action of each stage and kind. Copying those for the next microbatch is several times faster than
-/// writing them anew.
+/// writing them again.
 struct EarlierActions {
     by_stage: Vec<[Option<EarlierAction>; 4]>,
     /// Actions before this op cannot be copied: they are another worker's, or other events are free now.

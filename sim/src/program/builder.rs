@@ -188,7 +188,7 @@ impl WorkerBuilder<'_> {
         }
     }
 
-    /// Issues an earlier op of any worker once more, which is cheaper than describing it anew.
+    /// Issues an earlier op of any worker once more, which is cheaper than describing it again.
     ///
     /// # Panics
     ///

@@ -89,7 +89,7 @@ pub(super) fn summary(program: &Program) -> Option<Summary> {
 /// Times a worker's ops until it is done or must park. `None` gives up.
 ///
 /// `events` has the time of each one's latest record plus one, or zero if it has none. As separate arguments the
-/// slices alias nothing, so that the loop need not load them anew.
+/// slices alias nothing, so that the loop need not load them again.
 #[inline(never)]
 fn advance<'p, const TRACKS_MEMORY: bool>(
     program: &'p Program,
