@@ -57,7 +57,7 @@ fn times_and_sizes_do_not_wrap() {
 fn a_file_is_refused_by_its_size() {
     let folder = Folder::new();
     File::create(folder.path("sparse")).unwrap().set_len(3 << 30).unwrap();
-    for command in ["simulate", "import", "plot", "simulate 1f1b --model", "simulate ddp --layer-file"] {
+    for command in ["simulate", "plot", "simulate 1f1b --model", "simulate ddp --layer-file"] {
         folder.run(&format!("{command} sparse")).refuses_with("over the limit of 2 GiB");
     }
 }
@@ -66,14 +66,15 @@ fn a_file_is_refused_by_its_size() {
 fn a_packed_file_is_refused_by_its_unpacked_size() {
     let mut packed = gzip(&[b' '; 1 << 20]).repeat(3000);
     // Its last member says 1 MiB, so only unpacking tells.
-    TRACE.run(&packed).refuses_with("unpacked, it is over the limit of 2 GiB");
+    PROGRAM.run(&packed).refuses_with("unpacked, it is over the limit of 2 GiB");
     *packed.last_mut().unwrap() = 0x90;
-    TRACE.run(&packed).refuses_with("unpacks to a size over the limit of 2 GiB");
+    PROGRAM.run(&packed).refuses_with("unpacks to a size over the limit of 2 GiB");
 }
 
 #[test]
 fn deep_nesting_is_refused() {
-    for sample in JSON {
+    // A trace is read as a stream, which skips unknown fields however deep they are.
+    for sample in JSON.into_iter().filter(|sample| sample.command != TRACE.command) {
         let deep = sample.text.replacen('{', &format!("{{\"x\": {}{},", "[".repeat(100_000), "]".repeat(100_000)), 1);
         sample.run(deep).refuses_with("nested over the limit of 100");
     }

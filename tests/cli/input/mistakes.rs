@@ -83,7 +83,7 @@ fn no_cell_of_a_csv_is_dropped_in_silence() {
     CSV.run("*0F0*,0B0\n*1F0*,1B0\n").refuses_with("cannot read `*0F0*`");
     let by_column = "         Rank 0  Rank 1\nStep 0:  0F0\nStep 1:  0F1     1F0\nStep 2:          1B0\n\
                      Step 3:  0B0     1F1\nStep 4:          1B1\nStep 5:  0B1\n";
-    CSV.run(by_column).refuses_with("a column for each worker");
+    CSV.run(by_column).refuses_with("does not start under a `Rank` heading");
 }
 
 #[test]
@@ -114,9 +114,11 @@ fn options_that_could_mean_two_things_are_not_guessed_at() {
 
 #[test]
 fn falcons_unused_count_of_heads_is_passed_over() {
-    let with_heads = |heads: &str| CONFIG.with("\"num_key_value_heads\": 4", heads).stdout;
-    assert_eq!(with_heads("\"multi_query\": true, \"num_kv_heads\": 16"), with_heads("\"num_kv_heads\": 1"));
-    assert_ne!(with_heads("\"num_kv_heads\": 16"), with_heads("\"num_kv_heads\": 1"));
+    let falcon = r#""model_type": "falcon", "hidden_size": 1024, "num_attention_heads": 16, "num_hidden_layers": 2"#;
+    let with =
+        |flag: &str, heads: u32| CONFIG.run(format!(r#"{{{falcon}, "{flag}": true, "num_kv_heads": {heads}}}"#)).stdout;
+    assert_eq!(with("multi_query", 16), with("new_decoder_architecture", 1));
+    assert_ne!(with("new_decoder_architecture", 16), with("new_decoder_architecture", 1));
 }
 
 #[test]
