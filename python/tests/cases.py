@@ -40,6 +40,7 @@ def record(case, **limits):
     fields |= {"is_module": False, "max_calls": 10_000, "max_steps": None, "time_limit_s": 240} | limits
 
     def launch():
+        os.environ["TORCH_DIST_USE_NCCL2"] = "0"  # The verdicts are those of the backend that 2.11 has.
         os.dup2(os.pipe()[0], 0)
         os.dup2(output.fileno(), 1)
         sys.stdout, sys.stderr, sys.argv = sys.__stdout__, sys.__stderr__, ["", json.dumps(fields)]
