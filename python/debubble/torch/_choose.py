@@ -47,7 +47,9 @@ def choose(
     }
     original = simulate(rows, **costs, **(options | transport))
     if original.verdict != "safe":
-        original = simulate(rows, **costs, **(options | {"communicators": "edge"}))
+        # It runs, so buffering or a communicator for each pair gets it through.
+        transport = {"communicators": "edge"}
+        original = simulate(rows, **costs, **(options | transport))
     if original.verdict != "safe":
         return f"the schedule itself is unsafe: {original.findings[0].message}"
     if limits["memory_limit"] is None:
