@@ -314,6 +314,7 @@ def search(
     pipeline_parallel: int | None = None,
     microbatches: int | None = None,
     chunks: int | None = None,
+    stage_order: str | None = None,
     objective: str | None = None,
     whole_backward: bool | None = None,
     time_limit: _Time | None = None,
