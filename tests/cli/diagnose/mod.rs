@@ -165,10 +165,10 @@ fn text_and_pictures_keep_a_trace_s_names_as_text() {
     .run();
     folder.write("rank0.json", folder.read("rank0.json").replace("node0", "\\u001b[2Jnode"));
     let run = folder.run("diagnose . -o out.svg -o out.html");
-    assert!(run.stdout.contains("rank 0 computes 2.0") && run.stdout.contains("on \\u{1b}[2Jnode"), "{run:?}");
+    assert!(run.stdout.contains("rank 0 computes 1.99") && run.stdout.contains("on \\u{1b}[2Jnode"), "{run:?}");
     assert!(run.stdout.contains("zb-h1 gains"), "{run:?}");
     assert!(
-        folder.read("out.svg").contains("rank 0, step 3: 2.0")
+        folder.read("out.svg").contains("rank 0, step 3: 1.99")
             && folder.read("out.svg").contains("every cause removed")
     );
     folder.run("diagnose -o rank0.json rank1.json").refuses_with("write to another file");

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::suspect::{CauseKind, Suspect};
 use crate::profiler::nanos;
-use crate::stragglers::job::{Job, Kind};
+use crate::stragglers::job::{Job, Kind, Pass};
 use crate::stragglers::replay::Change;
 use crate::stragglers::statistics::{group, leading, mean, means, median, medians, ratio, sums};
 
@@ -19,6 +19,9 @@ const DEVIATIONS: (f64, f64) = (3.5, 4.5);
 
 /// Passes that vary by more than this standard deviation have uneven data.
 const UNEVEN: f64 = 0.1;
+
+/// The deviation of the difference of two medians, against that of one mean.
+const MEDIANS_APART: f64 = 1.8;
 
 type Class = (u32, Kind);
 
@@ -59,53 +62,76 @@ pub(super) fn slow_workers(job: &Job) -> Option<Suspect> {
     Some(suspect.with_evidence(evidence))
 }
 
+/// How much times vary with no slow rank. Each figure is the standard deviation of a logarithm.
+struct Variation {
+    microbatches: usize,
+    has_uneven_data: bool,
+    /// Of a rank's slowness over all steps, and within one.
+    overall: f64,
+    in_a_step: f64,
+    /// Among the ranks of each worker that has enough of them to tell.
+    among_peers: BTreeMap<u32, f64>,
+}
+
+impl Variation {
+    /// For a normal distribution, the standard deviation is 1.25 mean deviations, or 1.48 median deviations.
+    fn new(job: &Job, own: &BTreeMap<(usize, Class), f64>, slowness: &BTreeMap<usize, f64>) -> Self {
+        let deviations = work(job).map(|pass| (pass.busy / own[&(pass.rank, pass.class())]).ln().abs());
+        let of_a_pass = 1.25 * mean(deviations).unwrap_or(0.0);
+        let microbatches =
+            BTreeSet::from_iter(work(job).filter_map(Pass::action).map(|action| action.microbatch)).len();
+        let (of_a_mean, has_uneven_data) = (of_a_pass / (microbatches.max(1) as f64).sqrt(), of_a_pass > UNEVEN);
+        let in_a_step = if has_uneven_data { MEDIANS_APART * of_a_mean } else { of_a_mean };
+        let overall = if has_uneven_data { in_a_step / fresh_steps(job, of_a_pass).sqrt() } else { in_a_step };
+        let peers = group(slowness.iter().map(|(rank, slowness)| (job.place(*rank).worker, slowness.ln().abs())));
+        let enough = peers.into_iter().filter(|(_, peers)| peers.len() >= 5);
+        let among_peers = enough.filter_map(|(worker, peers)| Some((worker, 1.48 * median(peers)?))).collect();
+        Self { microbatches, has_uneven_data, overall, in_a_step, among_peers }
+    }
+
+    fn is_exceeded(&self, worker: u32, slowness: f64, deviation: f64, times: f64) -> bool {
+        let among_peers = self.among_peers.get(&worker).copied().unwrap_or(0.0);
+        slowness.ln() > LEAST_EXCESS.max(times * deviation.max(among_peers))
+    }
+}
+
+fn work(job: &Job) -> impl Iterator<Item = &Pass> {
+    job.work().map(|(_, pass)| pass).filter(|pass| pass.busy > 0.0)
+}
+
 /// Each slow rank, with each step in which it is slow.
 fn slow_steps(job: &Job) -> BTreeSet<(usize, usize)> {
-    let work = || job.work().map(|(_, pass)| pass).filter(|pass| pass.busy > 0.0);
-    let own = medians(work().map(|pass| ((pass.rank, pass.class()), pass.busy)));
+    let own = medians(work(job).map(|pass| ((pass.rank, pass.class()), pass.busy)));
     let typical = medians(own.iter().map(|((_, class), time)| (*class, *time)));
     let overall = slowness(&own, &typical);
-    let by_step = slowness(&medians(work().map(|pass| (((pass.rank, pass.step), pass.class()), pass.busy))), &typical);
-
-    // For a normal distribution, the standard deviation is 1.25 mean deviations, or 1.48 median deviations.
-    let of_a_pass =
-        1.25 * mean(work().map(|pass| (pass.busy / own[&(pass.rank, pass.class())]).ln().abs())).unwrap_or(0.0);
-    let microbatches =
-        work().filter_map(|pass| pass.action()).map(|action| action.microbatch).collect::<BTreeSet<_>>().len();
-    // The data may repeat from step to step, so more steps are not counted as more evidence.
-    let of_a_step = of_a_pass / (microbatches.max(1) as f64).sqrt();
-    let peers = group(overall.iter().map(|(rank, slowness)| (job.place(*rank).worker, slowness.ln().abs())));
-    let among_peers = |peers: &Vec<f64>| {
-        median(peers.iter().copied()).filter(|_| peers.len() >= 5).map_or(0.0, |deviation| 1.48 * deviation)
-    };
-    let deviations: BTreeMap<u32, f64> =
-        peers.iter().map(|(worker, peers)| (*worker, of_a_step.max(among_peers(peers)))).collect();
-    let stands_out = |rank: usize, slowness: f64, times: f64| {
-        slowness.ln() > LEAST_EXCESS.max(times * deviations[&job.place(rank).worker])
-    };
-
+    let by_step =
+        slowness(&medians(work(job).map(|pass| (((pass.rank, pass.step), pass.class()), pass.busy))), &typical);
+    let variation = Variation::new(job, &own, &overall);
+    let replicas = group(overall.keys().map(|rank| (job.place(*rank).replica, *rank)));
     let in_one_step = |rank: usize, step| {
-        by_step.get(&(rank, step)).is_some_and(|slowness| stands_out(rank, *slowness, DEVIATIONS.1))
-    };
-    let replicas = group(job.ranks().map(|rank| (job.place(rank).replica, rank)));
-    // One step that is slow on all stages of a replica, or has a single microbatch, is put down to the data.
-    let is_data = |rank: usize, step| {
-        let replica = &replicas[&job.place(rank).replica];
-        microbatches == 1 || replica.len() > 1 && replica.iter().all(|other| in_one_step(*other, step))
-    };
-    let throughout = |rank: usize| overall.get(&rank).is_some_and(|slowness| stands_out(rank, *slowness, DEVIATIONS.0));
-    // So is a replica that is slow on all stages throughout, if its microbatches are clearly uneven.
-    let has_long_data = |rank: usize| {
-        let replica = &replicas[&job.place(rank).replica];
-        of_a_pass > UNEVEN
-            && replica.len() > 1
-            && replica.iter().all(|other| overall.get(other).is_some_and(|own| *own > overall[&rank].sqrt()))
+        let slowness = by_step.get(&(rank, step)).copied().unwrap_or(1.0);
+        variation.is_exceeded(job.place(rank).worker, slowness, variation.in_a_step, DEVIATIONS.1)
     };
     let is_slow = |&(rank, step): &(usize, usize)| {
-        let is_lasting = throughout(rank) && by_step[&(rank, step)] > overall[&rank].sqrt();
-        if is_lasting { !has_long_data(rank) } else { in_one_step(rank, step) && !is_data(rank, step) }
+        let (place, halfway) = (job.place(rank), overall[&rank].sqrt());
+        // What is slow on all stages of a replica is put down to its data, unless it lasts and the data is even.
+        let replica = &replicas[&place.replica];
+        let on_all_stages = |holds: &dyn Fn(usize) -> bool| replica.len() > 1 && replica.iter().copied().all(holds);
+        if variation.is_exceeded(place.worker, overall[&rank], variation.overall, DEVIATIONS.0) {
+            let is_data = variation.has_uneven_data && on_all_stages(&|other| overall[&other] > halfway);
+            by_step[&(rank, step)] > halfway && !is_data
+        } else {
+            variation.microbatches > 1 && in_one_step(rank, step) && !on_all_stages(&|other| in_one_step(other, step))
+        }
     };
     by_step.keys().copied().filter(is_slow).collect()
+}
+
+/// How many steps have data of their own. A benchmark may repeat one batch, and then more steps are no more evidence.
+fn fresh_steps(job: &Job, of_a_pass: f64) -> f64 {
+    let actions = group(work(job).map(|pass| ((pass.rank, pass.action()), pass.busy)));
+    let changes = actions.values().flat_map(|times| times.windows(2).map(|pair| (pair[1] / pair[0]).ln().abs()));
+    if mean(changes).is_some_and(|change| change > of_a_pass / 2.0) { job.steps.len() as f64 } else { 1.0 }
 }
 
 /// For each key, its times against the typical times of the same classes.
