@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 /// The largest file that is read, packed or unpacked.
 const SIZE_LIMIT: u64 = 2 << 30;
 
-/// The most that a stream is unpacked to.
+/// The largest file that is read as a stream. Gzip ends there, and is then refused as cut off or too large.
 const STREAM_LIMIT: u64 = 64 << 30;
 
 /// A file that unpacks to more than this is measured before room is made for it.
@@ -43,6 +43,9 @@ pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
 pub(crate) fn stream(path: &Path) -> Result<Option<Box<dyn Read>>> {
     let open = || -> io::Result<Box<dyn Read>> {
         let mut file = BufReader::new(File::open(path)?);
+        if file.get_ref().metadata()?.len() > STREAM_LIMIT {
+            return Err(io::Error::other(format!("it is over the limit of {} GiB", STREAM_LIMIT >> 30)));
+        }
         let is_packed = file.fill_buf()?.starts_with(&GZIP_MAGIC);
         Ok(if is_packed { Box::new(MultiGzDecoder::new(file).take(STREAM_LIMIT)) } else { Box::new(file) })
     };
