@@ -60,7 +60,7 @@ def perfetto(page: Page, address: str, tmp_path: Path) -> Perfetto:
     return Perfetto(page, address, tmp_path)
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case != "deadlock"])
+@pytest.mark.parametrize("case", ["1f1b", "dualpipe-v", "fsdp", "64-workers"])
 def test_it_agrees_on_busy_time_and_every_message_has_its_arrow(perfetto: Perfetto, case: str) -> None:
     workers = perfetto.load(CASES[case])["workers"]
     busy = perfetto.query(f"select process.name, sum(dur) from {SLICES} where category = 'compute' group by pid")
