@@ -24,7 +24,8 @@ TOP = 10
 
 def run(binary: Path, folder: Path, command: list[str], row: dict[str, str], columns: list[str]) -> Any:
     options = [word for name in columns if row[name] for word in ("--" + name.replace("_", "-"), row[name])]
-    done = subprocess.run([binary, *command, *options, "--json"], cwd=folder, capture_output=True, text=True)
+    line = [str(binary), *command, *options, "--json"]
+    done = subprocess.run(line, cwd=folder, capture_output=True, text=True, check=False)
     if done.returncode > 1:
         sys.exit(f"{row['name']}: {done.stderr}")
     return json.loads(done.stdout)

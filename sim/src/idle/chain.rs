@@ -49,7 +49,9 @@ impl<'t> Walker<'t> {
                 break;
             }
             let (last, count) = timeline.latest_dependency(node);
-            if steps % REMEMBER_AT == 0 || count >= REMEMBER_AT {
+            // A cold call looks at each of its peers, even if none holds it up.
+            let connects = matches!(node.phase, Phase::Connected | Phase::PeersCalled);
+            if steps % REMEMBER_AT == 0 || count >= REMEMBER_AT || connects {
                 self.marks.push((node, part.spent));
             }
             let Some(earlier) = self.step_back(node, work, last, &mut part, &mut clock) else { break };
