@@ -12,7 +12,7 @@ use crate::schedule::{Schedule, ScheduleSpec};
 use crate::spec::Spec;
 
 /// Its forward takes about a millisecond on 8 SMs.
-const SMALL_MODEL: &str = r#"{"model_type": "gpt2", "n_embd": 1024, "n_head": 8, "n_layer": 32, "vocab_size": 50257}"#;
+const SMALL_MODEL: &str = r#"{"model_type": "gpt2", "n_embd": 1024, "n_head": 8, "n_layer": 32, "n_positions": 2048}"#;
 
 const LAYERS_PER_STAGE: u32 = 2;
 

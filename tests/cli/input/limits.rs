@@ -19,7 +19,7 @@ fn huge_numbers_are_refused_by_every_command() {
     for line in [
         "simulate ddp -p 4000000000",
         "simulate ddp --layers 4000000000",
-        "simulate ddp --layers 4000000 -p 100",
+        "export ddp --layers 4000000 -p 100 --to program",
         "simulate fsdp -m 4000000000",
         "simulate single-process-dp -p 4000000000",
         "simulate inter-batch -m 4000000000",
