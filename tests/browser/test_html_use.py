@@ -11,9 +11,10 @@ def test_a_reload_shows_the_same_view(reader: Reader) -> None:
     reader.page.get_by_label("memory").check()
     reader.page.get_by_label("follow microbatch").fill("2")
     reader.click("2B2")
-    address = reader.page.url
+    # Playwright's own `url` may lag behind the page's.
+    address = reader.page.evaluate("location.href")
     reader.page.keyboard.press("+")
-    reader.page.wait_for_url(lambda url: url != address)
+    reader.page.wait_for_function("address => location.href !== address", arg=address)
     before = reader.shown(), reader.texts(), reader.details.inner_text()
     reader.page.reload()
     assert (reader.shown(), reader.texts(), reader.details.inner_text()) == before
