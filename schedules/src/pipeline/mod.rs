@@ -49,7 +49,7 @@ pub enum PipelineError {
     /// PyTorch cannot run this pipeline. The text says why.
     #[error("PyTorch cannot run this schedule: {0}")]
     NotForPyTorch(String),
-    /// The pipeline is over [`ACTION_LIMIT`].
+    /// The pipeline is over the limit of actions.
     #[error("{stages} stages with {microbatches} microbatches are over the limit of {ACTION_LIMIT} actions")]
     TooLarge {
         /// The stages asked for.
@@ -57,7 +57,7 @@ pub enum PipelineError {
         /// The microbatches asked for.
         microbatches: u64,
     },
-    /// The replicas together are over [`ACTION_LIMIT`].
+    /// The replicas together are over the limit of actions.
     #[error("{0} replicas of this pipeline are over the limit of {ACTION_LIMIT} actions")]
     TooManyReplicas(u32),
     /// The costs are for another number of stages.

@@ -70,7 +70,7 @@ pub struct Search {
     pub workers: u32,
     /// m.
     pub microbatches: u32,
-    /// How the winner will be run, after [`Transfers::with_chunks`].
+    /// How the winner will be run, with the placement that its own stands for at its number of chunks.
     pub lowering: Lowering,
     /// What it must be safe under.
     pub assumptions: Assumptions,
