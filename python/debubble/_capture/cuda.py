@@ -26,6 +26,7 @@ MEMORY_QUERIES = "memory_allocated max_memory_allocated memory_reserved max_memo
 class Stream:
     recorder: ClassVar[Recorder]
     numbers = itertools.count(1)
+    device_type = 1  # CUDA, as `torch.Stream` numbers the kinds of device.
 
     def __init__(self, device: Any = None, priority: int = 0, *, queue: Queue | None = None, **_: Any) -> None:
         # PyTorch hands out its 32 streams of each priority in turn.
@@ -48,6 +49,10 @@ class Stream:
 
     def __exit__(self, *_: object) -> None:
         self.recorder.local.queue = self.outer.pop()
+
+    def is_capturing(self) -> bool:
+        """Whether a CUDA graph is being recorded on it."""
+        return False
 
     def record_event(self, event: "Event | None" = None) -> "Event":
         event = event or Event()
