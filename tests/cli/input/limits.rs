@@ -26,7 +26,7 @@ fn huge_numbers_are_refused_by_every_command() {
         "simulate terapipe --tokens 4000000000 --slices 4000000000",
         "simulate 1f1b -p 2000000 -m 1",
         "simulate 1f1b -p 1048576 -m 1",
-        "simulate 1f1b -p 1000 -m 1000 --replicas 1000",
+        "export 1f1b -p 1000 -m 1000 --replicas 1000 --to program",
         "simulate 1f1b --layout t*99999999999999999999999",
         "simulate 1f1b --layout ((((((((t*4000000)*1)*1)*1)*1)*1)*1)*1)*1",
         "compare -p 1-4000000000",
