@@ -34,7 +34,7 @@ def scatter(messages: int) -> Workers:
     """One group of uneven sends, each to another worker, which then computes."""
     sizes = [random.randint(1, 1 << 20) for _ in range(messages)]
     sends = [{"op": "send", "peer": peer, "bytes": size} for peer, size in enumerate(sizes, start=1)]
-    after = {"op": "compute", "time": "1ms"}
+    after: dict[str, object] = {"op": "compute", "time": "1ms"}
     receivers: Workers = [[{"op": "recv", "peer": 0, "bytes": size}, after] for size in sizes]
     return [[{"op": "group", "ops": sends}], *receivers]
 
