@@ -139,7 +139,9 @@ impl SearchSpec {
         let unused = unused_options(&given, "a search", &schedule, pricing);
         schedule.warnings.splice(..0, unused.into_iter().map(|(_, warning)| warning));
         if let Some(Err(reason)) = megatron_flags(&job.search, best, None) {
-            schedule.warnings.push(Warning::new("not_for_megatron", format!("there are no flags for this: {reason}")));
+            schedule
+                .warnings
+                .push(Warning::new("not_for_megatron", format!("no Megatron flags give this schedule: {reason}")));
         }
         Ok(schedule)
     }
