@@ -10,9 +10,6 @@ use serde_json::Value;
 /// Replays would take each other's time.
 static GPU: Mutex<()> = Mutex::new(());
 
-/// Long enough for two ranks to be well into their run.
-const SET_UP: Duration = Duration::from_secs(5);
-
 fn start(launcher: &str, line: &str) -> Child {
     let binary = crate::common::binary();
     let mut words = launcher.split_whitespace().chain(binary.to_str()).chain(line.split_whitespace());
@@ -23,8 +20,12 @@ fn start(launcher: &str, line: &str) -> Child {
 /// Signals a long replay or its child process, and checks that both soon end. Returns the status and the error output.
 fn interrupt(options: &str, signal: &str, signals_child: bool) -> (Option<i32>, String) {
     let _alone = GPU.lock();
-    let replay = start("", &format!("replay 1f1b -p 2 -m 100 --forward 100ms {options}"));
-    std::thread::sleep(SET_UP);
+    // A short replay tells how long this machine takes to set one up. Twice that is well into the long one.
+    let began = Instant::now();
+    start("", &format!("replay 1f1b -p 2 -m 2 {options}")).wait_with_output().unwrap();
+    let set_up = began.elapsed();
+    let replay = start("", &format!("replay 1f1b -p 2 -m 200 --forward 100ms {options}"));
+    std::thread::sleep(2 * set_up);
     let parent = replay.id().to_string();
     let child = String::from_utf8(Command::new("pgrep").args(["-P", &parent]).output().unwrap().stdout).unwrap();
     assert!(!child.is_empty(), "{:?}", replay.wait_with_output());
