@@ -35,18 +35,8 @@ impl CostSpec {
     pub(crate) fn resolve(&self, files: &Files) -> Result<Pricing> {
         let mut options = self.options()?;
         let mut warnings: Vec<Warning> = self.list_warnings().collect();
-        let mut hardware = Hardware::preset("h100").expect("it is shipped");
-        for input in &self.costs {
-            match load_costs(input, &mut hardware, files, &mut warnings)? {
-                Some(table) => options.tables.push((input.to_string(), table)),
-                None if self.model.is_none() => {
-                    return Err(Error::at(input, "an operator table needs --model, to say what to time"));
-                }
-                None => {}
-            }
-        }
-        if let Some(model) = &self.model {
-            add_model(&mut options, &load_with(model, files, Architecture::from_any_config)?, &hardware)?;
+        if self.model.is_some() || !self.costs.is_empty() {
+            self.add_files(&mut options, files, &mut warnings)?;
         }
         let model = CostModel::new(options.clone())?;
         Ok(Pricing {
@@ -57,6 +47,24 @@ impl CostSpec {
             warnings,
             folds: false,
         })
+    }
+
+    /// Adds the tables and the model. Only they need the shipped operator times, whose reading outlasts a small simulation.
+    fn add_files(&self, options: &mut CostOptions, files: &Files, warnings: &mut Vec<Warning>) -> Result<()> {
+        let mut hardware = Hardware::preset("h100").expect("it is shipped");
+        for input in &self.costs {
+            match load_costs(input, &mut hardware, files, warnings)? {
+                Some(table) => options.tables.push((input.to_string(), table)),
+                None if self.model.is_none() => {
+                    return Err(Error::at(input, "an operator table needs --model, to say what to time"));
+                }
+                None => {}
+            }
+        }
+        if let Some(model) = &self.model {
+            add_model(options, &load_with(model, files, Architecture::from_any_config)?, &hardware)?;
+        }
+        Ok(())
     }
 
     fn list_warnings(&self) -> impl Iterator<Item = Warning> {

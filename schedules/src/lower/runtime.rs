@@ -27,7 +27,7 @@ impl InFlight {
     }
 
     /// Holds compute for a transfer, unless it has been awaited.
-    #[inline]
+    #[inline(always)]
     pub(super) fn wait(&mut self, out: &mut Emitter<'_>, message: Message) {
         if let Some(event) = self.0[out.job.pipeline.message_index(message)].take() {
             out.streams.wait(COMPUTE, event);
@@ -35,7 +35,7 @@ impl InFlight {
     }
 
     /// Waits for the inputs of `work`, and runs it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn compute(&mut self, out: &mut Emitter<'_>, work: Work) -> Result<(), ProgramError> {
         let (pipeline, worker) = (out.job.pipeline, out.id);
         for action in work.actions() {
@@ -48,7 +48,7 @@ impl InFlight {
 }
 
 /// Posts a transfer, and records an event at its end.
-#[inline]
+#[inline(always)]
 pub(super) fn post(out: &mut Emitter<'_>, transfer: Transfer) -> Result<EventId, ProgramError> {
     let stream = out.post(transfer, Start::AfterCompute)?;
     Ok(out.streams.record(stream))
@@ -63,8 +63,11 @@ pub(super) fn lower(job: Job<'_>, rows: &[Vec<Step>]) -> Result<Program, Program
         let awaits_sends = row.iter().any(|step| matches!(step, Step::WaitSend(_)));
         let mut sends = awaits_sends.then(|| sends.get_or_insert_with(|| InFlight::new(pipeline)));
         for step in row {
+            if let Step::Compute(work) = *step {
+                receives.compute(out, work)?;
+                continue;
+            }
             match (*step, pipeline.peer(out.id, *step), &mut sends) {
-                (Step::Compute(work), ..) => receives.compute(out, work)?,
                 (Step::Recv(message), Some(peer), _) => {
                     let event = post(out, Transfer::Recv(message, peer))?;
                     receives.expect(out, message, event);

@@ -58,7 +58,7 @@ impl<'a> Streams<'a> {
     }
 
     /// Records an event after all that `stream` has been given, for one later [`Self::wait`].
-    #[inline]
+    #[inline(always)]
     pub(super) fn record(&mut self, stream: Stream) -> EventId {
         let event = self.spare_events.pop().unwrap_or_else(|| self.new_event());
         let template = self.streams[stream.0].record.unwrap_or_else(|| self.event_template(stream, OpKind::Record));
@@ -67,7 +67,7 @@ impl<'a> Streams<'a> {
     }
 
     /// Holds `stream` until the event, which is then free for reuse.
-    #[inline]
+    #[inline(always)]
     pub(super) fn wait(&mut self, stream: Stream, event: EventId) {
         let template = self.streams[stream.0].wait.unwrap_or_else(|| self.event_template(stream, OpKind::Wait));
         self.issue(stream, template, event.0);

@@ -74,10 +74,13 @@ impl PlacedPipeline {
                 step => step.work().is_some(),
             });
             let mut next = cells.next();
-            for op in program.ops_of(device).filter(|op| !program.is_later_part(op.id())) {
+            for op in program.ops_of(device) {
                 let Some((index, step)) = next else { break };
                 let is_its_op = match (step, op.kind()) {
-                    (Step::Compute(_), _) => op.actions().any(|action| action.kind != ActionKind::Update),
+                    (_, OpKind::Record | OpKind::Wait) => false,
+                    (Step::Compute(_), _) => {
+                        op.actions().any(|action| action.kind != ActionKind::Update) && !program.is_later_part(op.id())
+                    }
                     (Step::Send(_), OpKind::Send(_)) | (Step::Recv(_), OpKind::Recv(_)) => true,
                     _ => false,
                 };

@@ -14,13 +14,13 @@ const GATHERED_STAGES: usize = 3;
 #[derive(Clone, Copy, Default)]
 struct Upcoming {
     /// A pair may bring in one stage too many.
-    stages: [(u32, usize); GATHERED_STAGES + 1],
+    stages: [(u32, u32); GATHERED_STAGES + 1],
     count: usize,
 }
 
 impl Upcoming {
     #[inline]
-    fn prepend(&mut self, stage: u32, index: usize) {
+    fn prepend(&mut self, stage: u32, index: u32) {
         let mut carried = (stage, index);
         for entry in &mut self.stages[..self.count] {
             carried = std::mem::replace(entry, carried);
@@ -34,11 +34,23 @@ impl Upcoming {
         }
     }
 
+    /// Whether the last two stages come with one pair.
+    #[inline]
+    fn has_extra(&self) -> bool {
+        let [.., last, extra] = self.stages;
+        self.count > GATHERED_STAGES && last.1 == extra.1
+    }
+
     #[inline]
     fn gathered(&self) -> impl DoubleEndedIterator<Item = u32> {
-        let [.., last, extra] = self.stages;
-        let count = if last.1 == extra.1 { self.count } else { self.count.min(GATHERED_STAGES) };
+        let count = if self.has_extra() { self.count } else { self.count.min(GATHERED_STAGES) };
         self.stages[..count].iter().map(|(stage, _)| *stage)
+    }
+
+    /// Whether the same stages are gathered with `work` in front, as they nearly always are.
+    #[inline]
+    fn is_kept_by(&self, work: Work) -> bool {
+        matches!(work, Work::Single(action) if !self.has_extra() && self.gathered().any(|stage| stage == action.stage))
     }
 
     #[inline]
@@ -54,14 +66,14 @@ pub(crate) fn replica_steps(row: &[Work]) -> Vec<Step> {
     let (mut reduced, mut last_reduced) = (BTreeSet::new(), None);
     let mut after = Upcoming::default();
     for (index, work) in row.iter().enumerate().rev() {
-        let mut before = after;
+        let (mut before, index) = (after, index as u32);
         match *work {
             Work::Single(action) => before.prepend(action.stage, index),
             Work::Pair(forward, backward) => {
                 [backward, forward].iter().for_each(|half| before.prepend(half.stage, index))
             }
         }
-        if before.count != after.count || before.count > GATHERED_STAGES {
+        if !after.is_kept_by(*work) {
             reversed.extend(after.without(&before).rev().map(Step::Unshard));
             reversed.extend(before.without(&after).rev().map(Step::Reshard));
         }

@@ -15,6 +15,9 @@ use super::json::{Args, Event, File, Groups, Header};
 /// The most events that are kept of one trace. Each takes up to about 150 bytes.
 const EVENT_LIMIT: usize = 50_000_000;
 
+/// A trace under this size is parsed in memory, which is twice as fast.
+const HELD_BYTES: u64 = 32 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Interval {
     pub start: f64,
@@ -91,8 +94,15 @@ impl Events {
     }
 
     pub fn read(source: &mut dyn Read) -> Result<Self, TraceError> {
-        let events = serde_json::from_reader::<_, Self>(BufReader::with_capacity(1 << 16, source));
-        events.map_err(|error| TraceError::Stream(error.to_string()))?.finish()
+        let failed = |error: &dyn ToString| TraceError::Stream(error.to_string());
+        let mut start = Vec::new();
+        source.take(HELD_BYTES).read_to_end(&mut start).map_err(|error| failed(&error))?;
+        let events: serde_json::Result<Self> = match (start.len() as u64) < HELD_BYTES {
+            true => serde_json::from_str(str::from_utf8(&start).map_err(|error| failed(&error))?),
+            false => serde_json::from_reader(BufReader::with_capacity(1 << 16, start.chain(source))),
+        };
+        drop(start);
+        events.map_err(|error| failed(&error))?.finish()
     }
 
     fn finish(mut self) -> Result<Self, TraceError> {
@@ -111,33 +121,33 @@ impl Events {
         Ok(self)
     }
 
-    fn add(&mut self, event: Event) {
+    fn add(&mut self, event: &Event<'_>) {
         let longest = limits::TOTAL_TIME.as_seconds() * 1e6;
         if event.dur > Some(longest) || event.ts.is_some_and(|start| start.abs() > longest) {
-            self.error.get_or_insert(TraceError::TooLong(event.name));
+            self.error.get_or_insert(TraceError::TooLong(event.name.to_string()));
             return;
         }
         if self.count > EVENT_LIMIT {
             self.error.get_or_insert(TraceError::TooManyEvents(EVENT_LIMIT));
             return;
         }
-        let times = event.ts.zip(event.dur).filter(|(_, duration)| event.ph == "X" && *duration >= 0.0);
+        let times = event.ts.zip(event.dur).filter(|(_, duration)| &*event.ph == "X" && *duration >= 0.0);
         let interval = times.map(|(start, duration)| Interval { start, end: start + duration });
         // The capitalised categories are those of PyTorch 1.
-        let is_kept = match event.cat.as_str() {
+        let is_kept = match &*event.cat {
             "cuda_runtime" | "cuda_driver" | "Runtime" => {
                 event.args.correlation.zip(event.ts).map(|launch| self.launches.push(launch))
             }
             "kernel" | "gpu_memcpy" | "gpu_memset" | "Kernel" | "Memcpy" | "Memset" => {
-                interval.and_then(|ran| self.add_device_work(&event, ran))
+                interval.and_then(|ran| self.add_device_work(event, ran))
             }
             "gpu_user_annotation" | "python_function" => None,
-            _ => self.add_range(&event, interval),
+            _ => self.add_range(event, interval),
         };
         self.count += usize::from(is_kept.is_some());
     }
 
-    fn add_device_work(&mut self, event: &Event, ran: Interval) -> Option<()> {
+    fn add_device_work(&mut self, event: &Event<'_>, ran: Interval) -> Option<()> {
         let is_nccl = event.name.contains("nccl") || event.name.contains("rccl");
         // As in `ncclDevKernel_AllReduce_Sum_f32_RING_LL(...)`.
         let by_name = || event.name.split(['_', '(']).nth(1).unwrap_or_default();
@@ -148,8 +158,8 @@ impl Events {
         Some(())
     }
 
-    fn add_range(&mut self, event: &Event, interval: Option<Interval>) -> Option<()> {
-        let name = event.name.as_str();
+    fn add_range(&mut self, event: &Event<'_>, interval: Option<Interval>) -> Option<()> {
+        let name = &*event.name;
         if let Some(action) = after_pp(name) {
             let step = action.parse().ok().zip(interval);
             if step.is_none() {

@@ -1,5 +1,6 @@
 //! The Chrome trace format as PyTorch writes it. Events are handed on one by one, and never all held.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use debubble_sim::internal::null_as_default;
@@ -51,13 +52,13 @@ struct Device {
 
 #[derive(Default, Deserialize)]
 #[serde(default, expecting = "an event, which is an object")]
-pub(super) struct Event {
-    #[serde(deserialize_with = "null_as_default")]
-    pub ph: String,
-    #[serde(deserialize_with = "null_as_default")]
-    pub cat: String,
-    #[serde(deserialize_with = "null_as_default")]
-    pub name: String,
+pub(super) struct Event<'a> {
+    #[serde(borrow, deserialize_with = "text_or_null")]
+    pub ph: Cow<'a, str>,
+    #[serde(borrow, deserialize_with = "text_or_null")]
+    pub cat: Cow<'a, str>,
+    #[serde(borrow, deserialize_with = "text_or_null")]
+    pub name: Cow<'a, str>,
     pub tid: Scalar,
     /// In microseconds, as is `dur`.
     pub ts: Option<f64>,
@@ -66,27 +67,47 @@ pub(super) struct Event {
     pub args: Args,
 }
 
+fn text_or_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Cow<'de, str>, D::Error> {
+    #[derive(Default, Deserialize)]
+    #[serde(transparent)]
+    struct Borrowed<'a>(#[serde(borrow)] Cow<'a, str>);
+    null_as_default(deserializer).map(|Borrowed(text)| text)
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Args {
     pub correlation: Option<i64>,
     #[serde(rename = "Collective name")]
-    pub operation: Scalar,
+    pub operation: Rare,
     #[serde(rename = "Process Group Name")]
-    pub group: Scalar,
+    pub group: Rare,
     #[serde(rename = "Process Group Description")]
-    pub description: Scalar,
+    pub description: Rare,
     /// A list, as text. A long one is cut short.
     #[serde(rename = "Process Group Ranks")]
-    pub ranks: Scalar,
+    pub ranks: Rare,
     #[serde(rename = "Seq")]
-    pub sequence: Scalar,
+    pub sequence: Rare,
     #[serde(rename = "In msg nelems")]
-    pub elements: Scalar,
+    pub elements: Rare,
     #[serde(rename = "Src Rank")]
-    pub source: Scalar,
+    pub source: Rare,
     #[serde(rename = "Dst Rank")]
-    pub destination: Scalar,
+    pub destination: Rare,
+}
+
+/// A field that few events have. It is boxed, since every event is moved several times as it is parsed.
+#[derive(Default, Deserialize)]
+#[serde(transparent)]
+pub(super) struct Rare(Option<Box<Scalar>>);
+
+impl std::ops::Deref for Rare {
+    type Target = Scalar;
+
+    fn deref(&self) -> &Scalar {
+        self.0.as_deref().unwrap_or(&Scalar::Absent)
+    }
 }
 
 /// A field that some versions quote and others do not. Anything else is passed over.
@@ -155,7 +176,7 @@ impl<'de> Visitor<'de> for Scalar {
 }
 
 /// Reads a whole file, or the bare list of events that the format also allows.
-pub(super) struct File<'a>(pub &'a mut dyn FnMut(Event));
+pub(super) struct File<'a>(pub &'a mut dyn FnMut(&Event<'_>));
 
 impl<'de> Visitor<'de> for File<'_> {
     type Value = Header;
@@ -187,7 +208,7 @@ impl<'de> Visitor<'de> for File<'_> {
 }
 
 /// Gives whether there is a list.
-struct EventList<'a>(&'a mut dyn FnMut(Event));
+struct EventList<'a>(&'a mut dyn FnMut(&Event<'_>));
 
 impl<'de> DeserializeSeed<'de> for EventList<'_> {
     type Value = bool;
@@ -209,7 +230,7 @@ impl<'de> Visitor<'de> for EventList<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut events: A) -> Result<bool, A::Error> {
-        while let Some(event) = events.next_element()? {
+        while let Some(event) = &events.next_element()? {
             self.0(event);
         }
         Ok(true)

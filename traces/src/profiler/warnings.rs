@@ -3,6 +3,7 @@
 use debubble_schedules::Work;
 use debubble_schedules::internal::Step;
 use debubble_sim::{Nanos, Warning};
+use indexmap::IndexMap;
 
 use super::layout::Layout;
 use super::passes::Source;
@@ -81,7 +82,7 @@ fn guessed_stages(layout: &Layout) -> Option<Warning> {
 /// A table has one time for each stage and microbatch, and a real step waits for the slowest replica.
 fn uneven_passes(layout: &Layout) -> Option<Warning> {
     const LARGEST_RATIO: f64 = 1.25;
-    let mut extremes = std::collections::BTreeMap::new();
+    let mut extremes = IndexMap::with_hasher(foldhash::fast::RandomState::default());
     for (action, range) in layout.traces.iter().flat_map(Trace::actions) {
         let (count, sum, longest) = extremes.entry(action).or_insert((0.0, 0.0, 0.0));
         (*count, *sum, *longest) =

@@ -46,15 +46,13 @@ impl Row {
     /// F.
     #[inline]
     pub(super) fn forward(&mut self, chunk: usize) {
-        let forward = self.chunks[chunk].take(ActionKind::Forward);
-        self.work.extend(forward.map(Work::Single));
+        self.single(chunk, ActionKind::Forward);
     }
 
     /// B.
     #[inline]
     pub(super) fn backward(&mut self, chunk: usize) {
-        let backward = self.chunks[chunk].take(ActionKind::Backward);
-        self.work.extend(backward.map(Work::Single));
+        self.single(chunk, ActionKind::Backward);
     }
 
     /// I.
@@ -70,8 +68,14 @@ impl Row {
     /// The chunk's oldest pending W.
     #[inline]
     pub(super) fn weight(&mut self, chunk: usize) {
-        let weight = self.chunks[chunk].take(ActionKind::BackwardWeight);
-        self.work.extend(weight.map(Work::Single));
+        self.single(chunk, ActionKind::BackwardWeight);
+    }
+
+    #[inline(always)]
+    fn single(&mut self, chunk: usize, kind: ActionKind) {
+        if let Some(action) = self.chunks[chunk].take(kind) {
+            self.work.push(Work::Single(action));
+        }
     }
 
     /// Every pending W of the chunk.
