@@ -23,5 +23,5 @@ fi
 
 srun torchrun --nnodes "$SLURM_NNODES" --nproc-per-node 8 --rdzv-backend c10d --rdzv-endpoint "$HEAD:29500" \
     pretrain_gpt.py "${MODEL[@]}" "${PARALLEL[@]}" \
-    --bf16 --seq-length 8192 --micro-batch-size 1 --global-batch-size $((16 * SLURM_NNODES)) \
+    --bf16 --cross-entropy-loss-fusion --seq-length 8192 --micro-batch-size 1 --global-batch-size $((16 * SLURM_NNODES)) \
     --mock-data --tokenizer-type NullTokenizer --train-iters 100 --lr 1e-4

@@ -242,9 +242,11 @@ impl<'a> Arguments<'a> {
         for name in self.names().filter(|name| name.len() < 64 && !asked.contains(name)) {
             let is_near = |known: &&&str| {
                 let digits = |text: &str| text.replace(|c: char| !c.is_ascii_digit(), "");
-                !self.has(known)
+                let most_edits = known.len() / 16 + 1;
+                name.len().abs_diff(known.len()) <= most_edits
+                    && !self.has(known)
                     && digits(name) == digits(known)
-                    && strsim::damerau_levenshtein(name, known) <= known.len() / 16 + 1
+                    && strsim::damerau_levenshtein(name, known) <= most_edits
             };
             if let Some(known) = asked.iter().find(is_near) {
                 self.warn(format_args!("--{name} is not read; is it meant to be --{known}?"));

@@ -1,7 +1,7 @@
 //! The values that each open option can take.
 
 use debubble_model::architecture::Architecture;
-use debubble_model::job::{Framework, JobOptions, Recompute, Sharding, Switch};
+use debubble_model::job::{CrossEntropy, Framework, JobOptions, Recompute, Sharding, Switch};
 use debubble_schedules::Generator;
 
 type LeaveOpen = fn(&mut JobOptions);
@@ -38,6 +38,8 @@ pub fn without_layout(job: &JobOptions) -> JobOptions {
     (kept.precision, kept.gradient_precision, kept.bf16_moments) =
         (job.precision, job.gradient_precision, job.bf16_moments);
     (kept.fp8_param_gather, kept.routing_imbalance) = (job.fp8_param_gather, job.routing_imbalance);
+    // Fusing the loss only gains. Transformer Engine's kernel is not the plan's to choose, as some versions refuse it.
+    kept.cross_entropy = job.cross_entropy.filter(|kind| *kind == CrossEntropy::Te);
     kept
 }
 

@@ -116,3 +116,42 @@ fn a_searched_schedule_is_exported_and_every_layout_is_drawn() {
     assert_eq!(folder.read("chart.svg").matches("<circle").count(), plans(&all).len());
     assert!(folder.read("page.html").contains("--tensor-model-parallel-size"));
 }
+
+#[test]
+fn a_script_pays_for_an_unfused_loss_and_for_dropout() {
+    let folder = Folder::new();
+    let predict = |flags: &str| {
+        folder.write("job.sh", SCRIPT.replace('\n', flags));
+        folder.run("predict job.sh --json").json()
+    };
+    let fused = " --cross-entropy-loss-fusion";
+    let steps = ["", fused, &format!("{fused} --cross-entropy-fusion-impl te")].map(predict);
+    assert_eq!(
+        steps.each_ref().map(|step| step["job"]["cross_entropy"].as_str().unwrap()),
+        ["unfused", "native", "te"]
+    );
+    assert!(time(&steps[0]) > time(&steps[1]) && time(&steps[1]) > time(&steps[2]));
+    assert!(time(&predict(" --attention-dropout 0")) < time(&steps[0]));
+
+    // A plan fuses the loss, and keeps the dropout.
+    folder.write("job.sh", SCRIPT);
+    let best = &folder.run("plan job.sh --top 1 --json").json()["plans"][0];
+    let flags = best["launch"].as_str().unwrap();
+    assert!(flags.contains(fused) && flags.contains("--attention-dropout 0.1"), "{flags}");
+}
+
+#[test]
+fn a_recipe_builds_its_model_after_its_layout_or_says_why_it_cannot_run() {
+    let lines = |options: &str| {
+        let result = debubble(&format!("plan {options} --framework torchtitan --top 1 --json")).json();
+        serde_json::from_value::<Vec<String>>(result["plans"][0]["assignments"].clone()).unwrap()
+    };
+    let dense = lines("--model llama3-8b --gpus 8 --global-batch 8 --tensor-parallel 2 --tp-overlap on -p 1");
+    let place = |start: &str| dense.iter().rposition(|line| line.starts_with(start)).expect(start);
+    let order =
+        ["from ", "config.parallelism.", "config.model = build_model_config(\"8B\"", "config = apply_transforms"];
+    assert!(order.map(place).is_sorted(), "{dense:?}");
+    let experts =
+        lines("--model qwen3-30b-a3b --layers 4 --gpus 8 --global-batch 8 --tensor-parallel 4 --expert-parallel 2");
+    assert!(matches!(&experts[..], [only] if only.starts_with("# 0.4 cannot run this layout")), "{experts:?}");
+}

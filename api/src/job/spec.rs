@@ -1,7 +1,7 @@
 //! The options that describe a whole job.
 
 use debubble_model::job::{
-    ComputePrecision, ContextExchange, Dispatcher, Framework, GradientPrecision, JobOptions, Recompute,
+    ComputePrecision, ContextExchange, CrossEntropy, Dispatcher, Framework, GradientPrecision, JobOptions, Recompute,
     RecomputeModule, Sharding, Switch,
 };
 use debubble_schedules::internal::Layout;
@@ -109,6 +109,8 @@ spec! {
         fp8_param_gather: Option<String> as "on|off" where parses_as::<Switch>,
         /// Whether Adam's moments are kept in bf16. Defaults to off
         bf16_moments: Option<String> as "on|off" where parses_as::<Switch>,
+        /// Megatron's loss: unfused, with --cross-entropy-loss-fusion, or Transformer Engine's. Defaults to native
+        cross_entropy: Option<String> as "unfused|native|te" where parses_as::<CrossEntropy>,
     }
 }
 
@@ -157,7 +159,7 @@ impl JobSpec {
             sequence_parallel, context_exchange, dispatcher, layout);
         take!(self.memory;
             replicate, recompute_layers, recompute_every;
-            sharding, recompute, fp8_param_gather, bf16_moments);
+            sharding, recompute, fp8_param_gather, bf16_moments, cross_entropy);
         take!(self.overlap;
             bucket_size;
             tp_overlap, ep_overlap, shared_expert_overlap, p2p_overlap, overlap_grad_reduce, overlap_param_gather);

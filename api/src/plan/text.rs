@@ -140,7 +140,7 @@ fn write_launch(plan: &PlanLayout, out: &mut dyn Write) -> io::Result<()> {
     }
     writeln!(out, "{line}")?;
     if !plan.assignments.is_empty() {
-        writeln!(out, "\ntorchtitan 0.4 has no flags. There, in a recipe:\n")?;
+        writeln!(out, "\ntorchtitan 0.4 has no flags. There, end a recipe with these lines:\n")?;
     }
     plan.assignments.iter().try_for_each(|line| writeln!(out, "  {line}"))
 }

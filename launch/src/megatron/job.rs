@@ -4,7 +4,7 @@
 
 use debubble_model::architecture::Architecture;
 use debubble_model::job::{
-    ComputePrecision, ContextExchange, Dispatcher, Framework, GradientPrecision, JobOptions, Recompute,
+    ComputePrecision, ContextExchange, CrossEntropy, Dispatcher, Framework, GradientPrecision, JobOptions, Recompute,
     RecomputeModule, Sharding,
 };
 
@@ -137,4 +137,11 @@ fn read_precision(arguments: &Arguments<'_>, options: &mut JobOptions) {
         arguments.warn_of_unmodelled("exp-avg-dtype=fp32 exp-avg-sq-dtype=fp32");
     }
     options.bf16_moments = Some((halves && arguments.switch("use-precision-aware-optimizer", "bf16_moments")).into());
+
+    let is_fused = arguments.switch("cross-entropy-loss-fusion", "cross_entropy");
+    options.cross_entropy = Some(match arguments.text("cross-entropy-fusion-impl", "cross_entropy") {
+        _ if !is_fused => CrossEntropy::Unfused,
+        Some("te") => CrossEntropy::Te,
+        _ => CrossEntropy::Native,
+    });
 }

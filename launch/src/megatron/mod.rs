@@ -30,7 +30,7 @@ const NOT_MODELLED: &str = "
     tensor-parallel-num-weight-shards torch-fsdp2-no-reshard-after-forward ddp-num-buckets main-params-dtype=fp32
     moe-expert-capacity-factor moe-flex-dispatcher-backend=deepep rampup-batch-size step-batch-size-schedule
     reset-attention-mask dataloader-inter-document-masking use-checkpoint-args spec sft perform-rl-step
-    deepspeed glu-activation num-key-value-heads";
+    cross-entropy-fusion-impl=native,te deepspeed glu-activation num-key-value-heads";
 
 /// Programs whose models are not decoder-only transformers.
 const OTHER_PROGRAMS: [&str; 7] = ["bert", "t5", "vlm", "mamba", "hybrid", "retro", "vision"];

@@ -34,13 +34,17 @@ pub(super) fn read(name: &str, arguments: &Arguments<'_>, vocabulary: Option<u32
         tied_embeddings: !is_on("untie-embeddings-and-output-weights"),
         norm_bias: arguments.text("normalization", MODEL) != Some("RMSNorm"),
         norms_per_layer: 2,
-        hidden_dropout: arguments.parsed("hidden-dropout", MODEL, "a number").unwrap_or(0.1) > 0.0,
+        hidden_dropout: has_dropout(arguments, "hidden-dropout"),
         attention: attention(arguments, [hidden, heads], ["rope", "yarn", "mrope"].contains(&positions), bias),
         mlp,
         experts,
         layers: kinds(arguments, layers, experts.is_some()),
         multi_token_heads: arguments.count("mtp-num-layers", MODEL).unwrap_or(0),
     }
+}
+
+fn has_dropout(arguments: &Arguments<'_>, name: &'static str) -> bool {
+    arguments.parsed(name, MODEL, "a number").unwrap_or(0.1) > 0.0
 }
 
 fn own_vocabulary(arguments: &Arguments<'_>) -> Option<u32> {
@@ -83,6 +87,7 @@ fn attention(arguments: &Arguments<'_>, [hidden, heads]: [u32; 2], rotary: bool,
         qk_norm: (is_on("qk-layernorm") || is_on("qk-l2-norm")) && latent.is_none(),
         qkv_bias: (bias || is_on("add-qkv-bias")) && latent.is_none(),
         output_bias: bias,
+        dropout: has_dropout(arguments, "attention-dropout"),
     }
 }
 

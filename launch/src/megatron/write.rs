@@ -1,7 +1,9 @@
 //! A job as Megatron's arguments.
 
 use debubble_model::architecture::{Architecture, Mask};
-use debubble_model::job::{ComputePrecision, ContextExchange, Dispatcher, GradientPrecision, Job, Recompute, Sharding};
+use debubble_model::job::{
+    ComputePrecision, ContextExchange, CrossEntropy, Dispatcher, GradientPrecision, Job, Recompute, Sharding,
+};
 
 use super::pattern::expression;
 use crate::write::Words;
@@ -55,7 +57,8 @@ fn write_shapes(words: &mut Words, model: &Architecture, tokens: u32) {
     let positions = if model.attention.rotary { "rope" } else { "none" };
     words.value("position-embedding-type", if model.learned_positions > 0 { "learned_absolute" } else { positions });
     words.value("max-position-embeddings", model.learned_positions.max(tokens));
-    words.value("hidden-dropout", if model.hidden_dropout { "0.1" } else { "0" }).value("attention-dropout", 0);
+    let rate = |is_on| if is_on { "0.1" } else { "0" };
+    words.value("hidden-dropout", rate(model.hidden_dropout)).value("attention-dropout", rate(model.attention.dropout));
     words.optional("mtp-num-layers", Some(model.multi_token_heads).filter(|heads| *heads > 0));
 }
 
@@ -166,5 +169,6 @@ fn write_precision(words: &mut Words, job: &Job) {
             .value("exp-avg-dtype", "bf16")
             .value("exp-avg-sq-dtype", "bf16");
     }
-    words.switch("cross-entropy-loss-fusion", true);
+    words.switch("cross-entropy-loss-fusion", job.cross_entropy != CrossEntropy::Unfused);
+    words.optional("cross-entropy-fusion-impl", Some(job.cross_entropy).filter(|kind| *kind == CrossEntropy::Te));
 }

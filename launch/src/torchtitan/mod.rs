@@ -2,6 +2,7 @@
 
 mod flavors;
 mod pipeline;
+mod recipe;
 mod write;
 
 use debubble_model::architecture::Architecture;

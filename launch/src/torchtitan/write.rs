@@ -1,15 +1,15 @@
-//! A job as the flags of torchtitan 0.2.2, and as assignments for a recipe of 0.4.
+//! A job as the flags of torchtitan 0.2.2.
 
 use debubble_model::architecture::Architecture;
 use debubble_model::job::{ComputePrecision, ContextExchange, Dispatcher, Job, Recompute, Sharding};
 
-use super::flavors;
 use super::pipeline::{SCHEDULES, torchtitan_layers};
+use super::{flavors, recipe};
 use crate::write::{Words, list};
 use crate::{LaunchError, Result};
 
 /// A key of the section `parallelism`, with its value as Python writes it.
-type Setting = (&'static str, String);
+pub(super) type Setting = (&'static str, String);
 
 pub(crate) fn flags(model: &Architecture, job: &Job, schedule: &str, layers: &[u32]) -> Result<(Words, Vec<String>)> {
     let has_split_experts = job.expert_parallel > 1 && job.expert_tensor_parallel > 1;
@@ -34,7 +34,7 @@ pub(crate) fn flags(model: &Architecture, job: &Job, schedule: &str, layers: &[u
         words.value(&format!("parallelism.{key}"), value.trim_matches('"'));
     }
     write_rest(&mut words, job);
-    Ok((words, assignments(job, &settings)))
+    Ok((words, recipe::assignments(model, job, &settings)))
 }
 
 fn degrees(job: &Job) -> Vec<Setting> {
@@ -106,32 +106,4 @@ fn write_rest(words: &mut Words, job: &Job) {
         words.switch("quantize.linear.float8.enable_fsdp_float8_all_gather", job.fp8_param_gather);
         words.switch("quantize.linear.float8.precompute_float8_dynamic_scale_for_fsdp", job.fp8_param_gather);
     }
-}
-
-fn assignments(job: &Job, settings: &[Setting]) -> Vec<String> {
-    let tokens = |sequences: u32| (u64::from(sequences) * u64::from(job.tokens)).to_string();
-    let python = |is_on: bool| if is_on { "True" } else { "False" }.to_string();
-    let recompute = match job.recompute {
-        Recompute::None => "None",
-        Recompute::Selective => "DefaultActivationRematConfig()",
-        Recompute::Full => "FullActivationRematConfig()",
-    };
-    let others = [
-        ("parallelism.num_pp_microbatches", job.microbatches.to_string(), job.pipeline_parallel > 1),
-        ("training.max_context_length", tokens(1), true),
-        ("training.num_tokens_per_microbatch_per_dp_rank", tokens(job.microbatch_size), true),
-        ("training.num_tokens_per_train_step", tokens(job.global_batch), true),
-        ("training.disable_cuda_graphs", python(true), job.expert_parallel > 1),
-        ("activation_remat", recompute.into(), true),
-        ("compile.enable", python(job.compile), true),
-        ("compile.enable_async_tensor_parallel", python(true), job.tp_overlap),
-    ];
-    let notes = [
-        ("also add a ContextParallelTransform", job.context_parallel > 1),
-        ("0.4 has no converter for FP8 on an H100, and the time assumed one", job.precision == ComputePrecision::Fp8),
-        ("0.4 cannot recompute only some layers, as the time assumed", job.recompute_every > 1),
-    ];
-    let settings = settings.iter().map(|(key, value)| format!("config.parallelism.{key} = {value}"));
-    let others = others.into_iter().filter(|own| own.2).map(|(key, value, _)| format!("config.{key} = {value}"));
-    settings.chain(others).chain(notes.into_iter().filter(|own| own.1).map(|(note, _)| format!("# {note}"))).collect()
 }

@@ -97,6 +97,7 @@ fn attention(fields: &Fields<'_>, hidden: u32) -> Read<Attention> {
         qk_norm: fields.flag("qk_norm")?,
         qkv_bias: fields.flag("qkv_bias")?,
         output_bias: fields.flag("output_bias")?,
+        dropout: fields.is_positive("attention_dropout")?,
     })
 }
 

@@ -53,6 +53,8 @@ pub struct Attention {
     pub qk_norm: bool,
     pub qkv_bias: bool,
     pub output_bias: bool,
+    /// Whether the scores pass through dropout.
+    pub dropout: bool,
 }
 
 /// Multi-head latent attention (MLA).

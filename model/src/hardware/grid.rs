@@ -1,5 +1,7 @@
 //! Interpolation among samples that lie on a grid, some of whose points may be missing.
 
+use std::sync::OnceLock;
+
 /// A position. Unused axes are zero.
 pub(super) type Coordinates = [f64; 4];
 
@@ -11,7 +13,7 @@ pub(super) const MOST_STEPS: usize = 32;
 pub(super) struct Grid {
     axes: [Vec<f64>; 4],
     /// By cell, the last axis fastest. `None` was not measured.
-    cells: Vec<Option<f64>>,
+    cells: Vec<OnceLock<f64>>,
     samples: Vec<(Coordinates, f64)>,
 }
 
@@ -27,10 +29,10 @@ impl Grid {
         if axes.iter().any(|steps| !(1..=MOST_STEPS).contains(&steps.len())) {
             return None;
         }
-        let mut cells = vec![None; axes.iter().map(Vec::len).product()];
+        let mut cells = vec![OnceLock::new(); axes.iter().map(Vec::len).product()];
         for (at, value) in &samples {
             let steps = std::array::from_fn(|axis| axes[axis].partition_point(|step| *step < at[axis]));
-            cells[cell(&axes, steps)] = Some(*value);
+            cells[cell(&axes, steps)] = OnceLock::from(*value);
         }
         Some(Self { axes, cells, samples })
     }
@@ -53,7 +55,7 @@ impl Grid {
 
     /// A point that was not measured takes the mean of the nearest that were.
     fn value(&self, steps: [usize; 4]) -> f64 {
-        self.cells[cell(&self.axes, steps)].unwrap_or_else(|| {
+        *self.cells[cell(&self.axes, steps)].get_or_init(|| {
             let distance =
                 |at: &Coordinates| (0..4).map(|axis| (at[axis] - self.axes[axis][steps[axis]]).powi(2)).sum();
             let least = self.samples.iter().map(|(at, _)| distance(at)).fold(f64::INFINITY, f64::min);

@@ -125,6 +125,16 @@ choices! {
         Bf16 = "bf16",
     }
 
+    /// The kernels of Megatron's loss.
+    CrossEntropy {
+        /// Without `--cross-entropy-loss-fusion`:
+        Unfused = "unfused",
+        /// With that flag:
+        Native = "native",
+        /// With `--cross-entropy-fusion-impl te` too:
+        Te = "te",
+    }
+
     /// A value of Megatron's `--cp-comm-type`.
     ContextExchange {
         /// Keys and values go round a ring:

@@ -12,8 +12,8 @@ mod tests;
 use serde::Serialize;
 
 pub use choices::{
-    ComputePrecision, ContextExchange, Dispatcher, Framework, GradientPrecision, Recompute, RecomputeModule, Sharding,
-    Switch,
+    ComputePrecision, ContextExchange, CrossEntropy, Dispatcher, Framework, GradientPrecision, Recompute,
+    RecomputeModule, Sharding, Switch,
 };
 pub use options::JobOptions;
 pub use rules::check_ranges;
@@ -60,6 +60,7 @@ pub struct Job {
     pub overlap_param_gather: bool,
     pub fp8_param_gather: bool,
     pub bf16_moments: bool,
+    pub cross_entropy: CrossEntropy,
     pub compile: bool,
 }
 
@@ -165,6 +166,7 @@ impl Job {
             ),
             fp8_param_gather: is_on(options.fp8_param_gather, true) && precision == ComputePrecision::Fp8,
             bf16_moments: is_on(options.bf16_moments, false),
+            cross_entropy: options.cross_entropy.filter(|_| is_megatron).unwrap_or(CrossEntropy::Native),
             compile: is_megatron || is_on(options.compile, true),
         };
         job.check(model, options.layout.is_some()).map(|()| job)

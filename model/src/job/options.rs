@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ComputePrecision, ContextExchange, Dispatcher, Framework, GradientPrecision, Recompute, RecomputeModule, Sharding,
-    Switch,
+    ComputePrecision, ContextExchange, CrossEntropy, Dispatcher, Framework, GradientPrecision, Recompute,
+    RecomputeModule, Sharding, Switch,
 };
 
 macro_rules! options {
@@ -100,6 +100,8 @@ options! {
     fp8_param_gather: Switch,
     /// Whether Adam's two moments are kept in bf16. Defaults to off.
     bf16_moments: Switch,
+    /// For Megatron: the kernels of the loss. Defaults to its own fused ones.
+    cross_entropy: CrossEntropy,
     /// For torchtitan: whether layers and loss are compiled. Defaults to on.
     compile: Switch,
 }

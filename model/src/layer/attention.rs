@@ -17,11 +17,16 @@ fn values(shape: Attention) -> [u64; 3] {
     [queries * shape.qk_size, keys * (shape.qk_size + shape.v_size), queries * shape.v_size]
 }
 
-fn kernel(shape: Attention, direction: Direction) -> Kernel {
-    Kernel::new("attention", Operator::Attention(shape, direction))
-}
+/// How many times longer cuDNN's forward and backward were measured to take with dropout, on an H100.
+const DROPOUT_SLOWDOWN: [f64; 2] = [2.05, 1.22];
 
 impl Builder<'_> {
+    fn attention_kernel(&self, shape: Attention, direction: Direction) -> Kernel {
+        let slowdown = DROPOUT_SLOWDOWN[usize::from(direction == Direction::Backward)];
+        let kernel = Kernel::new("attention", Operator::Attention(shape, direction));
+        if self.model.attention.dropout { kernel.times(slowdown) } else { kernel }
+    }
+
     pub(super) fn attention_block(&mut self, mask: Mask) {
         let attention = self.model.attention;
         let tokens = u64::from(self.job.tokens / self.job.context_parallel);
@@ -132,7 +137,7 @@ impl Builder<'_> {
         let (heads, kv_heads, tokens) = (shape.heads / ranks, shape.kv_heads / ranks, shape.queries * ranks);
         let shape = Attention { heads, kv_heads, queries: tokens, keys: shape.keys * ranks, ..shape };
         let middle = match size / by_heads {
-            1 => run([kernel(masked(shape, mask), direction)]),
+            1 => run([self.attention_kernel(masked(shape, mask), direction)]),
             size => self.ring_attention(shape, Ranks { size, stride: stride * by_heads }, direction),
         };
         let mut steps = [exchange(queries + keys_and_values), middle, exchange(outputs)];
@@ -147,21 +152,23 @@ impl Builder<'_> {
     fn ring_attention(&self, shape: Attention, ranks: Ranks, direction: Direction) -> Vec<Step> {
         let [queries, keys_and_values, outputs] = values(shape);
         let (merged, copies) = match direction {
-            Direction::Forward => (10 * outputs, 1),
-            Direction::Backward => (10 * (queries + keys_and_values), 2),
+            Direction::Forward => (outputs, 1),
+            Direction::Backward => (queries + keys_and_values, 2),
         };
+        // Transformer Engine copies the first step's result and adds the others in bf16. PyTorch sums in fp32.
+        let (first_bytes, later_bytes) = if self.job.is_megatron() { (4, 6) } else { (10, 10) };
         let hop = |copies: u64| Transfer {
             operation: LinkOp::Send,
             ..Transfer::new(Activity::ContextParallel, Collective::AllToAll, ranks, 2 * copies * keys_and_values)
         };
-        let step = |shape| {
-            let attention = kernel(shape, direction).times(self.constants.ring_slowdown);
-            run([attention, Kernel::elementwise("merge", merged)])
+        let step = |shape, bytes: u64| {
+            let attention = self.attention_kernel(shape, direction).times(self.constants.ring_slowdown);
+            run([attention, Kernel::elementwise("merge", bytes * merged)])
         };
         let half = Attention { keys: shape.keys / 2, mask: hardware::Mask::Full, ..shape };
-        let mut steps = hop(copies).beside(step(shape));
-        (2..ranks.size).for_each(|_| steps.extend(hop(copies).beside(step(half))));
-        steps.extend(step(half));
+        let mut steps = hop(copies).beside(step(shape, first_bytes));
+        (2..ranks.size).for_each(|_| steps.extend(hop(copies).beside(step(half, later_bytes))));
+        steps.extend(step(half, later_bytes));
         if direction == Direction::Backward {
             // The gradients of the last keys return to their rank after all else.
             steps.extend(hop(1).blocking());
@@ -182,7 +189,7 @@ impl Builder<'_> {
         };
         let pieces = masked(Attention { queries: piece, keys: size * piece + piece / 2, ..shape }, mask);
         let returned = if direction == Direction::Backward { gather.reversed().blocking() } else { Vec::new() };
-        [gather.blocking(), run([kernel(pieces, direction).times(2.0)]), returned].concat()
+        [gather.blocking(), run([self.attention_kernel(pieces, direction).times(2.0)]), returned].concat()
     }
 }
 

@@ -190,7 +190,8 @@ impl<'a> Builder<'a> {
         // The compiler fuses each addition into the norm next to it.
         let bytes = if self.job.compile && !self.job.is_megatron() { 4 } else { 6 };
         let kernel = |bytes| Kernel::elementwise("residual", bytes * values);
-        Module::of_kernels(kernel(bytes + dropout), kernel(bytes + 5 * dropout), kept + dropout * values)
+        // Drawing the mask was measured to take as long as 4 more bytes.
+        Module::of_kernels(kernel(bytes + 5 * dropout), kernel(bytes + 5 * dropout), kept + dropout * values)
     }
 
     /// An MLP's first product and its activation.
@@ -209,8 +210,6 @@ impl<'a> Builder<'a> {
     /// An activation with so many output values.
     pub(super) fn activation(&mut self, values: u64) {
         let (forward, backward, extra_kept) = match (self.model.mlp.gated, self.job.compile) {
-            // Megatron's backward joins two gradients in one tensor. It moves 10 bytes, and was measured to take as long as 17.
-            (true, true) if self.job.is_megatron() => (6, 17, 0),
             (true, true) => (6, 10, 0),
             (true, false) => (10, 18, 2),
             (false, _) => (4, 6, 0),

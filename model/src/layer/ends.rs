@@ -6,6 +6,7 @@ use super::builder::{Builder, Module};
 use super::step::run;
 use super::{Kernel, Step, Transfer};
 use crate::hardware::Access;
+use crate::job::{CrossEntropy, Framework};
 
 impl Builder<'_> {
     /// One GPU's rows of the vocabulary. Megatron pads them to a multiple of 128.
@@ -50,11 +51,15 @@ impl Builder<'_> {
 
     fn loss(&mut self, logits: u64) {
         // Bytes for each logit: moved by the forward, moved by the backward, kept, and held by the backward alone.
-        let (forward, backward, kept, working) = match (self.job.is_megatron(), self.job.compile) {
-            (true, _) => (10, 6, 2, 2),
-            (false, true) => (4, 4, 2, 2),
+        let (forward, backward, kept, working) = match (self.job.framework, self.job.cross_entropy) {
+            // Megatron's own kernels work in fp32, and were measured to take as long as so many bytes.
+            (Framework::Megatron, CrossEntropy::Unfused) => (45, 16, 4, 2),
+            (Framework::Megatron, CrossEntropy::Native) => (27, 14, 4, 2),
+            // This one is counted from its source. It turns the logits into their gradient in place.
+            (Framework::Megatron, CrossEntropy::Te) => (6, 4, 2, 0),
+            (Framework::Torchtitan, _) if self.job.compile => (4, 4, 2, 2),
             // The logits are cast to fp32, and the softmax and the choice of the label are separate kernels.
-            (false, false) => (18, 22, 4, 8),
+            (Framework::Torchtitan, _) => (18, 22, 4, 8),
         };
         let kernel = |bytes| Kernel::memory("loss", Access::RowReduction, bytes * logits).launched(3.0);
         // The largest logit, the label's, and the sum of each row are summed over the ranks, in fp32.

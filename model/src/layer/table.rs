@@ -9,7 +9,7 @@ use super::builder::Builder;
 use super::{Calibration, Constants, PartKind, State, Timer};
 use crate::architecture::Architecture;
 use crate::hardware::Hardware;
-use crate::job::{Job, JobOptions, Sharding};
+use crate::job::{CrossEntropy, Job, JobOptions, Sharding};
 use crate::{MeasuredTime, Measurement, ModelPart, PointKey, PointOutcome, Table};
 
 impl Table {
@@ -54,6 +54,8 @@ impl Architecture {
             sequence_parallel: key.tensor_parallel > 1,
             microbatch_size: key.batch,
             tokens: key.tokens,
+            // The loss that `profile` measures is fused like this one.
+            cross_entropy: CrossEntropy::Te,
             ..Job::new(&model, &options).expect("one GPU can run any model")
         };
         let (cluster, constants) = (hardware.cluster(), Constants { gpu_spread: 0.0, ..Constants::of(job.framework) });

@@ -1,7 +1,10 @@
 //! Timing the steps of a pass on a cluster.
 
+use std::cell::RefCell;
+
 use debubble_sim::internal::{Cluster, LinkOp, Traffic};
 use debubble_sim::{Bytes, Collective, Nanos};
+use foldhash::HashMap;
 
 use super::experts::ALL_TO_ALL;
 use super::{Activity, Calibration, Constants, Kernel, Step, Transfer};
@@ -19,6 +22,8 @@ pub struct Timer<'a> {
     calibration: Calibration,
     /// How many times longer kernels take on the job's slowest GPU than in the table.
     slowdown: f64,
+    /// The table's time for each operator so far. Layers repeat theirs, and a ring does so once for each rank.
+    known: RefCell<HashMap<Operator, Nanos>>,
 }
 
 /// The time of a pass, and where it goes.
@@ -85,7 +90,7 @@ impl<'a> Timer<'a> {
         // The largest of n normal draws lies about this many standard deviations above their mean.
         let deviations = (2.0 * f64::from(job.gpus).ln()).sqrt();
         let slowdown = 1.0 + constants.gpu_spread * deviations;
-        Self { hardware, cluster, constants, calibration, slowdown }
+        Self { hardware, cluster, constants, calibration, slowdown, known: RefCell::default() }
     }
 
     pub fn gpus_per_node(&self) -> u32 {
@@ -126,7 +131,7 @@ impl<'a> Timer<'a> {
         for step in steps {
             match step {
                 Step::Kernel(kernel) if runs(kernel) => {
-                    let device = scaled(self.hardware.time(&kernel.operator), kernel.repeats);
+                    let device = self.in_table(kernel);
                     pass.device += device;
                     pass.host += Nanos::from_seconds(kernel.launches * LAUNCH_SECONDS);
                     pass.spend(kernel.activity, self.slowed(kernel, device));
@@ -148,7 +153,12 @@ impl<'a> Timer<'a> {
 
     /// A kernel's time on the job's slowest GPU.
     pub fn kernel(&self, kernel: &Kernel) -> Nanos {
-        self.slowed(kernel, scaled(self.hardware.time(&kernel.operator), kernel.repeats))
+        self.slowed(kernel, self.in_table(kernel))
+    }
+
+    fn in_table(&self, kernel: &Kernel) -> Nanos {
+        let mut known = self.known.borrow_mut();
+        scaled(*known.entry(kernel.operator).or_insert_with(|| self.hardware.time(&kernel.operator)), kernel.repeats)
     }
 
     /// No calibration takes a kernel past the GPU's peak.

@@ -54,6 +54,7 @@ impl Architecture {
                 qk_norm: false,
                 qkv_bias: is_gpt,
                 output_bias: is_gpt,
+                dropout: false,
             },
             mlp: Mlp { width: ffn, gated: !is_gpt, bias: is_gpt },
             experts: None,
