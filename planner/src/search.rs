@@ -13,6 +13,10 @@ use crate::tree::{Level, Node};
 /// The nodes that are looked at side by side. It is fixed, so that the result is the same on any number of cores.
 const BATCH: usize = 32;
 
+/// How many of the fastest plans have their split of the layers improved. It is fixed, so that asking for more plans
+/// does not change the first ones.
+const IMPROVED: usize = 3;
+
 /// Follows a search. `()` does not.
 pub trait PlanMonitor {
     fn should_stop(&self) -> bool {
@@ -67,6 +71,24 @@ impl Queue {
 impl Planner<'_> {
     /// The `top` fastest layouts that fit and really differ.
     pub fn search(&self, top: usize, monitor: &dyn PlanMonitor) -> Result<Found, Stopped> {
+        let mut found = self.search_tree(top.max(IMPROVED), monitor)?;
+        found.plans.par_iter_mut().take(IMPROVED).for_each(|plan| _ = self.improve_split(plan));
+        found.plans.sort_by_key(|plan| plan.step_time);
+        found.plans.truncate(top);
+        Ok(found)
+    }
+
+    fn improve_split(&self, plan: &mut Plan) -> Option<()> {
+        let job = self.prepare(&plan.options).ok().filter(|_| self.given.layout.is_none())?;
+        let (job, step_time) =
+            job.improved(plan.step_time, self.memory_limit).filter(|(job, _)| (self.can_launch)(job))?;
+        plan.options.layout = Some(job.layout().to_string());
+        (plan.step_time, plan.peak_memory) = (step_time, job.peak_memory());
+        Some(())
+    }
+
+    /// The same among the splits of layers that the tree has.
+    pub(crate) fn search_tree(&self, top: usize, monitor: &dyn PlanMonitor) -> Result<Found, Stopped> {
         let (mut found, mut queue, mut taken) = (Found::default(), Queue::default(), BTreeSet::new());
         queue.push(self.root());
         while let Some(node) = queue.pop_if(|_| found.plans.len() < top) {

@@ -78,8 +78,7 @@ fn brute_force(planner: &Planner<'_>) -> Vec<Nanos> {
     let mut best = BTreeMap::new();
     for options in &all {
         let Ok(usual) = planner.prepare(options) else { continue };
-        let balanced = usual.balanced();
-        for job in [usual].into_iter().chain(balanced).filter(|job| job.peak_memory() <= planner.memory_limit) {
+        for job in usual.splits(planner.memory_limit).iter().filter(|job| job.peak_memory() <= planner.memory_limit) {
             let Ok(time) = job.step_time() else { continue };
             let sizes =
                 [options.tensor_parallel, options.context_parallel, options.pipeline_parallel, options.expert_parallel];
@@ -96,7 +95,8 @@ fn assert_equals_brute_force(planner: &Planner<'_>) {
     let expected = brute_force(planner);
     assert!(expected.len() >= 4, "only {} sets of sizes fit", expected.len());
     for top in [3, usize::MAX] {
-        let times: Vec<Nanos> = planner.search(top, &()).unwrap().plans.iter().map(|plan| plan.step_time).collect();
+        let times: Vec<Nanos> =
+            planner.search_tree(top, &()).unwrap().plans.iter().map(|plan| plan.step_time).collect();
         assert_eq!(times, expected[..top.min(expected.len())]);
     }
 }
@@ -117,6 +117,53 @@ fn a_mixture_of_experts_equals_brute_force() {
 #[test]
 fn a_torchtitan_job_equals_brute_force() {
     assert_equals_brute_force(&planner(&predictor("llama3-8b", 6), Framework::Torchtitan, [4, 4], 24));
+}
+
+/// Every way to give `layers` to `stages`, as `--layout` takes it. Only the first and the last may get none.
+fn all_splits(layers: u32, stages: u32) -> Vec<String> {
+    if stages == 1 {
+        return vec![layers.to_string()];
+    }
+    let from = |first| all_splits(layers - first, stages - 1).into_iter().map(move |rest| format!("{first},{rest}"));
+    (0..=layers).flat_map(from).filter(|split| !split.contains(",0,")).collect()
+}
+
+#[test]
+fn the_split_is_the_best_of_all_splits() {
+    // The head weighs as much as several layers, and DeepSeek's first three are dense.
+    for (preset, layers) in [("llama3-8b", 13), ("deepseek-v3", 9), ("gemma3-27b", 12)] {
+        for (ranks, chunks, microbatches) in [(2, 1, 8), (4, 1, 4), (4, 1, 16), (2, 2, 4)] {
+            let predictor = predictor(preset, layers);
+            let mut planner = planner(&predictor, Framework::Megatron, [ranks, microbatches], 1000);
+            let given = &mut planner.given;
+            (given.pipeline_parallel, given.chunks, given.microbatch_size) = (Some(ranks), Some(chunks), Some(1));
+            (given.recompute, given.sharding) = (Some(Recompute::None), Some(Sharding::Optimizer));
+            let time_and_peak = |layout| {
+                let mut options = planner.given.clone();
+                options.layout = Some(layout);
+                let job = planner.prepare(&options).unwrap();
+                (job.step_time().unwrap(), job.peak_memory())
+            };
+            let mut all: Vec<_> = all_splits(layers, ranks * chunks).into_iter().map(time_and_peak).collect();
+            all.sort();
+            let least = all.iter().map(|(_, peak)| *peak).min().unwrap();
+            // With chunks, the splits that take the very least memory are so uneven that they are not looked for.
+            for limit in [all[0].1 * 2].into_iter().chain((chunks == 1).then_some(least)) {
+                planner.memory_limit = limit;
+                let (best, _) = all.iter().find(|(_, peak)| *peak <= limit).unwrap();
+                let found = planner.search(1, &()).unwrap().plans.remove(0);
+                assert!(found.peak_memory <= limit);
+                assert_eq!(found.step_time, *best, "{preset}: {found:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn asking_for_more_plans_does_not_change_the_first() {
+    let predictor = predictor("llama3-8b", 13);
+    let plans = |top| planner(&predictor, Framework::Megatron, [8, 8], 24).search(top, &()).unwrap().plans;
+    assert_eq!(plans(1), plans(6)[..1]);
 }
 
 /// Brute force would miss a bound that is too high for a layout which does not win.

@@ -65,7 +65,7 @@ impl Planner<'_> {
                 each(variants, &|options| Some((self.pipeline_bound(options, &floor)?, Level::Pipeline)))
             }
             Level::Pipeline => {
-                variants.with_chunks(model).0.into_iter().flat_map(|one| self.splits(one, node.bound)).collect()
+                variants.with_chunks(model).0.iter().flat_map(|one| self.splits(one, node.bound)).collect()
             }
             Level::Layout => self.time(node).into_iter().collect(),
             Level::Timed(_) => Vec::new(),
@@ -98,26 +98,25 @@ impl Planner<'_> {
         self.predictor.pipeline_bound(&job, schedule, floor, self.memory_limit)
     }
 
-    /// The framework's own split of the layers, and the one that counts the embedding and the head.
-    fn splits(&self, options: JobOptions, least: Nanos) -> Vec<Node> {
-        let node = |options: JobOptions, job: &PreparedJob<'_>| Node {
-            options: options.into(),
-            bound: job.lower_bound().max(least),
-            level: Level::Layout,
+    /// The framework's own split of the layers, and some that are more even or take less memory.
+    fn splits(&self, options: &JobOptions, least: Nanos) -> Vec<Node> {
+        let Ok(usual) = self.prepare(options) else { return Vec::new() };
+        let own = usual.layout().clone();
+        let jobs = if options.layout.is_some() { vec![usual] } else { usual.splits(self.memory_limit) };
+        let node = |job: &PreparedJob<'_>| {
+            let mut options = Box::new(options.clone());
+            if *job.layout() != own {
+                options.layout = Some(job.layout().to_string());
+            }
+            Node { options, bound: job.lower_bound().max(least), level: Level::Layout }
         };
-        let Ok(usual) = self.prepare(&options) else { return Vec::new() };
-        let balanced = options.layout.is_none().then(|| usual.balanced()).flatten();
-        let other = balanced.map(|balanced| {
-            let mut options = options.clone();
-            options.layout = Some(balanced.layout().to_string());
-            node(options, &balanced)
-        });
-        [node(options, &usual)].into_iter().chain(other).collect()
+        jobs.iter().map(node).collect()
     }
 
     fn time(&self, node: &Node) -> Option<Node> {
-        let job = self.prepare(&node.options).ok()?;
-        let peak = Some(job.peak_memory()).filter(|peak| *peak <= self.memory_limit && (self.can_launch)(&job))?;
-        Some(Node { options: node.options.clone(), bound: job.step_time().ok()?, level: Level::Timed(peak) })
+        let job =
+            self.prepare(&node.options).ok().filter(|job| job.fits(self.memory_limit) && (self.can_launch)(job))?;
+        let level = Level::Timed(job.peak_memory());
+        Some(Node { options: node.options.clone(), bound: job.step_time().ok()?, level })
     }
 }

@@ -4,7 +4,6 @@ use debubble_model::layer::{PartCosts, State};
 use debubble_sim::{ActionKind, Bytes, Memory};
 
 use super::{Predictor, PreparedJob, Stage};
-use crate::Work;
 
 /// CUDA's context, its libraries' workspaces and NCCL's buffers. This and the next are assumed.
 const OUTSIDE_THE_ALLOCATOR: Bytes = Bytes(3 << 30);
@@ -40,6 +39,7 @@ pub(super) struct StageMemory {
 
 impl StageMemory {
     /// How far the backward rises above what was held before it.
+    #[inline]
     pub(super) fn rise(&self) -> i128 {
         i128::from(self.working.0) - i128::from(self.freed.0) - i128::from(self.missing_gradients.0)
     }
@@ -56,9 +56,7 @@ impl Predictor {
 impl PreparedJob<'_> {
     /// The peak of each pipeline rank.
     pub fn memory(&self) -> Vec<GpuMemory> {
-        let stages: Vec<StageMemory> = self.stages.iter().map(|stage| self.stage_memory(stage)).collect();
-        let ranks = self.schedule.sample.rows().iter().zip(self.schedule.stages_by_rank.iter());
-        ranks.map(|(row, own)| self.rank_memory(row, own, &stages)).collect()
+        (0..self.schedule.stages_by_rank.len()).map(|rank| self.rank_memory(rank)).collect()
     }
 
     /// The peak of the fullest GPU.
@@ -76,7 +74,10 @@ impl PreparedJob<'_> {
         Bytes(2 * self.job.own_tokens() * u64::from(self.predictor.model.hidden))
     }
 
-    fn rank_memory(&self, row: &[Work], own: &[u32], stages: &[StageMemory]) -> GpuMemory {
+    pub(super) fn rank_memory(&self, rank: usize) -> GpuMemory {
+        let (row, own) = (&self.schedule.sample.rows()[rank], &self.schedule.stages_by_rank[rank]);
+        let mut stages = vec![StageMemory::default(); own.last().map_or(0, |last| *last as usize + 1)];
+        own.iter().for_each(|stage| stages[*stage as usize] = self.stage_memory(&self.stages[*stage as usize]));
         let parameters =
             own.iter().fold(Default::default(), |sum, stage| self.stages[*stage as usize].parameters + sum);
         let mut resident = State(&self.job).resident(parameters);

@@ -10,6 +10,7 @@ mod layer_program;
 mod memory;
 mod operators;
 mod program;
+mod rebalance;
 mod runs;
 mod schedule;
 mod split;
@@ -186,15 +187,6 @@ impl Parts {
 }
 
 impl PreparedJob<'_> {
-    /// The same job with its layers split by their time, the embedding's and the head's included. `None` if that is
-    /// the split that it has.
-    pub fn balanced(&self) -> Option<Self> {
-        let Self { predictor, job, schedule, parts, .. } = self;
-        let layout = split::by_time(&predictor.model, job, parts, schedule).filter(|layout| *layout != self.layout)?;
-        let stages = split::stages(&predictor.model, job, &layout, parts, predictor.pipeline_stall(job));
-        Some(Self { predictor, job: job.clone(), schedule: schedule.clone(), parts: parts.clone(), layout, stages })
-    }
-
     /// The job, with every option filled in.
     pub fn job(&self) -> &Job {
         &self.job
