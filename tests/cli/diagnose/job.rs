@@ -41,6 +41,8 @@ pub struct Job {
     pub message: fn(usize, usize) -> f64,
     /// The time of a stage's all-reduce.
     pub all_reduce: fn(usize) -> f64,
+    /// How much too early the end of a receive is recorded, as by a clock that drifts.
+    pub drift: fn(At) -> f64,
 }
 
 pub const STEPS: usize = 4;
@@ -89,6 +91,7 @@ impl Job {
             pause: |_| 0.0,
             message: |_, _| 200.0,
             all_reduce: |_| 4000.0,
+            drift: |_| 0.0,
         }
     }
 
@@ -125,7 +128,7 @@ impl Job {
                 let (arrived, group) =
                     (made.max(start) + time, self.group(format!("pp{}", at.replica), (0..self.stages).map(rank)));
                 ranks[rank(stage)].kernel("ncclDevKernel_SendRecv", made + 1.0, arrived, group.clone());
-                ranks[own].kernel("ncclDevKernel_SendRecv", start, arrived, group);
+                ranks[own].kernel("ncclDevKernel_SendRecv", start, arrived - (self.drift)(at), group);
                 start = arrived + 5.0;
             } else {
                 start = start.max(made + time);

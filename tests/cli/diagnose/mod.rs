@@ -7,7 +7,7 @@ mod real;
 use serde_json::{Value, json};
 
 use crate::common::Folder;
-use job::{Job, Style};
+use job::{At, Job, Style};
 
 const STYLES: [Style; 2] = [Style::Annotated, Style::Plain];
 
@@ -115,6 +115,20 @@ fn a_host_stall() {
         };
         assert_eq!(finds("host_stall", loads, healthy)["ranks"], json!([1]));
     }
+}
+
+#[test]
+fn a_long_receive_that_seems_to_end_before_its_send_still_waited_for_it() {
+    fn is_first(at: At) -> bool {
+        (at.step, at.replica, at.microbatch, at.is_backward) == (2, 0, 0, false)
+    }
+    let healthy = Job::new(Style::Plain, 2, 2);
+    let stalled = Job {
+        pause: |at| if is_first(at) && at.stage == 0 { 200_000.0 } else { 0.0 },
+        drift: |at| if is_first(at) { 1000.0 } else { 0.0 },
+        ..healthy
+    };
+    assert_eq!(finds("host_stall", stalled, healthy)["ranks"], json!([0]));
 }
 
 #[test]

@@ -21,6 +21,6 @@ pub(super) fn suspects(job: &Job, replay: &Replay, layers: Option<u32>) -> Vec<S
         None => job.passes.iter().map(|pass| pass.busy).collect(),
     };
     let [stalls, overhead] = host::idle(job, replay);
-    let uneven = [stages::uneven(job, &on_healthy, layers), microbatches::uneven_or_single(job, &on_healthy)];
+    let uneven = [stages::uneven(job, replay, &on_healthy, layers), microbatches::uneven_or_single(job, &on_healthy)];
     [slow, stalls, overhead, links::slow(job, replay)].into_iter().chain(uneven).flatten().collect()
 }

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use super::suspect::{CauseKind, Suspect};
 use crate::profiler::nanos;
 use crate::stragglers::job::Job;
-use crate::stragglers::replay::Change;
+use crate::stragglers::replay::{Change, Replay};
 use crate::stragglers::statistics::{group, leading, mean, means, median, ratio, sums};
 
 /// A stage must be over the mean by this share.
 const LEAST_EXCESS: f64 = 0.02;
 
 /// `times` has one for each pass.
-pub(super) fn uneven(job: &Job, times: &[f64], layers: Option<u32>) -> Option<Suspect> {
+pub(super) fn uneven(job: &Job, replay: &Replay, times: &[f64], layers: Option<u32>) -> Option<Suspect> {
     let classes = means(job.work().map(|(place, pass)| (pass.class(), times[place])));
     let kinds = means(classes.iter().map(|((_, kind), time)| (*kind, *time)));
     let stages = stage_times(job, times);
@@ -45,7 +45,10 @@ pub(super) fn uneven(job: &Job, times: &[f64], layers: Option<u32>) -> Option<Su
         .iter()
         .all(|rank| job.ranks().all(|other| other == *rank || job.place(other).worker != job.place(*rank).worker))
     {
-        evidence.push("no other replica is traced, so this may also be a slow GPU".into());
+        let gain = nanos(replay.mean_step(&Change::default()) - replay.mean_step(&replaced(job, &stages, heavy[0])));
+        evidence.push(format!(
+            "no other replica is traced, so this may also be a slow GPU, whose replacement would gain {gain}"
+        ));
     }
     let split = layers.and_then(|layers| split(job, &stages, layers));
     let cure = match &split {
@@ -57,6 +60,15 @@ pub(super) fn uneven(job: &Job, times: &[f64], layers: Option<u32>) -> Option<Su
     };
     let suspect = Suspect::new(CauseKind::UnevenStages, ranks, message, Change::of_compute(factors.collect()), cure);
     Some(Suspect { split, ..suspect.with_evidence(evidence) })
+}
+
+/// One stage as fast as the typical other one.
+fn replaced(job: &Job, stages: &BTreeMap<u32, f64>, slow: u32) -> Change {
+    let others = stages.iter().filter(|(stage, _)| **stage != slow).map(|(_, time)| *time);
+    let factor = median(others).map_or(1.0, |typical| ratio(typical, stages[&slow]));
+    Change::of_compute(
+        job.passes.iter().map(|pass| if pass.work.is_some() && pass.stage == slow { factor } else { 1.0 }).collect(),
+    )
 }
 
 /// The mean time of all passes of one microbatch on each stage.

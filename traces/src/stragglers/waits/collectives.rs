@@ -1,6 +1,6 @@
 //! Waiting for collectives.
 
-use super::Builder;
+use super::{Builder, latest_arrival};
 use crate::profiler::segments::TICK;
 use crate::profiler::trace::Interval;
 use crate::stragglers::replay::Part;
@@ -30,7 +30,7 @@ impl Builder<'_> {
             let awaited = if spread < TOGETHER {
                 members.len()
             } else {
-                members.partition_point(|(_, other)| other.start <= ran.end).max(1)
+                members.partition_point(|(_, other)| other.start <= latest_arrival(*ran)).max(1)
             };
             let own_time = ran.end - members[awaited - 1].1.start;
             let (fixed, part) = match own_time - time {

@@ -1,6 +1,6 @@
 //! Waiting for a pipeline's inputs and messages.
 
-use super::{Builder, Ready};
+use super::{Builder, Ready, latest_arrival};
 use crate::profiler::segments::{Communication, Segment, TICK, host_idle};
 use crate::stragglers::job::Input;
 use crate::stragglers::replay::Part;
@@ -59,7 +59,7 @@ impl<'a> Builder<'a> {
             .flatten()
             .flat_map(|other| self.ending_near(*other, own.ran.end, rank));
         let has_begun = |(other, partner): &(usize, &Communication)| {
-            self.clocks.convert(partner.ran.start, *other, rank) <= own.ran.end
+            self.clocks.convert(partner.ran.start, *other, rank) <= latest_arrival(own.ran)
         };
         let nearest = candidates.filter(has_begun).min_by(|a, b| distance(a).total_cmp(&distance(b)));
         let is_sure = |found: &(usize, &Communication)| {

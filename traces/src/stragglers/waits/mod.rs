@@ -16,6 +16,7 @@ use super::job::{Input, Job};
 use super::replay::{Node, Part, Replay, Transfer};
 use super::statistics::group;
 use crate::profiler::segments::{Communication, host_idle};
+use crate::profiler::trace::Interval;
 
 /// Messages are one class. Collectives are classed by operation, members and elements, or else their worker.
 type Class<'a> = Option<(&'a str, usize, Result<u64, u32>)>;
@@ -172,6 +173,13 @@ impl<'a> Builder<'a> {
             pass.action().is_some_and(|action| action.kind == ActionKind::Forward && action.stage > 0);
         inputs.is_empty() && is_later_forward && pass.segments[0] == place
     }
+}
+
+/// When a peer must have come for this transfer to have waited for it. Clocks are never quite right, so a long wait
+/// is not taken for the transfer's own time just because the peer seems to come a moment after its end.
+fn latest_arrival(ran: Interval) -> f64 {
+    const CLOCK_ERROR: f64 = 0.1;
+    ran.end + CLOCK_ERROR * (ran.end - ran.start)
 }
 
 fn by_end(all: &[Communication]) -> [Vec<usize>; 2] {
