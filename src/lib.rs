@@ -19,6 +19,8 @@ use status::Status;
 pub const GPU_CHILD: &str = "gpu-child";
 
 const AFTER_HELP: &str = "Examples:
+  debubble predict --model llama3-70b --gpus 64 --tensor-parallel 4 -p 4 --global-batch 128
+  debubble plan --model llama3-8b --gpus 16 --global-batch 64
   debubble simulate 1f1b -p 4 -m 8 -o timeline.svg
   debubble compare -p 4 -m 16 --model llama3-8b
   debubble check schedule.csv
@@ -41,7 +43,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>, gpu_child: &ChildComma
     let is_wanted = |name: &str| arguments.iter().any(|argument| argument == name || argument == "completions");
     let parsers = commands.iter().map(|command| command.parser(is_wanted(command.name)));
     let mut parser = clap::Command::new("debubble")
-        .about("Simulate, check, draw and replay pipeline and overlap schedules before they reach the cluster")
+        .about("Predict, plan, check and diagnose distributed training jobs and their pipeline schedules")
         .version(env!("CARGO_PKG_VERSION"))
         .max_term_width(100)
         .after_help(AFTER_HELP)
