@@ -28,9 +28,10 @@ BUILT_INS = {
 }
 
 
-def build(kind, modules, indices, microbatches, loss_fn=LOSS, group=None):
-    count = dist.get_world_size(group) * len(indices)
-    stages = [pipelining.PipelineStage(*each, count, CPU, group=group) for each in zip(modules, indices, strict=True)]
+def build(kind, modules, indices, microbatches, loss_fn=LOSS, example=None):
+    """With an example of a stage's input and output, PyTorch infers no shapes."""
+    count, shapes = dist.get_world_size() * len(indices), {"input_args": example, "output_args": example}
+    stages = [pipelining.PipelineStage(*each, count, CPU, **shapes) for each in zip(modules, indices, strict=True)]
     is_single = issubclass(kind, schedules.PipelineScheduleSingle)
     return kind(stages[0] if is_single else stages, microbatches, loss_fn=loss_fn)
 
@@ -120,11 +121,11 @@ def test_profile_says_what_it_cannot_do():
         debubble.torch.profile([nn.Linear(8, 8), nn.Linear(9, 9)], torch.ones(4, 8), LOSS)
 
 
-def optimized(kind, make, chunks, **options):
+def optimized(kind, make, chunks, example=None, **options):
     """Optimizes a schedule, and holds the result against it. Any gain will do: this is no benchmark."""
     rank, batch = dist.get_rank(), torch.randn(16, 8)
     modules = [make() for _ in range(chunks)]
-    original = build(kind, modules, range(rank, 2 * chunks, 2), 4)
+    original = build(kind, modules, range(rank, 2 * chunks, 2), 4, example=example)
     args, kwargs = [batch] * (rank == 0), {"target": batch if rank == 1 else None}
     before = state(modules)
     schedule = debubble.torch.optimize(
@@ -153,7 +154,8 @@ def run_rank(rank, store):
         found = optimized(kind, noisy, chunks)
         assert found.is_replaced and debubble.check(found.rows).verdict == "safe", found.message
 
-    found = optimized(interleaved, lambda: Reentrant(8, 8), 2)
+    # PyTorch 2.16 cannot infer shapes through a reentrant checkpoint.
+    found = optimized(interleaved, lambda: Reentrant(8, 8), 2, example=torch.empty(4, 8, requires_grad=True))
     assert found.is_replaced and "backwards stay whole" in found.message, found.message
     own = dist.device_mesh.init_device_mesh("cpu", (2, 1), mesh_dim_names=("pp", "dp"))["dp"]
     found = optimized(interleaved, lambda: fully_shard(nn.Sequential(nn.Linear(8, 8), nn.Tanh()), mesh=own), 2)
