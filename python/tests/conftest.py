@@ -1,8 +1,15 @@
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
+import cases
 import pytest
+
+import debubble
+
+HEAD = "import os, sys, time, torch, torch.distributed as dist\n"
+HEAD += "dist.init_process_group('nccl'); rank, x = dist.get_rank(), torch.ones(4, device='cuda')\n"
 
 
 @pytest.fixture
@@ -14,3 +21,25 @@ def command(tmp_path):
         return subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, timeout=300, check=False)
 
     return run
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch):
+    """Writes train.py, with the given text from its line 3."""
+
+    def write(text):
+        monkeypatch.chdir(tmp_path)
+        (tmp_path / "train.py").write_text(HEAD + textwrap.dedent(text).lstrip("\n"))
+        return str(tmp_path / "train.py")
+
+    return write
+
+
+@pytest.fixture
+def checked(script):
+    """Captures such a text, and checks it."""
+
+    def check(text, ranks=2, fix=False, **limits):
+        return debubble.check(cases.record({"script": script(text), "args": [], "ranks": ranks}, **limits), fix=fix)
+
+    return check

@@ -6,7 +6,6 @@ import os
 import signal
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import cases
@@ -18,27 +17,6 @@ import debubble
 
 ROOT = Path(__file__).resolve().parents[2]
 OWN, REFERENCE = cases.own_cases(), cases.reference_cases()
-HEAD = "import os, sys, time, torch, torch.distributed as dist\n"
-HEAD += "dist.init_process_group('nccl'); rank, x = dist.get_rank(), torch.ones(4, device='cuda')\n"
-
-
-@pytest.fixture
-def script(tmp_path, monkeypatch):
-    """Writes train.py, with the given text from its line 3."""
-
-    def write(text):
-        monkeypatch.chdir(tmp_path)
-        (tmp_path / "train.py").write_text(HEAD + textwrap.dedent(text).lstrip("\n"))
-        return str(tmp_path / "train.py")
-
-    return write
-
-
-@pytest.fixture
-def checked(script):
-    return lambda text, ranks=2, **limits: debubble.check(
-        cases.record({"script": script(text), "args": [], "ranks": ranks}, **limits)
-    )
 
 
 @pytest.mark.parametrize("name", OWN)
@@ -96,6 +74,7 @@ def test_a_function_runs_on_sixteen_ranks_and_opens_no_port():
         ("1 / rank; dist.all_reduce(x); x.tolist()", {}, ["crashed", "waiting"], "ZeroDivisionError"),
         ("dist.all_reduce(x); sys.exit(2)", {}, ["crashed"] * 2, "SystemExit: 2, at train.py:3"),
         ("rank and os.kill(os.getpid(), 9)", {}, ["finished", "crashed"], "signal 9"),
+        ("rank and os.abort()", {}, ["finished", "crashed"], 'train.py", line 3'),
         ("os._exit(0)", {}, ["crashed"] * 2, "exited with 0"),
         ("while True: dist.all_reduce(x)", {"max_calls": 600}, ["call_limit"] * 2, "limit of 600 calls"),
         ("o = torch.optim.SGD([x])\nwhile True: o.step()", {"max_steps": 2}, ["step_limit"] * 2, "limit of 2 steps"),
@@ -126,6 +105,23 @@ def test_what_is_not_reproduced_draws_a_warning(checked):
         ("polling", "train.py:3"),
         ("cpu_tensor", "train.py:4"),
     ]
+
+
+def test_a_checkpoint_that_is_saved_in_the_background_is_safe(checked):
+    text = """
+        import torch.distributed.checkpoint as dcp
+        saving = dcp.async_save({'x': x}, checkpoint_id='saved', process_group=dist.new_group(backend='cpu:gloo,cuda:nccl'))
+        dist.all_reduce(x); x.tolist(); saving.result()
+    """
+    result = checked(text)
+    assert result.verdict == "safe" and "async_save" in result.warnings[0].message, result
+
+
+def test_the_profiler_asks_nothing_of_the_gpu(checked, capfd):
+    result = checked(
+        "with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]): dist.all_reduce(x)"
+    )
+    assert result.verdict == "safe" and "Failed to record" not in capfd.readouterr().err, result
 
 
 def test_memory_does_not_grow_with_the_steps(checked):

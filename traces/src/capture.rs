@@ -23,6 +23,43 @@ pub struct Capture {
     warnings: Vec<RecordedWarning>,
     /// The code at each place that an op or a rank names.
     pub lines: BTreeMap<String, String>,
+    /// NCCL's communicators, by name.
+    #[serde(default)]
+    pub communicators: BTreeMap<String, CapturedCommunicator>,
+    /// For each rank, the ops that are the script's calls. The others only model them.
+    #[serde(default)]
+    pub calls: Vec<Vec<CapturedCall>>,
+}
+
+/// How one of NCCL's communicators is set up and used.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CapturedCommunicator {
+    /// The communicator on which the hosts meet before its first use.
+    pub setup: String,
+    /// Whether only a collective counts as a first use.
+    pub is_eager: bool,
+    /// The communicator that its sends and receives would take in a batch.
+    pub batches: String,
+}
+
+/// What moving a call needs to know of it.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CapturedCall {
+    /// Its place in its rank's list of ops. The next op records the event that its waits name.
+    pub op: usize,
+    /// Such as `send` or `barrier`.
+    pub name: String,
+    /// Its line, as `train.py:41`, and then the callers.
+    pub source: Vec<String>,
+    /// The stream that was current.
+    pub stream: String,
+    /// Whether the script makes it itself, as opposed to DDP or the like.
+    pub can_move: bool,
+    /// The place of the op before which the script first reads what it brings, or writes what it takes.
+    #[serde(default)]
+    pub first_use: Option<usize>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -8,7 +8,7 @@ mod flight;
 mod profiler;
 mod stragglers;
 
-pub use capture::{Capture, CapturedRank, RankEnding};
+pub use capture::{Capture, CapturedCall, CapturedCommunicator, CapturedRank, RankEnding};
 pub use flight::{Dump, DumpError, DumpFinding, DumpRecord, DumpReport};
 pub use profiler::{ProfiledRun, Trace, TraceError};
 pub use stragglers::{Cause, CauseKind, Cure, Diagnosis, OtherSchedule, RankSlowness, ReplayedStep, Stragglers};

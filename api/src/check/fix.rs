@@ -2,14 +2,15 @@
 //!
 //! Whatever made a repair, its text is read back and checked again before a byte is written.
 
-use std::collections::HashSet;
 use std::path::Path;
 
 use debubble_schedules::internal::{Change, ProgramRepair, Step};
 use debubble_schedules::{PipelineError, PlacedPipeline, PyTorchCsv, PyTorchVersion, Transfers};
-use debubble_sim::{Finding, OpId, Places, Program, ProgramFile};
+use debubble_sim::{Finding, Places, Program, ProgramFile};
+use debubble_traces::Capture;
 
 use super::report::{CheckReport, Repair};
+use super::script_repair;
 use crate::error::{Error, Result};
 use crate::files::{self, Files};
 use crate::schedule::{LoadedPipeline, Locator, Schedule, SourceFile};
@@ -27,8 +28,8 @@ struct Draft {
 type Attempt = Result<(Draft, Verdict), String>;
 
 pub(crate) fn repair(schedule: &Schedule, checks: Checks, output: Option<&Path>, files: &Files) -> Result<CheckReport> {
-    if schedule.capture.is_some() {
-        return advise(schedule, checks, output);
+    if let Some(capture) = &schedule.capture {
+        return advise(schedule, capture, checks, output);
     }
     let as_csv = match (output.and_then(files::ending).as_deref(), schedule.pipeline()) {
         (Some("json"), _) | (None, None) => None,
@@ -60,29 +61,17 @@ pub(crate) fn repair(schedule: &Schedule, checks: Checks, output: Option<&Path>,
 }
 
 /// A script is changed by its author, so its verdict stands, and the changes are only named.
-fn advise(schedule: &Schedule, checks: Checks, output: Option<&Path>) -> Result<CheckReport> {
+fn advise(schedule: &Schedule, capture: &Capture, checks: Checks, output: Option<&Path>) -> Result<CheckReport> {
     if output.is_some() {
         return Err(Error::input("for a captured script, --fix only names the lines to change; leave out -o"));
     }
-    let verdict = checks.check(schedule)?;
-    const BATCH: &str = "if no send above needs what is received above, try each rank's in one batch_isend_irecv";
-    // The op that stands for making a communicator is named after the call that makes it.
-    let is_message =
-        |op: &OpId| ["send", "recv"].iter().any(|call| schedule.program.op(*op).to_string().contains(call));
-    let has_messages = verdict.cycle.len() > 1 && verdict.cycle.iter().any(is_message);
-    let fix = (!verdict.findings.is_empty()).then(|| {
-        match ProgramRepair::find(&schedule.program, checks.assumptions_for(schedule)) {
-            Ok(repair) => {
-                // A loop repeats the same lines.
-                let mut seen = HashSet::new();
-                let is_new = |change: &Change| seen.insert((change.worker, change.description.clone()));
-                Repair::Advised { changes: repair.changes.into_iter().filter(is_new).collect() }
-            }
-            Err(why) if has_messages => Repair::Failed { reason: format!("{why}; {BATCH}") },
-            Err(why) => Repair::Failed { reason: why.to_string() },
-        }
-    });
-    Ok(CheckReport { verdict, fix })
+    let (verdict, program) = (checks.check(schedule)?, &schedule.program);
+    let Some(finding) = verdict.found.first() else { return Ok(verdict.into()) };
+    let fix = match script_repair::find(program, capture, checks.assumptions_for(schedule)).map_err(Error::input)? {
+        Some(changes) => Repair::Advised { changes },
+        None => Repair::Failed { reason: script_repair::what_must_change(program, capture, finding) },
+    };
+    Ok(CheckReport { verdict, fix: Some(fix) })
 }
 
 struct Fixer<'a> {

@@ -3,6 +3,7 @@
 mod dumps;
 mod fix;
 mod report;
+mod script_repair;
 
 pub use debubble_schedules::internal::Change;
 pub(crate) use fix::repair;

@@ -4,7 +4,9 @@ use std::io::{self, Write};
 
 use debubble_reports::internal::printable;
 use debubble_schedules::internal::Change;
-use debubble_sim::Warning;
+use debubble_sim::internal::name_workers;
+use debubble_sim::{Warning, WorkerId};
+use debubble_traces::RankEnding;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
@@ -81,6 +83,21 @@ impl From<Verdict> for CheckReport {
     }
 }
 
+impl CheckReport {
+    /// Ranks run the same lines, so each change is told once.
+    fn write_advice(&self, changes: &[Change], out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "\nthe recorded calls are safe after these changes")?;
+        for same in changes.chunk_by(|one, next| one.description == next.description) {
+            let workers: Vec<WorkerId> = same.iter().map(|change| change.worker).collect();
+            writeln!(out, "  {}: {}", name_workers("worker", &workers), printable(&same[0].description))?;
+        }
+        if self.verdict.ranks.iter().flatten().any(|rank| rank.ending != RankEnding::Finished) {
+            writeln!(out, "the script did not run to its end, so capture it again after changing it")?;
+        }
+        Ok(())
+    }
+}
+
 impl Report for CheckReport {
     fn outcome(&self) -> Outcome {
         self.verdict.outcome
@@ -95,8 +112,11 @@ impl Report for CheckReport {
             None => return self.verdict.render(out),
             Some(Repair::Advised { changes }) => {
                 self.verdict.render(out)?;
-                writeln!(out, "\nit is safe after these changes, where grouped calls go in one batch_isend_irecv")?;
-                return write_changes(changes, out);
+                return self.write_advice(changes, out);
+            }
+            Some(Repair::Failed { reason }) if self.verdict.ranks.is_some() => {
+                self.verdict.render(out)?;
+                return writeln!(out, "\nno call was found whose moving or batching ends this. {}", printable(reason));
             }
             Some(Repair::Failed { reason }) => {
                 self.verdict.render(out)?;

@@ -110,10 +110,13 @@ class Group:
         self.counts[what] += 1
         return self.counts[what]
 
+    def make_group(self, call: str) -> None:
+        self.meet(f"creation of groups in {self.name}", self.members, call)
+
     def meet(self, comm: str, members: list[int], name: str) -> None:
         """Blocks the host until all members have come here, as making a communicator does."""
         if len(members) > 1:
-            comm, queue = f"setup of {comm}", self.recorder.queue("setup")
+            queue = self.recorder.queue("setup")
             self.recorder.write_once("comm", comm, members)
             op = {"op": "all_reduce", "comm": comm, "stream": queue.name, **self.recorder.named(name)}
             self.recorder.write("op", op)
@@ -123,19 +126,34 @@ class Group:
             queue.is_busy = True
             self.recorder.sync(name, queue)
 
-    def communicator(self, comm: str, members: list[int], call: str | None) -> str:
-        """Declares a communicator. `call` is the call that makes it, if it is made at its first use."""
-        if comm not in self.made:
-            self.made.add(comm)
-            self.recorder.write_once("comm", comm, members)
-            if call:
-                self.meet(comm, members, f"communicator setup for {call}")
+    def gloo_communicator(self, comm: str, members: list[int]) -> str:
+        self.recorder.write_once("comm", comm, members)
         return comm
 
-    def own_communicator(self, is_gloo: bool, call: str) -> str:
+    def declare(self, comm: str, members: list[int]) -> None:
+        """Declares a communicator of NCCL's, with the rules by which `--fix` moves its setup along with the calls."""
+        self.recorder.write_once("comm", comm, members)
+        self.recorder.write_once("comm", f"setup of {comm}", members)
+        rules = {"setup": f"setup of {comm}", "is_eager": self.is_eager and comm == self.name, "batches": self.name}
+        self.recorder.write_once("rules", comm, rules)
+
+    def communicator(self, comm: str, members: list[int], call: str, is_collective: bool = False) -> str:
+        """It is made at its first use. An eager one is there already, but connects its rings at the first collective."""
+        if comm not in self.made:
+            self.declare(self.name, self.members)
+            self.declare(comm, members)
+            is_eager = self.is_eager and comm == self.name
+            if is_collective or not is_eager:
+                self.made.add(comm)
+                self.meet(
+                    f"setup of {comm}", members, f"{'connection' if is_eager else 'communicator'} setup for {call}"
+                )
+        return comm
+
+    def own_communicator(self, is_gloo: bool, call: str, is_collective: bool = False) -> str:
         if is_gloo:
-            return self.communicator(f"{self.name} (gloo)", self.members, None)
-        return self.communicator(self.name, self.members, None if self.is_eager else call)
+            return self.gloo_communicator(f"{self.name} (gloo)", self.members)
+        return self.communicator(self.name, self.members, call, is_collective)
 
     def collective(
         self,
@@ -147,10 +165,7 @@ class Group:
     ) -> Work:
         """Issues a collective. `outgoing`, like what `write` gets, has an entry for each member."""
         call, is_gloo = op["name"], self.is_gloo(results[0] if results else None)
-        comm = self.own_communicator(is_gloo, call)
-        if self.is_eager and not is_gloo and self.count("collective") == 1:
-            # Even an eager communicator connects its rings only now.
-            self.meet(comm, self.members, f"connection setup for {call}")
+        comm = self.own_communicator(is_gloo, call, is_collective=True)
         key = (comm, self.count(comm))
         delivery = Delivery([(key, member) for member in self.members], write)
         mark = self.issue({**op, **self.recorder.named(call), "comm": comm}, delivery, is_async or is_gloo)
@@ -180,7 +195,7 @@ class Group:
         own, peer = self.recorder.rank, transfer.peer
         sender, receiver = (own, peer) if transfer.kind == "send" else (peer, own)
         comm = f"{self.name} (gloo), {sender} to {receiver}" + (f", tag {transfer.tag}" if transfer.tag else "")
-        self.communicator(comm, sorted({own, peer}), None)
+        self.gloo_communicator(comm, sorted({own, peer}))
         self.recorder.write_once("connected", comm, sender, receiver)
         (op,), delivery = self.post_transfers(comm, [transfer], "")
         return self.issue({**op, "comm": comm}, delivery, True)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import torch
 
-from . import tensors
+from . import legacy_types, tensors
 from .mailbox import Waiter
 from .patching import replace, wrap
 from .recorder import Mark, Queue, Recorder
@@ -67,7 +67,7 @@ class Stream:
         self.wait_event(stream.record_event())
 
     def synchronize(self) -> None:
-        self.recorder.sync("Stream.synchronize", self.queue)
+        synchronize("Stream.synchronize", self.queue)
 
     def query(self) -> bool:
         return self.record_event().query()
@@ -78,6 +78,7 @@ class Event:
         self.mark: Mark | None = None
 
     def record(self, stream: Stream | None = None) -> None:
+        Stream.recorder.uses.end_all()
         self.mark = Stream.recorder.record(stream.queue if stream else Stream.recorder.current)
 
     def wait(self, stream: Stream | None = None) -> None:
@@ -85,7 +86,7 @@ class Event:
 
     def synchronize(self) -> None:
         if self.mark:
-            Stream.recorder.sync("Event.synchronize", self.mark)
+            synchronize("Event.synchronize", self.mark)
 
     def query(self) -> bool:
         pending = self.mark.pending if self.mark else ()
@@ -96,6 +97,11 @@ class Event:
     def elapsed_time(self, _end: "Event") -> float:
         Stream.recorder.warn("values_differ", "`elapsed_time` is always 1 ms under capture")
         return 1.0
+
+
+def synchronize(name: str, target: Queue | Mark | None) -> None:
+    Stream.recorder.uses.end_all()
+    Stream.recorder.sync(name, target)
 
 
 def current_stream(_device: Any = None, **_: Any) -> Stream:
@@ -134,6 +140,7 @@ class Device:
 def install(recorder: Recorder) -> None:
     Stream.recorder, device = recorder, Device(recorder)
     tensors.Tensors(recorder, lambda: device.index).install()
+    legacy_types.install()
     both = [torch.cuda, torch.accelerator]
     replace(both, **dict.fromkeys(NO_EFFECT, lambda *_, **__: None))
     replace(both, **dict.fromkeys(MEMORY_QUERIES, device.memory_in_use))
@@ -143,7 +150,7 @@ def install(recorder: Recorder) -> None:
         device_count=lambda: recorder.settings.nproc,
         current_stream=current_stream,
         set_stream=lambda stream: setattr(recorder.local, "queue", stream.queue),
-        synchronize=lambda *_, **__: recorder.sync("synchronize", None),
+        synchronize=lambda *_, **__: synchronize("synchronize", None),
         memory_stats=lambda *_, **__: collections.defaultdict(int),
     )
     replace([torch, torch.cuda, torch.cuda.streams], Stream=Stream, Event=Event)
@@ -178,6 +185,7 @@ def install(recorder: Recorder) -> None:
         set_rng_state=device.set_rng_state,
         manual_seed=device.seed,
         manual_seed_all=device.seed,
+        default_generators=tuple(torch.Generator() for _ in range(recorder.settings.nproc)),
         initial_seed=torch.initial_seed,
         CUDAGraph=type("CUDAGraph", (), {"__init__": device.refuse_graphs}),
     )
@@ -195,7 +203,7 @@ class Unchanged(contextlib.nullcontext[None]):
 
 
 def install_cpu_versions(recorder: Recorder) -> None:
-    """Gives what is asked of CUDA to the CPU's generators, autocast, attention kernels and loader."""
+    """Gives what is asked of CUDA to the CPU's generators, autocast, attention kernels, profiler and loader."""
 
     def as_cpu(device: Any) -> Any:
         return "cpu" if tensors.device_type(device) == "cuda" else device
@@ -208,6 +216,10 @@ def install_cpu_versions(recorder: Recorder) -> None:
         message = "`torch.compile` runs eagerly under capture; a compiler may reorder collectives"
         recorder.write_once("warning", "not_compiled", message)
         return original(*args, **kwargs)
+
+    def profile_the_cpu(original: Any, *args: Any, **kwargs: Any) -> None:
+        on_gpu = ("use_cuda", "use_device", "use_cpu")
+        original(*args, **{name: value for name, value in kwargs.items() if name not in on_gpu})
 
     @contextlib.contextmanager
     def any_attention_kernel(*_: Any, **__: Any) -> Iterator[None]:
@@ -228,5 +240,7 @@ def install_cpu_versions(recorder: Recorder) -> None:
         wrap(torch, name, lambda original, device_type="cuda": original(as_cpu(device_type)))
     replace(torch, get_autocast_gpu_dtype=torch.get_autocast_dtype)
     wrap(torch, "compile", compile_eagerly)
+    replace(torch.backends.cudnn, is_acceptable=lambda _: False)
+    wrap(torch.autograd.profiler.profile, "__init__", profile_the_cpu)
     replace(torch.nn.attention, sdpa_kernel=any_attention_kernel)
     wrap(torch.serialization, "default_restore_location", lambda original, data, place: original(data, as_cpu(place)))

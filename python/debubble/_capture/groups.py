@@ -12,7 +12,7 @@ import torch.testing._internal.distributed.fake_pg  # It registers the backend.
 from torch._C._distributed_c10d import FakeProcessGroup
 from torch.distributed import distributed_c10d as c10d
 
-from . import operators
+from . import kernels, operators
 from .communicator import Group, Work
 from .patching import replace, wrap
 from .recorder import Recorder
@@ -33,7 +33,7 @@ class Groups:
     def install(self) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # PyTorch warns that a kernel is replaced.
-            self.library = operators.install(self.of)
+            self.libraries = operators.install(self.of), kernels.install()
         wrap(c10d, "_new_process_group_helper", self.create)
         wrap([c10d, dist], "destroy_process_group", self.destroy)
         replace(c10d, rendezvous=self.rendezvous)
@@ -64,7 +64,7 @@ class Groups:
         backends = device_backends(str(given["backend"]))
         if not is_world and self.world and self.world.is_eager:
             # NCCL splits the world's communicator, which takes every rank, member or not.
-            self.world.meet(self.world.name, self.world.members, "new_group")
+            self.world.make_group("new_group")
         if not isinstance(process_group, dist.ProcessGroup) or process_group.group_name in self.by_name:
             return process_group, store
 
@@ -78,7 +78,7 @@ class Groups:
         if is_world:
             self.world = group
         if is_eager or "gloo" in backends.values():
-            group.meet(name, members, "init_process_group" if is_world else "new_group")
+            group.make_group("init_process_group" if is_world else "new_group")
         return process_group, store
 
     def name(self, number: str | None, description: str | None, members: list[int]) -> str:
@@ -93,7 +93,7 @@ class Groups:
         parent_pg = parent_pg or dist.group.WORLD
         parent = self.of(parent_pg)
         number = parent.count("split")
-        parent.meet(parent.name, parent.members, "split_group")
+        parent.make_group("split_group")
         own = next((ranks for ranks in split_ranks if parent.rank in ranks), None)
         if own is None:
             return None

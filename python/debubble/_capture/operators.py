@@ -12,6 +12,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from .communicator import Group, Transfer, Work
 from .tensors import fill, from_bytes, plain, to_bytes
@@ -50,6 +51,11 @@ def adapt(function: Callable[..., Work], schema: Any, group_of: Callable[[Any], 
             given["reduce_op"] = dist.ReduceOp.RedOpType(given["reduce_op"].op()).name
             if given["reduce_op"] == "PREMUL_SUM":
                 group.recorder.warn("values_differ", "the factor of PREMUL_SUM is taken as 1")
+        for name in wanted:
+            is_input = name.startswith("input") or function is send
+            group.recorder.uses.expect(
+                [each for each in tree_leaves(given[name]) if torch.is_tensor(each)], not is_input
+            )
         with plain():
             work = function(*(given[name] for name in wanted))
         if not schema.returns or not given.get("async_op", True):
@@ -71,6 +77,8 @@ def describe(kind: str, size: int, like: Tensor, root: int | None = None) -> dic
 
 def joined(works: list[Work]) -> Work:
     marks, results = [mark for work in works for mark in work.marks], [each for work in works for each in work.results]
+    if len(works) > 1:  # They are one line of the script, and cannot move apart.
+        works[0].recorder.uses.end_all()
     return Work(works[0].recorder, marks, results, works[0].host_call)
 
 

@@ -13,6 +13,11 @@ def log_path(folder: Path, rank: int) -> Path:
     return folder / f"rank{rank}.log"
 
 
+def fault_path(folder: Path, rank: int) -> Path:
+    """Where Python writes its stack if the rank dies of a signal."""
+    return folder / f"rank{rank}.fault"
+
+
 def records(folder: Path, rank: int) -> Iterator[tuple[str, str]]:
     path = log_path(folder, rank)
     path.touch()
@@ -30,16 +35,19 @@ def write_program(
     lines: dict[str, str] = {}
     warnings: dict[str, dict[str, str]] = {}
     connected: set[tuple[str, int, int]] = set()
+    rules: dict[str, dict[str, Any]] = {}
     ranks = []
     for rank in range(settings.nproc):
-        ending = unreported_ending(statuses[rank], timed_out)
+        ending = unreported_ending(statuses[rank], timed_out, fault_path(folder, rank))
         calls = 0
         for kind, text in records(folder, rank):
             calls += kind == "call"
-            value = None if kind in ("op", "call") else json.loads(text)
+            value = None if kind in ("op", "call", "about", "use") else json.loads(text)
             match kind, value:
                 case "comm", [name, members]:
                     comms[name] = members
+                case "rules", [name, own]:
+                    rules[name] = own
                 case "line", [place, code]:
                     lines[place] = code
                 case "warning", [name, message]:
@@ -51,8 +59,12 @@ def write_program(
         ranks.append({**ending, "calls": calls})
 
     capture = {"ranks": ranks, "hangs": hangs, "warnings": list(warnings.values()), "lines": lines}
-    out.write(f'{{"format": "debubble-program", "version": 1,\n "capture": {json.dumps(capture)},\n')
-    out.write(f' "comms": {json.dumps(comms)},\n "workers": [')
+    out.write(f'{{"format": "debubble-program", "version": 1,\n "capture": {json.dumps(capture)[:-1]},\n')
+    out.write(f'  "communicators": {json.dumps(rules)},\n  "calls": [')
+    for rank in range(settings.nproc):
+        calls_of_rank = script_calls(folder, rank, first_op=sum(rank in channel[1:] for channel in connected))
+        out.write((",\n   " if rank else "\n   ") + json.dumps(calls_of_rank))
+    out.write(f']}},\n "comms": {json.dumps(comms)},\n "workers": [')
     for rank in range(settings.nproc):
         out.write(",\n  [" if rank else "\n  [")
         out.writelines(
@@ -60,6 +72,19 @@ def write_program(
         )
         out.write("]")
     out.write("]}\n")
+
+
+def script_calls(folder: Path, rank: int, first_op: int) -> list[dict[str, Any]]:
+    """For each call: which op it is, and before which op the script first uses its tensors."""
+    calls: list[dict[str, Any]] = []
+    place = first_op
+    for kind, text in records(folder, rank):
+        place += kind in ("op", "call")
+        if kind == "about":
+            calls.append({"op": place, **json.loads(text)})
+        elif kind == "use":
+            calls[int(text)]["first_use"] = place
+    return calls
 
 
 def ops(folder: Path, rank: int, connected: list[tuple[str, int, int]]) -> Iterator[str]:
@@ -71,9 +96,10 @@ def ops(folder: Path, rank: int, connected: list[tuple[str, int, int]]) -> Itera
     yield from (text for kind, text in records(folder, rank) if kind in ("op", "call"))
 
 
-def unreported_ending(status: int, timed_out: bool) -> dict[str, Any]:
+def unreported_ending(status: int, timed_out: bool, fault: Path) -> dict[str, Any]:
     """The ending of a rank that did not write one."""
     if timed_out:
         return {"ending": "time_limit", "detail": "ran into the time limit, outside Python"}
     cause = f"died of signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
-    return {"ending": "crashed", "detail": cause}
+    stack = fault.read_text(errors="replace").partition("\nExtension modules")[0].strip() if fault.exists() else ""
+    return {"ending": "crashed", "detail": cause, **({"traceback": stack} if stack else {})}

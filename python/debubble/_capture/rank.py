@@ -1,6 +1,7 @@
 """Runs the script as one rank, as `torchrun` would, and records how it ends."""
 
 import atexit
+import faulthandler
 import importlib
 import os
 import random
@@ -16,18 +17,23 @@ from types import FrameType
 from typing import Any, NoReturn
 
 import torch
+from torch.distributed.checkpoint._async_thread_executor import _ThreadBasedAsyncCheckpointExecutor
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from . import cuda, source
 from .groups import Groups
 from .mailbox import Waiter
-from .patching import replace
+from .patching import replace, wrap
+from .program import fault_path
 from .recorder import Recorder
 from .settings import Settings
 
 # An optimizer imports these, which takes a second. Done before the fork it is done once, and they see PyTorch unchanged.
 for module in ("torch._dynamo", "torch.distributed.fsdp", "torch.distributed.tensor", "torch.nn.attention"):
     importlib.import_module(module)
+
+# PyTorch's messages may go on with a C++ stack, or with every backend that it has.
+MESSAGE_LINES = 20
 
 
 def run(rank: int, settings: Settings, folder: Path, connection: Connection) -> NoReturn:
@@ -64,6 +70,7 @@ def prepare_process(recorder: Recorder) -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     source.folders += [os.getcwd(), sys.path[0], os.path.dirname(settings.script) or "."]
     atexit._clear()
+    faulthandler.enable(os.open(fault_path(recorder.folder, rank), os.O_WRONLY | os.O_CREAT), all_threads=False)
     os.register_at_fork(after_in_child=recorder.connection.close)
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.SIG_DFL)
@@ -80,7 +87,14 @@ def prepare_process(recorder: Recorder) -> None:
             raise ValueError(f"the script spawns {nprocs} ranks, and is captured with {settings.nproc}")
         fn(rank, *args)
 
+    def save_at_once(original: Any, *args: Any, **kwargs: Any) -> Any:
+        """Its thread would mix its calls among the script's, in another order on each rank."""
+        recorder.warn("threads", "`async_save` ends before the script goes on; calls that overlap it are not checked")
+        (future := original(*args, **kwargs)).exception()
+        return future
+
     replace(torch.multiprocessing, spawn=spawn)
+    wrap(_ThreadBasedAsyncCheckpointExecutor, "execute_save", save_at_once)
 
 
 def limit_steps(recorder: Recorder) -> None:
@@ -101,7 +115,7 @@ def places_of(recorder: Recorder, error: BaseException) -> list[str]:
 def crash(recorder: Recorder, error: BaseException) -> NoReturn:
     # A rank that went on without its data may have crashed for lack of it. If so, this finds the hang.
     recorder.deliver(list(recorder.current.pending), Waiter.HOST)
-    summary = "".join(traceback.format_exception_only(error)).strip()
+    summary = "\n".join("".join(traceback.format_exception_only(error)).strip().splitlines()[:MESSAGE_LINES])
     frames = source.format_frames(traceback.extract_tb(error.__traceback__))
     trace = f"Traceback (most recent call last):\n{frames}{summary}"
     headline = f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}"

@@ -16,6 +16,7 @@ from . import source
 from .mailbox import BACKLOG_BYTES, OVERHEAD, Fetch, Post, Refusal, Waiter
 from .program import log_path
 from .settings import Settings
+from .uses import Uses
 
 # After a hang a rank goes on without data for so many calls, so that a finding can show the call that was never reached.
 CALLS_AFTER_HANG = 32
@@ -64,6 +65,7 @@ class Recorder:
         self.calls = self.posted_bytes = 0
         self.last_call: list[str] = []
         self.hang: tuple[int, list[str]] | None = None
+        self.uses = Uses(lambda call: self.write("use", call))
 
     def write(self, kind: str, value: object) -> None:
         if os.getpid() == self.pid:  # A data loader's process inherits all this.
@@ -97,8 +99,11 @@ class Recorder:
             self.end("call_limit", f"reached the limit of {self.calls} calls", self.places())
         if threading.current_thread() is not threading.main_thread():
             self.warn("threads", "a second thread communicates; only the order that it took in this run is checked")
+        can_move, self.last_call = source.is_direct_call(), op.get("source", [])
+        self.uses.add_call(self.calls, can_move)
         self.calls += 1
-        self.last_call = op.get("source", [])
+        about = {"name": op["name"].split()[0], "source": self.last_call, "stream": self.current.name}
+        self.write("about", about | {"can_move": can_move})
         self.write("call", op)
 
     def end(self, ending: str, detail: str = "", places: list[str] | None = None, trace: str = "") -> NoReturn:

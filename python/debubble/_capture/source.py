@@ -19,6 +19,9 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _RANK = os.path.join(os.path.dirname(__file__), "rank.py")
 
+# What lies between a script's `dist.send` or the like and its kernel.
+_WRAPPERS = ("distributed_c10d.py", "c10d_logger.py", "overrides.py", "_device.py", "contextlib.py")
+
 # Files in these are named from there: the script's folder and the working one.
 folders: list[str] = []
 
@@ -49,6 +52,17 @@ def script_lines(frames: Iterable[tuple[FrameType, int]] | None = None) -> list[
             if len(found) == DEPTH:
                 break
     return found
+
+
+def is_direct_call() -> bool:
+    """Whether the script itself makes the present call on its own tensors, as opposed to DDP or an object collective."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        file = frame.f_code.co_filename
+        if short_name(file):
+            return torch._C._current_graph_task_id() == -1
+        if not is_ours(file) and (os.path.basename(file) not in _WRAPPERS or "object" in frame.f_code.co_name):
+            break
+    return False
 
 
 def format_frames(frames: Iterable[traceback.FrameSummary]) -> str:

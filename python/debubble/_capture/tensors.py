@@ -8,19 +8,20 @@ Python makes a tensor without asking for `cuda`, and is passed on to what is com
 import contextlib
 import ctypes
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
 from .patching import replace, wrap
 from .recorder import Recorder
+from .storage import CPU, real_device, storage_of
 
-# A call that has this very object as its device has been translated. A torch function mode repeats it through `Tensor`.
-CPU = torch.device("cpu")
 FACTORIES = """arange as_tensor asarray bartlett_window blackman_window empty empty_permuted empty_strided eye full
     hamming_window hann_window kaiser_window linspace logspace normal ones rand randint randn randperm scalar_tensor
     sparse_coo_tensor tensor tril_indices triu_indices zeros empty_like full_like ones_like rand_like randint_like
@@ -31,8 +32,8 @@ COPYING_FACTORIES = {"tensor", "as_tensor", "asarray", "new_tensor"}
 READS = "item tolist __bool__ __int__ __float__ __index__ __repr__ __format__".split()
 # The host needs the result of these, or its shape.
 SYNCING = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount", "equal", "allclose"}
+SHAPE_QUERIES = "size dim numel stride element_size is_contiguous is_complex is_floating_point __len__".split()
 
-real_device = torch._C.TensorBase.device.__get__  # type: ignore[attr-defined]
 _frombuffer = torch.frombuffer
 
 
@@ -59,14 +60,6 @@ def fill(tensor: Tensor, data: bytes) -> None:
     with plain():
         if tensor.untyped_storage().nbytes():  # FSDP may have freed it, if the data is late.
             tensor.data.copy_(from_bytes(data, tensor))
-
-
-def storage_of(tensor: Tensor) -> torch.UntypedStorage | None:
-    with torch._C.DisableTorchFunction():
-        while hasattr(tensor, "__tensor_flatten__"):  # A DTensor, for one, wraps the tensor that has the data.
-            tensor = getattr(tensor, tensor.__tensor_flatten__()[0][0])
-        has_storage = torch._C._has_storage(tensor) and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-        return tensor.untyped_storage() if has_storage and real_device(tensor) == CPU else None
 
 
 def is_host(tensor: Tensor) -> bool:
@@ -114,7 +107,19 @@ class HostTensors(TorchFunctionMode):
         if self.recorder.current.is_busy and waits_for_gpu(name, inputs, args, kwargs):
             self.recorder.sync(name.strip("_"), self.recorder.current)
         result = func(*args, **kwargs)
+        # A collective's kernel notes its own tensors.
+        if self.recorder.uses.unused and inputs and getattr(func, "__module__", None) != dist.all_reduce.__module__:
+            self.note_uses(name, inputs, [*tensors_in([kwargs.get("out")])], result)
         return mark(result, True) if inputs and all(map(is_host, inputs)) else result
+
+    def note_uses(self, name: str, inputs: list[Tensor], written: list[Tensor], result: Any) -> None:
+        if name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):
+            written = inputs if name.startswith("_foreach") else inputs[:1]
+        outputs = list(tensors_in([result]))
+        is_view = outputs and all(storage_of(output) is storage_of(inputs[0]) for output in outputs)
+        if written or not (is_view or name in SHAPE_QUERIES or name.endswith("_like") or name.startswith("new_")):
+            self.recorder.uses.touch(inputs, is_write=False)
+            self.recorder.uses.touch(written, is_write=True)
 
 
 def waits_for_gpu(name: str, inputs: list[Tensor], args: Any, kwargs: Any) -> bool:
@@ -130,6 +135,7 @@ def waits_for_gpu(name: str, inputs: list[Tensor], args: Any, kwargs: Any) -> bo
 class Tensors:
     def __init__(self, recorder: Recorder, current_device: Callable[[], int]) -> None:
         self.recorder, self.current_device = recorder, current_device
+        self.is_exporting = False
 
     def install(self) -> None:
         _device._device_constructors()  # It caches the functions that `with torch.device(...)` looks for.
@@ -141,6 +147,7 @@ class Tensors:
         for name in READS:
             wrap(Tensor, name, functools.partial(self.read, name))
         wrap(Tensor, "to", self.move)
+        wrap(torch.export, "export", self.export)
         replace(
             Tensor,
             device=property(self.device),
@@ -156,10 +163,25 @@ class Tensors:
             _make_wrapper_subclass=staticmethod(functools.partial(self.make_wrapper, Tensor._make_wrapper_subclass)),
         )
         HostTensors(self.recorder).__enter__()
+        wrap(threading.Thread, "_bootstrap_inner", self.run_thread)
+
+    def run_thread(self, original: Any, thread: threading.Thread) -> None:
+        """A mode holds only in the thread that enters it."""
+        with HostTensors(self.recorder):
+            original(thread)
 
     def device(self, tensor: Tensor) -> torch.device:
         with torch._C.DisableTorchFunction():
-            return torch.device("cuda", self.current_device()) if is_gpu(tensor) else real_device(tensor)
+            seems_on_gpu = is_gpu(tensor) and not self.is_exporting
+            return torch.device("cuda", self.current_device()) if seems_on_gpu else real_device(tensor)
+
+    def export(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        """Tracing sees the CPU, as a fake CUDA tensor would need the driver."""
+        self.is_exporting = True
+        try:
+            return original(*args, **kwargs)
+        finally:
+            self.is_exporting = False
 
     def create(self, name: str, original: Any, *args: Any, **kwargs: Any) -> Any:
         kwargs.pop("pin_memory", None)
@@ -189,6 +211,8 @@ class Tensors:
         if device is None or device is CPU or (kind := device_type(device)) not in ("cpu", "cuda"):
             return original(tensor, *args, **kwargs)
         args, kwargs = ((CPU, *args[1:]), kwargs) if is_positional else (args, {**kwargs, "device": CPU})
+        if torch.nn.parameter.is_lazy(tensor):
+            return tensor
         if is_gpu(tensor) == (kind == "cuda"):
             return original(tensor, *args, **kwargs)
         if not (kwargs.get("non_blocking") or True in args[1:3]):

@@ -12,8 +12,9 @@ from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
-from torch.distributed.pipelining import PipelineStage, ScheduleInterleaved1F1B
+from torch.distributed.pipelining import PipelineStage, ScheduleGPipe, ScheduleInterleaved1F1B, SplitPoint, pipeline
 from torch.distributed.tensor import Shard, distribute_tensor
+from torch.distributed.tensor.experimental import context_parallel
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
@@ -148,6 +149,50 @@ def interleaved_pipeline(rank):
     stages = [PipelineStage(network().cuda(), index, 4, device) for index in (rank, rank + 2)]
     schedule, x = ScheduleInterleaved1F1B(stages, 4, loss_fn=nn.MSELoss()), torch.randn(8, 8, device=device)
     schedule.step(target=x) if rank else schedule.step(x)
+
+
+@case("safe")
+def traced_pipeline(rank):
+    x = torch.randn(4, 8, device="cuda")
+    pipe = pipeline(network().cuda(), (x[:2],), split_spec={"2": SplitPoint.BEGINNING})
+    output = ScheduleGPipe(pipe.build_stage(rank, x.device), 2).step(*[x] * (rank == 0))
+    assert rank == 0 or output.shape == (4, 8)
+
+
+@case("safe")
+def sync_batch_norm_equals_one_batch(rank):
+    torch.manual_seed(0)
+    x, weights, rows = torch.randn(8, 3, 5).cuda(), torch.randn(8, 3, 5).cuda(), [slice(3), slice(3, 8)][rank]
+    results = []
+    for norm, own in (nn.BatchNorm1d(3).cuda(), slice(8)), (nn.SyncBatchNorm(3).cuda(), rows):
+        (norm((batch := x.clone().requires_grad_())[own]) * weights[own]).sin().sum().backward()
+        results.append([batch.grad[rows], norm.running_mean, norm.running_var, norm.weight.grad, norm.bias.grad])
+    for gradient in results[1][-2:]:
+        dist.all_reduce(gradient)
+    torch.testing.assert_close(*results)
+
+
+@case("safe")
+def ring_attention_equals_whole_attention(rank):
+    def attend(x):
+        output = nn.functional.scaled_dot_product_attention(x.requires_grad_(), x, x, is_causal=True)
+        output.square().sum().backward()
+        return [output.detach(), x.grad]
+
+    torch.manual_seed(0)
+    x = torch.randn(1, 2, 16, 16, dtype=torch.float16).cuda()
+    expected = [each.clone() for each in attend(x.clone())]
+    with context_parallel(init_device_mesh("cuda", (2,)), buffers=[x, *expected], buffer_seq_dims=[2] * 3):
+        torch.testing.assert_close(attend(x.clone()), expected, atol=0.05, rtol=0.05)
+
+
+@case("safe")
+def older_api(rank):
+    dist.all_reduce(x := torch.cuda.FloatTensor([1.0]))
+    assert x.item() == 2 and x.type() == "torch.cuda.FloatTensor" and isinstance(x, torch.cuda.FloatTensor)
+    assert torch.ones(2).type(torch.cuda.HalfTensor).is_cuda and not isinstance(x, torch.FloatTensor)
+    assert not torch.LongTensor([1]).is_cuda and not torch.Tensor([1.0]).is_cuda
+    assert nn.LSTM(1, 2).cuda()(nn.LazyLinear(1).cuda()(x[None]))[0].shape == (1, 2)
 
 
 @case("safe")

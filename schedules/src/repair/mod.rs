@@ -20,3 +20,11 @@ pub struct Change {
     /// What happened, in the user's names.
     pub description: String,
 }
+
+impl Change {
+    /// A change that was found elsewhere.
+    #[doc(hidden)]
+    pub fn new(worker: WorkerId, description: String) -> Self {
+        Self { worker, description }
+    }
+}
