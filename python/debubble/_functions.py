@@ -4,9 +4,10 @@ import functools
 import inspect
 import json
 import re
+import tempfile
 import textwrap
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,19 @@ from typing import Any
 from . import _native
 from ._progress import Listener
 from ._results import Result
-from ._values import input_error, option, schedule_options
+from ._values import file_names, input_error, option, schedule_options
 
 # Elsewhere `schedule` is a name or a file to write.
 TAKE_SCHEDULES = ("simulate", "check", "export", "replay", "search")
 PROGRESS_HELP = """Whether to show progress on standard error, or a function to call with a message, the parts that are
     done and the parts in all. Defaults to showing it in a terminal or a notebook"""
+
+
+@contextmanager
+def always_saved(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """A replay cannot run again for its picture, so its timelines are kept."""
+    with tempfile.TemporaryDirectory(prefix="debubble-replay-") as folder:
+        yield {"save": Path(folder, "replay.json")} | options
 
 
 @dataclass(frozen=True)
@@ -29,7 +37,7 @@ class Command:
     # The option that comes first, and needs no keyword.
     argument: str | None = None
     is_argument_required: bool = True
-    # Whether it is quick and repeats exactly, so that it may run again for a notebook's picture.
+    # Whether it repeats exactly, so that it may run again for a notebook's picture.
     can_redraw: bool = False
     # Turns what only Python can give into options, for as long as the command runs.
     adapt: Callable[[dict[str, Any]], AbstractContextManager[dict[str, Any]]] = nullcontext
@@ -43,17 +51,35 @@ class Command:
         options = {name: value for name, value in options.items() if value is not None}
         if "schedule" in options and self.name in TAKE_SCHEDULES:
             options = schedule_options(options.pop("schedule")) | options
+        elif "schedule" in options and self.name == "predict":  # Its framework places the transfers.
+            options["schedule"] = schedule_options(options["schedule"])["schedule"]
         with self.adapt(options) as adapted:
             options = {name: option(name, value) for name, value in adapted.items()}
             try:
                 report = _native.run(self.name, json.dumps(options), listener)
+            except _native.InputError as error:
+                raise self.with_keyword(error, options) from None
             finally:
                 listener.show("")
+            return Result(report, self.drawer(options))
 
-        def draw(path: Path) -> object:
-            return self.run(options | {"output": path, "progress": False})
+    def with_keyword(self, error: _native.InputError, options: dict[str, Any]) -> _native.InputError:
+        """An error in a file names the file. This adds the option that gave it."""
+        files = [
+            field["name"] for field in self.fields if re.search("FILE|FOLDER|SCHEDULE|LAUNCH|SCRIPT", field["value"])
+        ]
+        headline = str(error).partition("\n")[0]
+        blamed = [name for name in files if any(each in headline for each in file_names(options.get(name)))]
+        return input_error(blamed[0], error) if len(blamed) == 1 and not getattr(error, "keyword", None) else error
 
-        return Result(report, draw if self.can_redraw and not options.get("fix") else None)
+    def drawer(self, options: dict[str, Any]) -> Callable[[Path], object] | None:
+        """What writes a result's picture, if that is ever asked for."""
+        if self.name == "replay" and (saved := Path(options["save"])).is_file():
+            file = {"name": "the replay", "text": saved.read_text(encoding="utf-8")}
+            return lambda path: Command("plot", "").run({"file": file, "output": path})
+        if self.can_redraw and not options.get("fix"):
+            return lambda path: self.run(options | {"output": path, "progress": False})
+        return None
 
     def function(self) -> Callable[..., Result]:
         def call(*args: Any, **options: Any) -> Result:

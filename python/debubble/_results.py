@@ -12,7 +12,7 @@ from typing import Any
 from ._native import Report
 
 # The field that holds a result's table: the first of these that it has.
-TABLES = ("plans", "schedules", "causes", "cases", "points", "workers", "stages", "findings")
+TABLES = ("plans", "schedules", "causes", "verdicts", "gradients", "timing", "points", "workers", "stages", "findings")
 
 
 class Record(dict[str, Any]):
@@ -30,7 +30,8 @@ class Record(dict[str, Any]):
 def as_frame(fields: dict[str, Any], field: str | None) -> Any:
     import pandas
 
-    field = field or next((name for name in TABLES if fields.get(name) and isinstance(fields[name], list)), None)
+    tables = [name for name in TABLES if isinstance(fields.get(name), list)]
+    field = field or next(filter(fields.get, tables), next(iter(tables), None))
     if field is not None and not isinstance(fields.get(field), list):
         lists = ", ".join(name for name, value in fields.items() if isinstance(value, list))
         raise ValueError(f"field: {field!r} is no table; the tables are {lists}")
@@ -59,7 +60,7 @@ class Result:
     """A command's answer. The fields of its JSON are attributes, and `str` gives what the command prints."""
 
     def __init__(self, report: Report, draw: Callable[[Path], object] | None) -> None:
-        """`draw` runs the command again for its picture."""
+        """`draw` writes its picture."""
         self._report: Report | None = report
         self._json, self._draw, self._text = report.json() or "{}", draw, ""  # Under a launcher, only rank 0 has one.
         self._warnings, self._refusal = report.warnings(), report.refusal()

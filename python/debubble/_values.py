@@ -12,6 +12,7 @@ from datetime import timedelta
 from typing import Any
 
 from ._native import InputError
+from ._results import Result
 
 
 def input_error(keyword: str, cause: object) -> InputError:
@@ -25,6 +26,15 @@ def option(keyword: str, value: Any) -> Any:
         return plain(value, is_in_file=False)
     except (TypeError, RecursionError) as error:
         raise input_error(keyword, error) from None
+
+
+def file_names(value: Any) -> list[str]:
+    """What an error would call the files that an option gives."""
+    if isinstance(value, list):
+        return [name for item in value for name in file_names(item)]
+    if isinstance(value, dict):
+        return [value["name"] if set(value) == {"name", "text"} else "the given object"]
+    return [value] if value and isinstance(value, str) else []
 
 
 def plain(value: Any, is_in_file: bool) -> Any:
@@ -58,7 +68,7 @@ def plain(value: Any, is_in_file: bool) -> Any:
 
 
 def schedule_options(schedule: Any) -> dict[str, Any]:
-    """SCHEDULE may also be lists of actions, or a live schedule of PyTorch's, which brings options of its own."""
+    """SCHEDULE may also be lists of actions, an export, or a live schedule of PyTorch's, which brings its own options."""
     pipelining = sys.modules.get("torch.distributed.pipelining.schedules")
     if pipelining and isinstance(schedule, pipelining._PipelineSchedule):
         from ._live import describe
@@ -68,6 +78,12 @@ def schedule_options(schedule: Any) -> dict[str, Any]:
         except ValueError as error:
             raise input_error("schedule", error) from None
         return {"schedule": as_csv(type(schedule).__name__, rows), **options}
+    if isinstance(schedule, Result):
+        if "exported" not in schedule.to_dict():
+            raise input_error(
+                "schedule", "this result holds no schedule; give `output` to its call, and that file here"
+            )
+        return {"schedule": {"name": "the exported schedule", "text": schedule.text}}
     if isinstance(schedule, Mapping) and schedule and set(schedule) == set(range(len(schedule))):
         schedule = [schedule[rank] for rank in range(len(schedule))]
     if isinstance(schedule, Iterable) and not isinstance(schedule, (str, bytes, Mapping, io.IOBase)):

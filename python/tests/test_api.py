@@ -22,6 +22,9 @@ from debubble.actions import backward, backward_input, backward_weight, forward,
 
 ROOT = Path(__file__).resolve().parents[2]
 CONFIG = json.loads((ROOT / "examples/small-model.config.json").read_text())
+TRACE, LAUNCH = ROOT / "tests/released/inputs/trace.json", ROOT / "examples/launch/llama3-8b.toml"
+REPLAY, DUMPS = ROOT / "examples/1f1b.h200.replay.json", ROOT / "examples/checking/hang"
+EXCHANGE = ROOT / "examples/checking/exchange.json"
 ENDLESS_SEARCH = {"workers": 8, "microbatches": 64, "chunks": 2, "transfer_time": 0.3, "transfers": "pytorch-2.11"}
 ENDLESS_SEARCH |= {"time_limit": "3600s"}
 
@@ -36,12 +39,33 @@ ENDLESS_SEARCH |= {"time_limit": "3600s"}
         ("check 1f1b --serial", lambda: debubble.check("1f1b", serial=True)),
         ("compare -p 2,3", lambda: debubble.compare(workers=range(2, 4))),
         ("search -p 2 -m 4 -v 1", lambda: debubble.search(workers=2, microbatches=4, chunks=1)),
+        (f"check {EXCHANGE} --fix", lambda: debubble.check(EXCHANGE, fix=True)),
+        (f"check {DUMPS}", lambda: debubble.check(DUMPS)),
+        (f"diagnose {TRACE} --layers 4", lambda: debubble.diagnose(TRACE, layers=4)),
+        (f"plot {REPLAY}", lambda: debubble.plot(REPLAY)),
+        (f"predict {LAUNCH} --gpus 8 --compile off", lambda: debubble.predict(LAUNCH, gpus=8, compile=False)),
+        ("plan --model gpt3-1b --gpus 1,2", lambda: debubble.plan(model="gpt3-1b", gpus=[1, 2])),
     ],
 )
 def test_a_function_gives_what_its_command_prints(command, line, call):
     result = call()
     assert result.to_dict() == json.loads(command(*line.split(), "--json").stdout)
     assert str(result) == command(*line.split()).stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "call"),
+    [
+        ("export zb-v --to program", lambda **output: debubble.export("zb-v", to="program", **output)),
+        (f"import {TRACE}", lambda **output: debubble.import_([TRACE], **output)),
+    ],
+)
+def test_a_function_writes_what_its_command_writes(command, tmp_path, line, call):
+    path = tmp_path / "written.json"
+    printed, written = command(*line.split(), "-o", path, "--json").stdout, path.read_text()
+    path.unlink()
+    assert call(output=path).to_dict() == json.loads(printed) and path.read_text() == written
+    assert call().text == command(*line.split()).stdout == written
 
 
 def test_every_command_is_a_documented_function(command):
@@ -77,6 +101,9 @@ def test_importing_needs_no_other_package():
         ({"forward": float("nan")}, "forward", "nan"),
         ({"forward": object()}, "forward", "cannot stand here"),
         ({"memory_limit": "1GiB"}, "memory_limit", "give activation or model"),
+        ({"costs": "missing.json", "output": "a.svg"}, "costs", "^costs: cannot read missing.json"),
+        ({"output": "a.png"}, "output", "^output: a.png"),
+        ({"model": {"model_type": "bert"}}, "model", "^model: .*bert"),
         ({"microbatchs": 3}, None, "microbatches"),
     ],
 )
@@ -112,12 +139,29 @@ def test_lists_of_actions_are_a_schedule():
         debubble.check([["0F0", "0X1", "0B0"]])
 
 
+def test_one_call_takes_what_another_gives():
+    exported = debubble.export("zb-h1", workers=2, microbatches=4, to="pytorch")
+    assert debubble.simulate(exported).step_time_ns == exported.step_time_ns
+    job, rows = {"model": "gpt3-1b", "workers": 2, "global_batch": 4}, [row.split(",") for row in exported.text.split()]
+    assert debubble.predict(**job, schedule=rows).step_time_ns < debubble.predict(**job).step_time_ns
+    assert debubble.simulate("1f1b", workers=1, costs=debubble.import_(TRACE)).step_time_ns == 24_000_000
+    with pytest.raises(ValueError, match="holds no schedule"):
+        debubble.check(debubble.simulate("1f1b"))
+
+
+def test_a_replay_is_drawn_from_its_saved_timelines(tmp_path):
+    debubble.replay.command.drawer({"save": str(REPLAY)})(tmp_path / "replay.svg")
+    assert (tmp_path / "replay.svg").read_text() == debubble.plot(REPLAY).to_svg()
+
+
 def test_results_show_in_a_notebook_convert_and_pickle():
-    for result in debubble.simulate("1f1b"), debubble.compare(workers=2), debubble.check("1f1b", serial=True):
+    unsafe = debubble.check("1f1b", serial=True)
+    for result in debubble.simulate("1f1b"), debubble.compare(workers=2), unsafe, debubble.diagnose(TRACE):
         assert "<svg" in result.to_svg() and result._repr_html_().startswith("<img")
         assert repr(pickle.loads(pickle.dumps(result))) == repr(result)
     assert list(debubble.simulate("1f1b", activation=1).to_pandas()["peak_memory.activations_bytes"]) == [4, 3, 2, 1]
     assert debubble.compare(workers=2).to_pandas()["step_time_ns"].is_monotonic_increasing
+    assert debubble.diagnose(TRACE).to_pandas().empty and set(unsafe.to_pandas()["kind"]) == {"deadlock"}
 
 
 def test_a_search_that_nothing_fits_says_what_would():

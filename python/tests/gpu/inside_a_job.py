@@ -46,6 +46,7 @@ def profile(folder):
 def replay(folder):
     print(result := debubble.replay("1f1b", workers=4, microbatches=8, forward="2ms"))
     assert result.observed == "completes" and result.agrees and abs(result.step_time_error) < 0.05, result
+    assert "<svg" in result.to_svg()
 
 
 def replay_on_every_rank(folder):
