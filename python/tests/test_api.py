@@ -61,11 +61,9 @@ def test_a_function_gives_what_its_command_prints(command, line, call):
     ],
 )
 def test_a_function_writes_what_its_command_writes(command, tmp_path, line, call):
-    path = tmp_path / "written.json"
-    printed, written = command(*line.split(), "-o", path, "--json").stdout, path.read_text()
-    path.unlink()
-    assert call(output=path).to_dict() == json.loads(printed) and path.read_text() == written
-    assert call().text == command(*line.split()).stdout == written
+    """These commands print a file, and have no `--json`."""
+    call(output=(path := tmp_path / "written.json"))
+    assert call().text == command(*line.split()).stdout == path.read_text() != ""
 
 
 def test_every_command_is_a_documented_function(command):
@@ -144,7 +142,9 @@ def test_one_call_takes_what_another_gives():
     assert debubble.simulate(exported).step_time_ns == exported.step_time_ns
     job, rows = {"model": "gpt3-1b", "workers": 2, "global_batch": 4}, [row.split(",") for row in exported.text.split()]
     assert debubble.predict(**job, schedule=rows).step_time_ns < debubble.predict(**job).step_time_ns
-    assert debubble.simulate("1f1b", workers=1, costs=debubble.import_(TRACE)).step_time_ns == 24_000_000
+    table = debubble.import_(TRACE)
+    assert table.to_dict() == json.loads(table.text)
+    assert debubble.simulate("1f1b", workers=1, costs=table).step_time_ns == 24_000_000
     with pytest.raises(ValueError, match="holds no schedule"):
         debubble.check(debubble.simulate("1f1b"))
 

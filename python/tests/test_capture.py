@@ -92,6 +92,11 @@ def test_a_finding_before_a_crash_stands(checked):
     assert result.findings[0].kind == "size_mismatch" and "Traceback" in str(result)
 
 
+def test_a_mismatch_brings_no_garbage(checked):
+    result = checked("dist.broadcast(x, 0) if rank == 0 else dist.all_gather_object([0, 0], 'own')")
+    assert result.findings[0].kind == "collective_mismatch" and "allocate" not in str(result), result
+
+
 def test_gloo_blocks_the_host_and_needs_no_connecting(checked):
     start = "gloo, y = dist.new_group(backend='gloo'), torch.ones(4)\n"
     ring = "[w.wait() for w in (dist.irecv(y, (rank - 1) % 3, gloo), dist.isend(y.clone(), (rank + 1) % 3, gloo))]"

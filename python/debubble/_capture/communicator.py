@@ -167,9 +167,16 @@ class Group:
         call, is_gloo = op["name"], self.is_gloo(results[0] if results else None)
         comm = self.own_communicator(is_gloo, call, is_collective=True)
         key = (comm, self.count(comm))
-        delivery = Delivery([(key, member) for member in self.members], write)
+        # Another kind of collective's bytes are dropped. Read as an object's size, they could ask for all memory.
+        label = f"{op['op']} of {op.get('data')}:".encode()
+        labelled = {data: label + data for data in set(outgoing)}
+
+        def write_own_kind(data: list[bytes] | None) -> None:
+            write(data and [each[len(label) :] if each.startswith(label) else b"" for each in data])
+
+        delivery = Delivery([(key, member) for member in self.members], write_own_kind)
         mark = self.issue({**op, **self.recorder.named(call), "comm": comm}, delivery, is_async or is_gloo)
-        self.recorder.post(key, dict(zip(self.members, outgoing, strict=True)))
+        self.recorder.post(key, {member: labelled[data] for member, data in zip(self.members, outgoing, strict=True)})
         blocks = is_gloo or call == "barrier"
         return Work(self.recorder, [mark], results, call if blocks else None)
 
