@@ -68,6 +68,28 @@ def test_a_function_runs_on_sixteen_ranks_and_opens_no_port():
     assert result.verdict == "safe" and [rank.calls for rank in result.ranks] == [1] * 16, result
 
 
+def test_a_finding_in_a_function_shows_its_line_once():
+    def step():
+        dist.init_process_group("nccl")
+        if dist.get_rank():
+            dist.barrier()
+
+    result = debubble.capture(step)
+    assert len(result.findings) == 1, result
+    assert f"test_capture.py:{step.__code__.co_firstlineno + 3}: dist.barrier()" in str(result)
+
+
+def test_the_recorder_ends_with_its_caller_while_it_imports_pytorch(script, tmp_path, monkeypatch):
+    (tmp_path / "torch.py").write_text("import time; print('importing', flush=True); time.sleep(1000)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    words = [sys.executable, "-m", "debubble", "capture", "--python", sys.executable, script("")]
+    process = subprocess.Popen(words, stderr=subprocess.PIPE, text=True)
+    assert any("importing" in line for line in process.stderr)
+    process.send_signal(signal.SIGINT)
+    process.communicate(timeout=60)
+    assert process.returncode != 0
+
+
 @pytest.mark.parametrize(
     ("text", "limits", "endings", "words"),
     [

@@ -3,10 +3,10 @@
 //! A rank that was cut short lacks its later ops. The program alone would then seem safe, or seem to hang for want of
 //! a partner that was still to come.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
-use debubble_sim::{Deadlock, Finding, JsonError, Program, Warning, WorkerId};
+use debubble_sim::{Deadlock, Finding, JsonError, OpId, Program, Warning, WorkerId};
 use serde::{Deserialize, Serialize};
 
 /// The kinds of warning that the recorder gives. Any other becomes `capture`.
@@ -140,8 +140,8 @@ impl Capture {
         !self.hangs && self.ranks.iter().all(|rank| rank.ending == RankEnding::Finished)
     }
 
-    /// Drops the findings that only say that a rank was cut short.
-    pub fn retain_real(&self, findings: &mut Vec<Finding>) {
+    /// Drops the findings that only say that a rank was cut short, and those on a setup whose call is reported too.
+    pub fn retain_real(&self, program: &Program, findings: &mut Vec<Finding>) {
         let has_cycle = findings.iter().any(|finding| matches!(finding, Finding::Deadlock(Deadlock::Cycle(_))));
         let never_comes = |worker: WorkerId| match self.ranks[worker.index()].ending {
             RankEnding::Finished => true,
@@ -149,8 +149,21 @@ impl Capture {
             RankEnding::Hung => !has_cycle,
             _ => false,
         };
+        let set_up = |op: OpId| {
+            let name = program.comm_name(program.op(op).comm());
+            self.communicators.iter().find(|(_, rules)| rules.setup == name).map(|(comm, _)| comm.as_str())
+        };
+        let lacking = findings.iter().filter_map(|finding| match finding {
+            Finding::Deadlock(Deadlock::NoPartner { op, worker }) => {
+                Some((program.comm_name(program.op(*op).comm()), *worker))
+            }
+            _ => None,
+        });
+        let lacking: HashSet<(&str, WorkerId)> = lacking.collect();
         findings.retain(|finding| match finding {
-            Finding::Deadlock(Deadlock::NoPartner { worker, .. }) => never_comes(*worker),
+            Finding::Deadlock(Deadlock::NoPartner { op, worker }) => {
+                never_comes(*worker) && !set_up(*op).is_some_and(|comm| lacking.contains(&(comm, *worker)))
+            }
             Finding::Unreceived(_) => self.is_whole(),
             _ => true,
         });

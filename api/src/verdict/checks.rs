@@ -83,7 +83,7 @@ impl Checks {
         found.warnings.splice(..0, schedule.warnings.iter().cloned());
         let (assumptions, capture) = (self.assumptions_for(schedule), schedule.capture.as_ref());
         if let Some(capture) = capture {
-            capture.retain_real(&mut found.findings);
+            capture.retain_real(&schedule.program, &mut found.findings);
         }
         if found.is_safe() && timeline.is_complete() {
             found.warnings.extend(hints::warnings(schedule, assumptions));

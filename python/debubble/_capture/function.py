@@ -2,12 +2,16 @@
 
 import contextlib
 import inspect
+import io
+import linecache
+import marshal
 import pickle
 import shlex
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 from .._values import input_error
@@ -29,15 +33,29 @@ def pickled(function: Any, args: tuple[Any, ...]) -> bytes:
     """A test's module may have no name that another process could import, so its functions go by value."""
     import cloudpickle
 
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            """Cloudpickle drops the name of a function's file, which findings need. A notebook's cell has only its lines."""
+            if not isinstance(value, CodeType):
+                return super().reducer_override(value)
+            return code_in_file, (marshal.dumps(value), linecache.getlines(value.co_filename))
+
     module = inspect.getmodule(getattr(function, "func", function))
     name = getattr(module, "__name__", "")
     by_value = "test" in name.rpartition(".")[2] and name not in cloudpickle.list_registry_pickle_by_value()
     try:
         if by_value:
             cloudpickle.register_pickle_by_value(module)
-        return cloudpickle.dumps((function, args))
+        Pickler(file := io.BytesIO()).dump((function, args))
+        return file.getvalue()
     except (TypeError, pickle.PicklingError) as error:
         raise input_error("script", f"the function cannot be sent to the ranks: {error}") from None
     finally:
         if by_value:
             cloudpickle.unregister_pickle_by_value(module)
+
+
+def code_in_file(marshalled: bytes, lines: list[str]) -> CodeType:
+    code: CodeType = marshal.loads(marshalled)
+    linecache.cache[code.co_filename] = (0, None, lines, code.co_filename)
+    return code

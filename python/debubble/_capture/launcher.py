@@ -2,6 +2,8 @@
 
 import contextlib
 import ctypes
+import fcntl
+import importlib
 import json
 import os
 import signal
@@ -31,11 +33,13 @@ def main() -> None:
     os.dup2(2, 1)
     # Compiled code would not pass through the stand-ins for CUDA, and a real GPU must stay out of it.
     os.environ.update(CUDA_VISIBLE_DEVICES="", TORCHDYNAMO_DISABLE="1", PYTORCH_JIT="0", OMP_NUM_THREADS="1")
+    import_pytorch()
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, lambda *_: sys.exit(1))
     prctl(PR_SET_CHILD_SUBREAPER, 1)
 
-    with tempfile.TemporaryDirectory(prefix="debubble-capture-") as name, output:
+    status = 1
+    with contextlib.suppress(SystemExit), tempfile.TemporaryDirectory(prefix="debubble-capture-") as name, output:
         ranks = Ranks(settings, Path(name))
         try:
             ranks.start(output.fileno())
@@ -43,7 +47,19 @@ def main() -> None:
         finally:
             ranks.kill()
         write_program(output, settings, Path(name), ranks.statuses, ranks.mailbox.hangs, ranks.timed_out)
-    os._exit(0)  # Unloading PyTorch takes longer than many captures.
+        status = 0
+    os._exit(status)  # Unloading PyTorch takes longer than many captures.
+
+
+def import_pytorch() -> None:
+    """That takes seconds, and there is nothing to clean up yet. So if the caller stops meanwhile, SIGIO ends this process."""
+    flags = fcntl.fcntl(CALLER, fcntl.F_GETFL)
+    fcntl.fcntl(CALLER, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(CALLER, fcntl.F_SETFL, flags | os.O_ASYNC)
+    if wait([CALLER], 0):
+        sys.exit(1)
+    importlib.import_module(".rank", __package__)
+    fcntl.fcntl(CALLER, fcntl.F_SETFL, flags)
 
 
 def prctl(option: int, value: int) -> None:
