@@ -47,8 +47,9 @@ pub fn copy_library(function: *const c_void) -> io::Result<PathBuf> {
         }
         OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes())
     };
+    // Glibc has no function for this call before 2.27.
     // SAFETY: the name is a C string.
-    let descriptor = unsafe { libc::memfd_create(c"library".as_ptr(), libc::MFD_CLOEXEC) };
+    let descriptor = unsafe { libc::syscall(libc::SYS_memfd_create, c"library".as_ptr(), libc::MFD_CLOEXEC) } as i32;
     if descriptor < 0 {
         return Err(io::Error::last_os_error());
     }
@@ -57,4 +58,13 @@ pub fn copy_library(function: *const c_void) -> io::Result<PathBuf> {
     io::copy(&mut File::open(original)?, &mut copy)?;
     // It stays open. Otherwise the next copy would get the same path, and the loader would reuse this one.
     Ok(format!("/proc/self/fd/{}", copy.into_raw_fd()).into())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_library_is_copied_into_memory() {
+        let copy = super::copy_library(libc::getpid as *const _).unwrap();
+        assert!(std::fs::read(copy).unwrap().starts_with(b"\x7fELF"));
+    }
 }
