@@ -141,6 +141,7 @@ def install(recorder: Recorder) -> None:
     Stream.recorder, device = recorder, Device(recorder)
     tensors.Tensors(recorder, lambda: device.index).install()
     legacy_types.install()
+    generator = SimpleNamespace(get_state=device.get_rng_state, set_state=device.set_rng_state, manual_seed=device.seed)
     both = [torch.cuda, torch.accelerator]
     replace(both, **dict.fromkeys(NO_EFFECT, lambda *_, **__: None))
     replace(both, **dict.fromkeys(MEMORY_QUERIES, device.memory_in_use))
@@ -185,10 +186,12 @@ def install(recorder: Recorder) -> None:
         set_rng_state=device.set_rng_state,
         manual_seed=device.seed,
         manual_seed_all=device.seed,
-        default_generators=tuple(torch.Generator() for _ in range(recorder.settings.nproc)),
+        default_generators=(generator,) * recorder.settings.nproc,
         initial_seed=torch.initial_seed,
         CUDAGraph=type("CUDAGraph", (), {"__init__": device.refuse_graphs}),
     )
+    for module in (torch.cuda.random, torch.cuda.memory):  # They have the same functions under longer names.
+        replace(module, **{name: getattr(torch.cuda, name) for name in module.__all__ if hasattr(torch.cuda, name)})
     replace(torch.cuda.nvtx, range_push=lambda _: 0, range_pop=lambda: 0, mark=lambda _: None)
     replace(torch.cuda.nccl, version=lambda: (2, 28, 9))
     install_cpu_versions(recorder)

@@ -203,6 +203,7 @@ def device_api(rank):
         dist.all_reduce(x := torch.rand(4, generator=generator))
     torch.accelerator.current_stream().wait_stream(side)
     torch.cuda.set_rng_state(torch.cuda.get_rng_state())
+    torch.cuda.default_generators[torch.cuda.current_device()].set_state(torch.cuda.random.get_rng_state())
     torch.cuda.reset_peak_memory_stats()
     assert x.device.type == "cuda" and x.cpu().device.type == "cpu" and x.cpu().numpy().shape == (4,)
     assert torch.cuda.get_device_name() and torch.cuda.get_device_capability() >= (7, 0)
