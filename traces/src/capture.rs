@@ -3,10 +3,10 @@
 //! A rank that was cut short lacks its later ops. The program alone would then seem safe, or seem to hang for want of
 //! a partner that was still to come.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
-use debubble_sim::{Deadlock, Finding, JsonError, Program, Warning, WorkerId};
+use debubble_sim::{Deadlock, Finding, JsonError, OpId, Program, Warning, WorkerId};
 use serde::{Deserialize, Serialize};
 
 /// The kinds of warning that the recorder gives. Any other becomes `capture`.
@@ -23,6 +23,43 @@ pub struct Capture {
     warnings: Vec<RecordedWarning>,
     /// The code at each place that an op or a rank names.
     pub lines: BTreeMap<String, String>,
+    /// NCCL's communicators, by name.
+    #[serde(default)]
+    pub communicators: BTreeMap<String, CapturedCommunicator>,
+    /// For each rank, the ops that are the script's calls. The others only model them.
+    #[serde(default)]
+    pub calls: Vec<Vec<CapturedCall>>,
+}
+
+/// How one of NCCL's communicators is set up and used.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CapturedCommunicator {
+    /// The communicator on which the hosts meet before its first use.
+    pub setup: String,
+    /// Whether only a collective counts as a first use.
+    pub is_eager: bool,
+    /// The communicator that its sends and receives would take in a batch.
+    pub batches: String,
+}
+
+/// What moving a call needs to know of it.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CapturedCall {
+    /// Its place in its rank's list of ops. The next op records the event that its waits name.
+    pub op: usize,
+    /// Such as `send` or `barrier`.
+    pub name: String,
+    /// Its line, as `train.py:41`, and then the callers.
+    pub source: Vec<String>,
+    /// The stream that was current.
+    pub stream: String,
+    /// Whether the script makes it itself, as opposed to DDP or the like.
+    pub can_move: bool,
+    /// The place of the op before which the script first reads what it brings, or writes what it takes.
+    #[serde(default)]
+    pub first_use: Option<usize>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -103,8 +140,8 @@ impl Capture {
         !self.hangs && self.ranks.iter().all(|rank| rank.ending == RankEnding::Finished)
     }
 
-    /// Drops the findings that only say that a rank was cut short.
-    pub fn retain_real(&self, findings: &mut Vec<Finding>) {
+    /// Drops the findings that only say that a rank was cut short, and those on a setup whose call is reported too.
+    pub fn retain_real(&self, program: &Program, findings: &mut Vec<Finding>) {
         let has_cycle = findings.iter().any(|finding| matches!(finding, Finding::Deadlock(Deadlock::Cycle(_))));
         let never_comes = |worker: WorkerId| match self.ranks[worker.index()].ending {
             RankEnding::Finished => true,
@@ -112,8 +149,21 @@ impl Capture {
             RankEnding::Hung => !has_cycle,
             _ => false,
         };
+        let set_up = |op: OpId| {
+            let name = program.comm_name(program.op(op).comm());
+            self.communicators.iter().find(|(_, rules)| rules.setup == name).map(|(comm, _)| comm.as_str())
+        };
+        let lacking = findings.iter().filter_map(|finding| match finding {
+            Finding::Deadlock(Deadlock::NoPartner { op, worker }) => {
+                Some((program.comm_name(program.op(*op).comm()), *worker))
+            }
+            _ => None,
+        });
+        let lacking: HashSet<(&str, WorkerId)> = lacking.collect();
         findings.retain(|finding| match finding {
-            Finding::Deadlock(Deadlock::NoPartner { worker, .. }) => never_comes(*worker),
+            Finding::Deadlock(Deadlock::NoPartner { op, worker }) => {
+                never_comes(*worker) && !set_up(*op).is_some_and(|comm| lacking.contains(&(comm, *worker)))
+            }
             Finding::Unreceived(_) => self.is_whole(),
             _ => true,
         });
