@@ -71,7 +71,7 @@ impl Queue {
 impl Planner<'_> {
     /// The `top` fastest layouts that fit and really differ.
     pub fn search(&self, top: usize, monitor: &dyn PlanMonitor) -> Result<Found, Stopped> {
-        let mut found = self.search_tree(top.max(IMPROVED), monitor)?;
+        let mut found = self.search_tree(top.max(IMPROVED), Nanos(u64::MAX), monitor)?;
         found.plans.par_iter_mut().take(IMPROVED).for_each(|plan| _ = self.improve_split(plan));
         found.plans.sort_by_key(|plan| plan.step_time);
         found.plans.truncate(top);
@@ -87,11 +87,23 @@ impl Planner<'_> {
         Some(())
     }
 
-    /// The same among the splits of layers that the tree has.
-    pub(crate) fn search_tree(&self, top: usize, monitor: &dyn PlanMonitor) -> Result<Found, Stopped> {
+    /// What less memory costs: the fastest layout that takes a tenth less than `peak`, then a tenth less than that one,
+    /// and so on, up to twice the `best` time.
+    pub fn with_less_memory(&self, best: Nanos, peak: Bytes, monitor: &dyn PlanMonitor) -> Result<Vec<Plan>, Stopped> {
+        let mut plans: Vec<Plan> = Vec::new();
+        loop {
+            let peak = plans.last().map_or(peak, |plan| plan.peak_memory);
+            let tighter = Self { memory_limit: peak * 9 / 10, ..self.clone() };
+            let Some(plan) = tighter.search_tree(1, best * 2, monitor)?.plans.pop() else { return Ok(plans) };
+            plans.push(plan);
+        }
+    }
+
+    /// The `top` fastest among the splits of layers that the tree has. None takes longer than `slowest`.
+    pub(crate) fn search_tree(&self, top: usize, slowest: Nanos, monitor: &dyn PlanMonitor) -> Result<Found, Stopped> {
         let (mut found, mut queue, mut taken) = (Found::default(), Queue::default(), BTreeSet::new());
         queue.push(self.root());
-        while let Some(node) = queue.pop_if(|_| found.plans.len() < top) {
+        while let Some(node) = queue.pop_if(|node| found.plans.len() < top && node.bound <= slowest) {
             if let Level::Timed(peak_memory) = node.level {
                 if taken.insert(self.family(&node.options)) {
                     found.plans.push(Plan { options: *node.options, step_time: node.bound, peak_memory });

@@ -96,7 +96,7 @@ fn assert_equals_brute_force(planner: &Planner<'_>) {
     assert!(expected.len() >= 4, "only {} sets of sizes fit", expected.len());
     for top in [3, usize::MAX] {
         let times: Vec<Nanos> =
-            planner.search_tree(top, &()).unwrap().plans.iter().map(|plan| plan.step_time).collect();
+            planner.search_tree(top, Nanos(u64::MAX), &()).unwrap().plans.iter().map(|plan| plan.step_time).collect();
         assert_eq!(times, expected[..top.min(expected.len())]);
     }
 }
@@ -164,6 +164,18 @@ fn asking_for_more_plans_does_not_change_the_first() {
     let predictor = predictor("llama3-8b", 13);
     let plans = |top| planner(&predictor, Framework::Megatron, [8, 8], 24).search(top, &()).unwrap().plans;
     assert_eq!(plans(1), plans(6)[..1]);
+}
+
+#[test]
+fn each_layout_with_less_memory_is_slower() {
+    let predictor = predictor("llama3-8b", 8);
+    let planner = planner(&predictor, Framework::Megatron, [8, 16], 75);
+    let mut plans = planner.search(1, &()).unwrap().plans;
+    plans.extend(planner.with_less_memory(plans[0].step_time, plans[0].peak_memory, &()).unwrap());
+    assert!(plans.len() > 3, "{plans:?}");
+    assert!(
+        plans.is_sorted_by(|one, next| one.step_time <= next.step_time && next.peak_memory <= one.peak_memory * 9 / 10)
+    );
 }
 
 /// Brute force would miss a bound that is too high for a layout which does not win.

@@ -1,4 +1,4 @@
-"""Simulate, check, draw and replay pipeline and overlap schedules before they reach the cluster.
+"""Predict, plan, check and diagnose distributed training jobs and their pipeline schedules.
 
 Each command is a function, and each of its options a keyword:
 

@@ -55,6 +55,8 @@ def renamed(sections: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any
             kind = type(sections[name]).__qualname__
             mode = "none" if sections[name] is None else "full" if "Full" in kind else "selective"
             older |= {"activation_checkpoint.mode": mode, "activation_checkpoint.selective_ac_option": "op"}
+    if (regions := getattr(sections.get("model"), "local_compile_regions", None)) is not None:
+        older["compile.enable"] = bool(regions)
     if tokens := settings.get("training.max_context_length"):
         size = settings["training.num_tokens_per_microbatch_per_dp_rank"] // tokens
         has_pipeline = settings.get("parallelism.pipeline_parallel_degree", 1) > 1

@@ -207,7 +207,9 @@ def test_a_torchtitan_config_stands_for_its_launch_file():
         "num_tokens_per_train_step": -1,
     }
     full = type("FullActivationRematConfig", (), {})()
-    newer = config(training=config(**lengths), parallelism=config(**degrees), activation_remat=full)
+    model = config(local_compile_regions=["loss"])
+    newer = config(model=model, training=config(**lengths), parallelism=config(**degrees), activation_remat=full)
+    assert debubble.predict(newer, model="llama3-8b").job.compile and not debubble.predict(older).job.compile
     for result in debubble.predict(older), debubble.predict(newer, model="llama3-8b"):
         expected = {"gpus": 8, "tensor_parallel": 2, "global_batch": 8, "tokens": 4096, "recompute": "full"}
         assert expected.items() <= result.job.items() and result.job.framework == "torchtitan"

@@ -72,7 +72,7 @@ pub mod internal {
     pub use crate::graph::{Dependency, Node, Phase};
     pub use crate::json::{Unique, null_as_default};
     pub use crate::payload::Payload;
-    pub use crate::program::{Symmetry, Transfer};
+    pub use crate::program::{RepeatedOps, Symmetry, Transfer};
     pub use crate::provenance::{CostNote, Origin};
     pub use crate::suggest::{closest, did_you_mean, misspelt_field};
     pub use crate::units::Quantity;

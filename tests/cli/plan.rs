@@ -113,7 +113,8 @@ fn a_searched_schedule_is_exported_and_every_layout_is_drawn() {
 
     let all = folder.run(&format!("plan {DENSE} --top 1000 --json")).json();
     assert_eq!(folder.run(&format!("plan {DENSE} -o chart.svg -o page.html")).status, 0);
-    assert_eq!(folder.read("chart.svg").matches("<circle").count(), plans(&all).len());
+    let chart = folder.read("chart.svg");
+    assert!(chart.matches("<circle").count() > plans(&all).len(), "it lacks the layouts that take less memory");
     assert!(folder.read("page.html").contains("--tensor-model-parallel-size"));
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use debubble_planner::Plan;
+use debubble_planner::{Plan, Stopped};
 use debubble_reports::Picture;
 use debubble_reports::internal::{Alternative, TimeAndMemory};
 use debubble_sim::Warning;
@@ -85,19 +85,28 @@ impl Outputs {
     }
 }
 
-/// The plans, a launch file's own layout, and the fastest layout of every other set of parallel sizes that fits.
+/// The plans, a launch file's own layout, the fastest layout of every other set of parallel sizes that fits, and the
+/// fastest ones with less and less memory.
 fn alternatives(job: &PlanJob, report: &PlanReport, monitor: &dyn Monitor) -> Result<Vec<Alternative>> {
-    let others: Vec<Plan> = match job.gpu_counts[..] {
-        [gpus] => job.with_planner(gpus, |planner| planner.search(usize::MAX, &Watch { monitor, gpus }))?.plans,
-        _ => Vec::new(),
+    let best = &report.plans[0];
+    let (others, smaller) = match job.gpu_counts[..] {
+        [gpus] => job.with_planner(gpus, |planner| {
+            let watch = Watch { monitor, gpus };
+            let smaller = planner.with_less_memory(best.step_time_ns, best.peak_memory_bytes, &watch)?;
+            Ok::<_, Stopped>((planner.search(usize::MAX, &watch)?.plans, smaller))
+        })?,
+        _ => Default::default(),
     };
-    let others = others.iter().skip(report.plans.len()).map(|plan| job.describe(&plan.options));
-    let others: Vec<PlanLayout> = others.collect::<Result<_>>()?;
+    let is_new = |plan: &&Plan| others.iter().all(|other| other.options != plan.options);
+    let describe = |plan: &Plan| job.describe(&plan.options);
+    let smaller: Vec<PlanLayout> = smaller.iter().filter(is_new).map(describe).collect::<Result<_>>()?;
+    let others: Vec<PlanLayout> = others.iter().skip(report.plans.len()).map(describe).collect::<Result<_>>()?;
     let name = |plan: &PlanLayout| match job.gpu_counts.len() {
         1 => sizes(&plan.job),
         _ => format!("{} GPUs: {}", plan.job.gpus, sizes(&plan.job)),
     };
-    let named = report.plans.iter().chain(&others).map(|plan| (name(plan), plan));
+    let smaller = smaller.iter().map(|plan| (format!("{}, in {}", name(plan), plan.peak_memory_bytes), plan));
+    let named = report.plans.iter().chain(&others).map(|plan| (name(plan), plan)).chain(smaller);
     let current = report.current.iter().map(|plan| (format!("yours: {}", sizes(&plan.job)), plan));
     let mut all: Vec<Alternative> = named.chain(current).map(|(name, plan)| alternative(name, plan)).collect();
     all.sort_by_key(|one| (!one.fits, one.step_time));

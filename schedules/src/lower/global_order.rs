@@ -3,10 +3,10 @@
 //! The pipeline is run without a program. When an action ends, its send joins its own row and the receive
 //! joins the peer's, so that every row is a part of one order.
 
-use debubble_sim::WorkerId;
+use debubble_sim::{Action, WorkerId};
 use prefetch_index::prefetch_index;
 
-use crate::pipeline::{Pipeline, Step};
+use crate::pipeline::{Pipeline, Step, Work};
 
 /// The dry run hops between more rows than a processor prefetches by itself, so it fetches the step this far on.
 const LOOK_AHEAD: usize = 6;
@@ -65,13 +65,16 @@ impl<A: TurnOrder> DryRun<'_, A> {
     fn start(&mut self, id: WorkerId) -> Option<Step> {
         let worker = &mut self.workers[id.index()];
         let step = worker.ahead.first()?;
-        for action in step.actions() {
-            if let Some((message, _)) = self.pipeline.input(id, action)
-                && !self.has_arrived[self.pipeline.message_index(message)]
-            {
-                worker.is_waiting = true;
-                return None;
-            }
+        let is_missing = |action| {
+            let input = self.pipeline.input(id, action);
+            input.is_some_and(|(message, _)| !self.has_arrived[self.pipeline.message_index(message)])
+        };
+        worker.is_waiting = match *step {
+            Step::Compute(Work::Single(action)) => is_missing(action),
+            other => other.actions().any(is_missing),
+        };
+        if worker.is_waiting {
+            return None;
         }
         prefetch_index(worker.ahead, LOOK_AHEAD);
         prefetch_index(&worker.placed, worker.placed.len() + 2 * LOOK_AHEAD);
@@ -82,17 +85,23 @@ impl<A: TurnOrder> DryRun<'_, A> {
     #[inline]
     fn end(&mut self, id: WorkerId) {
         let step = self.workers[id.index()].ahead.split_off_first().expect("a step that has started");
-        for action in step.actions() {
-            let Some((message, peer)) = self.pipeline.output(id, action) else { continue };
-            self.workers[id.index()].placed.push(Step::Send(message));
-            self.has_arrived[self.pipeline.message_index(message)] = true;
-            let receiver = &mut self.workers[peer.index()];
-            receiver.placed.push(Step::Recv(message));
-            if std::mem::take(&mut receiver.is_waiting) {
-                self.order.wake(peer);
-            }
+        match *step {
+            Step::Compute(Work::Single(action)) => self.send_output(id, action),
+            other => other.actions().for_each(|action| self.send_output(id, action)),
         }
         self.order.wake(id);
+    }
+
+    #[inline(always)]
+    fn send_output(&mut self, id: WorkerId, action: Action) {
+        let Some((message, peer)) = self.pipeline.output(id, action) else { return };
+        self.workers[id.index()].placed.push(Step::Send(message));
+        self.has_arrived[self.pipeline.message_index(message)] = true;
+        let receiver = &mut self.workers[peer.index()];
+        receiver.placed.push(Step::Recv(message));
+        if std::mem::take(&mut receiver.is_waiting) {
+            self.order.wake(peer);
+        }
     }
 }
 

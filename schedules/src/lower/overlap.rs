@@ -3,10 +3,10 @@
 //! Receives are posted in the sender's order, on a stream that waits for nothing else. Issuing takes
 //! no time, so one that is issued just before its use is posted as soon as the one before it ends.
 
-use std::ops::Range;
 use std::slice::Iter;
 
-use debubble_sim::{Action, EventId, Program, ProgramError, WorkerId};
+use debubble_sim::internal::RepeatedOps;
+use debubble_sim::{Action, EventId, OpId, Program, ProgramError, WorkerId};
 use foldhash::HashMap;
 
 use super::build::build;
@@ -14,7 +14,7 @@ use super::emit::{Emitter, Start, TransferStream};
 use super::job::Job;
 use super::streams::COMPUTE;
 use super::templates::Transfer;
-use crate::pipeline::{Message, Pipeline, Work};
+use crate::pipeline::{Message, Pipeline, Work, for_each_action};
 
 /// The senders to one worker in rising order, each with its messages in its own order.
 type Incoming = Vec<(WorkerId, Vec<Message>)>;
@@ -32,12 +32,13 @@ struct PendingReceives<'a> {
 struct EarlierActions {
     by_stage: Vec<[Option<EarlierAction>; 4]>,
     /// Actions before this op cannot be copied: they are another worker's, or other events are free now.
-    since: u32,
+    since: OpId,
 }
 
 #[derive(Clone)]
 struct EarlierAction {
-    ops: Range<u32>,
+    first: OpId,
+    ops: RepeatedOps,
     /// Its input, with the place of its sender among the pending receives.
     input: Option<(usize, Message)>,
 }
@@ -48,7 +49,8 @@ pub(super) fn lower(job: Job<'_>) -> Result<Program, ProgramError> {
 
 fn lower_with(job: Job<'_>, may_copy: impl Fn(&Emitter<'_>) -> bool) -> Result<Program, ProgramError> {
     let incoming = incoming_messages(job.pipeline);
-    let mut earlier = EarlierActions { by_stage: vec![Default::default(); job.pipeline.stages() as usize], since: 0 };
+    let mut earlier =
+        EarlierActions { by_stage: vec![Default::default(); job.pipeline.stages() as usize], since: OpId(0) };
     build(job, TransferStream::Own, |out| {
         let unposted = incoming[out.id.index()].iter().map(|(sender, messages)| (*sender, messages.iter())).collect();
         let mut pending = PendingReceives { unposted, early: HashMap::default() };
@@ -72,7 +74,7 @@ fn lower_with(job: Job<'_>, may_copy: impl Fn(&Emitter<'_>) -> bool) -> Result<P
 
 impl EarlierActions {
     fn forget(&mut self, out: &Emitter<'_>) {
-        self.since = out.streams.worker.next_op().0;
+        self.since = out.streams.worker.next_op();
     }
 
     #[inline(always)]
@@ -86,16 +88,16 @@ impl EarlierActions {
             return pending.write(out, action);
         };
         let microbatch = action.microbatch;
-        if let Some(EarlierAction { ops, input }) = known.as_ref().filter(|known| known.ops.start >= self.since)
+        if let Some(EarlierAction { ops, input, .. }) = known.as_ref().filter(|known| known.first >= self.since)
             && input.is_none_or(|(sender, message)| pending.take_if_next(sender, Message { microbatch, ..message }))
         {
-            out.streams.worker.repeat_ops(ops.clone(), microbatch);
+            out.streams.worker.repeat_ops(ops, microbatch);
             return Ok(());
         }
-        let (first, input) = (out.streams.worker.next_op().0, pending.input_in_order(out, action));
+        let (first, input) = (out.streams.worker.next_op(), pending.input_in_order(out, action));
         pending.write(out, action)?;
         match input {
-            Some(input) => *known = Some(EarlierAction { ops: first..out.streams.worker.next_op().0, input }),
+            Some(input) => *known = Some(EarlierAction { first, ops: out.streams.worker.ops_since(first), input }),
             None => self.forget(out),
         }
         Ok(())
@@ -159,16 +161,14 @@ fn incoming_messages(pipeline: &Pipeline) -> Vec<Incoming> {
     let mut outgoing = vec![Vec::new(); pipeline.rows().len()];
     let mut receivers = Vec::new();
     for (sender, row) in pipeline.workers() {
-        for work in row {
-            for action in work.actions() {
-                let Some((message, receiver)) = pipeline.output(sender, action) else { continue };
-                let messages = &mut outgoing[receiver.index()];
-                if messages.is_empty() {
-                    receivers.push(receiver.index());
-                }
-                messages.push(message);
+        for_each_action(row, |action| {
+            let Some((message, receiver)) = pipeline.output(sender, action) else { return };
+            let messages = &mut outgoing[receiver.index()];
+            if messages.is_empty() {
+                receivers.push(receiver.index());
             }
-        }
+            messages.push(message);
+        });
         for receiver in receivers.drain(..) {
             incoming[receiver].push((sender, std::mem::take(&mut outgoing[receiver])));
         }

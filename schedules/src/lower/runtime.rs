@@ -3,7 +3,7 @@
 //! Each goes on its communicator's own stream, after all that the compute stream has been given so
 //! far. Waiting for one holds the compute stream, and never the host.
 
-use debubble_sim::{EventId, Program, ProgramError};
+use debubble_sim::{Action, EventId, Program, ProgramError};
 
 use super::build::{ReplicaSteps, build_with};
 use super::emit::{Emitter, Start, TransferStream};
@@ -37,13 +37,18 @@ impl InFlight {
     /// Waits for the inputs of `work`, and runs it.
     #[inline(always)]
     pub(super) fn compute(&mut self, out: &mut Emitter<'_>, work: Work) -> Result<(), ProgramError> {
-        let (pipeline, worker) = (out.job.pipeline, out.id);
-        for action in work.actions() {
-            if let Some((message, _)) = pipeline.input(worker, action) {
-                self.wait(out, message);
-            }
+        match work {
+            Work::Single(action) => self.await_input(out, action),
+            pair => pair.actions().for_each(|action| self.await_input(out, action)),
         }
         out.compute(work)
+    }
+
+    #[inline(always)]
+    fn await_input(&mut self, out: &mut Emitter<'_>, action: Action) {
+        if let Some((message, _)) = out.job.pipeline.input(out.id, action) {
+            self.wait(out, message);
+        }
     }
 }
 

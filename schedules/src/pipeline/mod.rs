@@ -24,7 +24,7 @@ pub(crate) use replica_steps::replica_steps;
 pub use step::{Step, StepError};
 pub use transfers::{Communicators, Transfers};
 pub use work::Work;
-pub(crate) use work::stages_of;
+pub(crate) use work::{for_each_action, stages_of};
 
 use placement::StagePlacement;
 
@@ -88,13 +88,11 @@ impl Pipeline {
     pub fn new(rows: Vec<Vec<Work>>) -> Result<Self, PipelineError> {
         let (mut stages, mut microbatches, mut is_inference) = (0, 0, true);
         for row in &rows {
-            for work in row {
-                for action in work.actions() {
-                    stages = stages.max(u64::from(action.stage) + 1);
-                    microbatches = microbatches.max(u64::from(action.microbatch) + 1);
-                    is_inference &= action.kind == ActionKind::Forward;
-                }
-            }
+            for_each_action(row, |action| {
+                stages = stages.max(u64::from(action.stage) + 1);
+                microbatches = microbatches.max(u64::from(action.microbatch) + 1);
+                is_inference &= action.kind == ActionKind::Forward;
+            });
         }
         check_size(stages, microbatches)?;
         let placement = StagePlacement::new(&rows, stages as usize, microbatches as usize);

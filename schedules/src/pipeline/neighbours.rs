@@ -2,6 +2,7 @@
 
 use debubble_sim::{Action, ActionKind, WorkerId};
 
+use super::placement::NOWHERE;
 use super::{Direction, Message, Pipeline, Step};
 
 #[inline]
@@ -49,8 +50,9 @@ impl Pipeline {
             Step::Recv(message) => (message.consumer(), message.producer(), message.microbatch),
             _ => return None,
         };
-        self.worker_of(far, microbatch)
-            .filter(|peer| *peer != worker && self.worker_of(near, microbatch) == Some(worker))
+        let [far, near] = [far, near].map(|stage| self.placement.entry(stage, microbatch));
+        let is_between = microbatch < self.microbatches && near == worker.0 && far != near && far != NOWHERE;
+        is_between.then_some(WorkerId(far))
     }
 
     /// Whether any result passes between two workers.

@@ -2,7 +2,7 @@
 
 use debubble_sim::WorkerId;
 
-use super::work::Work;
+use super::work::{Work, for_each_action};
 
 /// A table by stage and microbatch. A stage may live on two workers, as in DualPipe, and a faulty
 /// file may leave a microbatch out. When neither happens it has one column, and stays in the cache.
@@ -12,18 +12,16 @@ pub(super) struct StagePlacement {
     columns: usize,
 }
 
-const NOWHERE: u32 = u32::MAX;
+pub(super) const NOWHERE: u32 = u32::MAX;
 
 impl StagePlacement {
     /// Where rows disagree, the first counts.
     pub(super) fn new(rows: &[Vec<Work>], stages: usize, microbatches: usize) -> Self {
         let mut workers = vec![NOWHERE; stages * microbatches];
         for (worker, row) in rows.iter().enumerate().rev() {
-            for work in row {
-                for action in work.actions() {
-                    workers[action.stage as usize * microbatches + action.microbatch as usize] = worker as u32;
-                }
-            }
+            for_each_action(row, |action| {
+                workers[action.stage as usize * microbatches + action.microbatch as usize] = worker as u32;
+            });
         }
         let by_stage = || workers.chunks(microbatches.max(1));
         if by_stage().all(|row| row.iter().all(|worker| *worker == row[0])) {
@@ -39,8 +37,14 @@ impl StagePlacement {
     /// `microbatch` must be one of the pipeline's; `stage` may be any.
     #[inline]
     pub(super) fn get(&self, stage: u32, microbatch: u32) -> Option<WorkerId> {
+        Some(self.entry(stage, microbatch)).filter(|worker| *worker != NOWHERE).map(WorkerId)
+    }
+
+    /// The same as a plain number, or [`NOWHERE`].
+    #[inline(always)]
+    pub(super) fn entry(&self, stage: u32, microbatch: u32) -> u32 {
         let index =
             if self.columns == 1 { stage as usize } else { stage as usize * self.columns + microbatch as usize };
-        self.workers.get(index).filter(|worker| **worker != NOWHERE).map(|worker| WorkerId(*worker))
+        self.workers.get(index).copied().unwrap_or(NOWHERE)
     }
 }

@@ -47,10 +47,10 @@ impl Upcoming {
         self.stages[..count].iter().map(|(stage, _)| *stage)
     }
 
-    /// Whether the same stages are gathered with `work` in front, as they nearly always are.
+    /// Whether the same stages are gathered with an action of `stage` in front.
     #[inline]
-    fn is_kept_by(&self, work: Work) -> bool {
-        matches!(work, Work::Single(action) if !self.has_extra() && self.gathered().any(|stage| stage == action.stage))
+    fn keeps(&self, stage: u32) -> bool {
+        !self.has_extra() && self.gathered().any(|own| own == stage)
     }
 
     #[inline]
@@ -66,14 +66,24 @@ pub(crate) fn replica_steps(row: &[Work]) -> Vec<Step> {
     let (mut reduced, mut last_reduced) = (BTreeSet::new(), None);
     let mut after = Upcoming::default();
     for (index, work) in row.iter().enumerate().rev() {
-        let (mut before, index) = (after, index as u32);
+        let index = index as u32;
+        // Most work neither changes what is gathered nor ends a stage's backwards.
+        if let Work::Single(action) = *work
+            && after.keeps(action.stage)
+            && (action.kind == ActionKind::Forward || last_reduced == Some(action.stage))
+        {
+            after.prepend(action.stage, index);
+            reversed.push(Step::Compute(*work));
+            continue;
+        }
+        let mut before = after;
         match *work {
             Work::Single(action) => before.prepend(action.stage, index),
             Work::Pair(forward, backward) => {
                 [backward, forward].iter().for_each(|half| before.prepend(half.stage, index))
             }
         }
-        if !after.is_kept_by(*work) {
+        if !matches!(work, Work::Single(action) if after.keeps(action.stage)) {
             reversed.extend(after.without(&before).rev().map(Step::Unshard));
             reversed.extend(before.without(&after).rev().map(Step::Reshard));
         }

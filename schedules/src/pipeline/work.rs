@@ -49,6 +49,20 @@ impl Iterator for Actions {
     }
 }
 
+/// Visits a row's actions in order, in half the instructions of a loop over [`Work::actions`].
+#[inline(always)]
+pub(crate) fn for_each_action(row: &[Work], mut visit: impl FnMut(Action)) {
+    for work in row {
+        match *work {
+            Work::Single(action) => visit(action),
+            Work::Pair(forward, backward) => {
+                visit(forward);
+                visit(backward);
+            }
+        }
+    }
+}
+
 impl From<Action> for Work {
     fn from(action: Action) -> Self {
         Self::Single(action)
@@ -61,13 +75,11 @@ pub(crate) fn stages_of(row: &[Work]) -> Vec<u32> {
     // Rows dwell on a few stages, so this spares the sort nearly all its work.
     const SLOTS: usize = 61;
     let mut recent = [u32::MAX; SLOTS];
-    for work in row {
-        for action in work.actions() {
-            if std::mem::replace(&mut recent[action.stage as usize % SLOTS], action.stage) != action.stage {
-                stages.push(action.stage);
-            }
+    for_each_action(row, |action| {
+        if std::mem::replace(&mut recent[action.stage as usize % SLOTS], action.stage) != action.stage {
+            stages.push(action.stage);
         }
-    }
+    });
     stages.sort_unstable();
     stages.dedup();
     stages

@@ -1,7 +1,6 @@
 //! Making a program, one worker after another.
 
 use std::hash::Hash;
-use std::ops::Range;
 
 use super::{Extra, Key, Op, OpKind, Pool, Program, SHARED, Slot, Spec, UNNUMBERED};
 use crate::{BufferId, CommId, EventId, Memory, OpId, StreamId, WorkerId, limits};
@@ -52,6 +51,10 @@ pub struct WorkerBuilder<'a> {
 /// An op that one worker can issue many times at no further cost. See [`WorkerBuilder::repeat`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Template(u32);
+
+/// Some ops of one worker, each with a mask of the bits that it takes from a new number: none for an event, else all.
+#[derive(Clone, Debug)]
+pub struct RepeatedOps(Box<[(Slot, u32)]>);
 
 impl ProgramBuilder {
     /// Starts a program for so many workers.
@@ -262,16 +265,23 @@ impl WorkerBuilder<'_> {
         id
     }
 
-    /// Issues some of this worker's ops once more, with the same events and otherwise `number`. None may be a group.
+    /// This worker's ops from `first` on, to be issued again. None may be a group.
+    #[doc(hidden)]
+    pub fn ops_since(&self, first: OpId) -> RepeatedOps {
+        let Program { slots, specs, .. } = &self.builder.program;
+        let repeated = |slot: &Slot| match specs[slot.spec as usize].kind.has_event() {
+            true => (*slot, 0),
+            false => (Slot { number: 0, ..*slot }, u32::MAX),
+        };
+        RepeatedOps(slots[first.index()..].iter().map(repeated).collect())
+    }
+
+    /// Issues them once more, with the same events and otherwise `number`.
     #[inline]
     #[doc(hidden)]
-    pub fn repeat_ops(&mut self, ops: Range<u32>, number: u32) {
-        let Program { slots, specs, .. } = &mut self.builder.program;
-        let first = slots.len();
-        slots.extend_from_within(ops.start as usize..ops.end as usize);
-        for slot in slots[first..].iter_mut().filter(|slot| !specs[slot.spec as usize].kind.has_event()) {
-            slot.number = number;
-        }
+    pub fn repeat_ops(&mut self, ops: &RepeatedOps, number: u32) {
+        let numbered = ops.0.iter().map(|(slot, mask)| Slot { number: slot.number | number & mask, ..*slot });
+        self.builder.program.slots.extend(numbered);
     }
 
     /// Issues a group from a template of [`OpKind::Group`]. `members` issues its sends and receives,

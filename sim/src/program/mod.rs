@@ -17,7 +17,7 @@ use std::sync::Arc;
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
-pub use builder::{ProgramBuilder, ProgramError, Template, WorkerBuilder};
+pub use builder::{ProgramBuilder, ProgramError, RepeatedOps, Template, WorkerBuilder};
 pub use json::ProgramFile;
 pub use op::{Collective, Op, OpKind};
 pub use symmetry::Symmetry;
