@@ -20,10 +20,10 @@ def try_lines(lines: list[str]) -> str:
         return "said not to run"
     names = {"config": llama3_8b()}
     try:
-        exec("\n".join(lines), names)
+        exec("\n".join(lines), names)  # noqa: S102
         names["config"].parallelism.__post_init__()
         names["config"].__post_init__()
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         print("\n".join(lines), repr(error), sep="\n")
         return "refused"
     return "accepted"

@@ -81,14 +81,8 @@ impl<'g> Timeline<'g> {
         let op = self.program().op(id);
         match op.kind() {
             OpKind::Compute => self.compute_interval(op).map(|(start, _)| start),
-            _ => self.last_arrival(id),
+            _ => last_arrival(self.graph, &self.times, Node::ready(id), drop).time(),
         }
-    }
-
-    /// Kept out of line, so that [`Self::time`] stays small enough to be inlined.
-    #[inline(never)]
-    fn last_arrival(&self, id: OpId) -> Option<Nanos> {
-        last_arrival(self.graph, &self.times, Node::ready(id), drop).time()
     }
 
     /// The times of an op, if it ended.

@@ -32,6 +32,8 @@ struct Dot {
 struct Axis {
     range: Range<f64>,
     unit: f64,
+    /// If so, positions are logarithms to base 2.
+    is_logarithmic: bool,
 }
 
 impl Axis {
@@ -39,7 +41,29 @@ impl Axis {
         let (least, most) = (values.clone().fold(f64::MAX, f64::min), values.fold(1.0, f64::max));
         let unit = base.powf(most.log(base).floor());
         let margin = 0.08 * (most - least.min(most)).max(0.1 * most);
-        Self { range: (least.min(most) - margin).max(0.0) / unit..(most + 2.0 * margin) / unit, unit }
+        Self {
+            range: (least.min(most) - margin).max(0.0) / unit..(most + 2.0 * margin) / unit,
+            unit,
+            is_logarithmic: false,
+        }
+    }
+
+    /// A few very slow dots would press all others into one line, so a wide range of times is logarithmic.
+    fn of_times(values: impl Iterator<Item = f64> + Clone) -> Self {
+        let (least, most) = (values.clone().fold(f64::MAX, f64::min), values.clone().fold(0.0, f64::max));
+        if least < 1.0 || most <= 4.0 * least {
+            return Self::new(values, 1000.0);
+        }
+        let unit = 1000f64.powf(least.log(1000.0).floor());
+        Self { range: (least / unit).log2() - 0.3..(most / unit).log2() + 0.2, unit, is_logarithmic: true }
+    }
+
+    fn position(&self, value: f64) -> f64 {
+        if self.is_logarithmic { (value / self.unit).log2() } else { value / self.unit }
+    }
+
+    fn value(&self, position: f64) -> u64 {
+        (self.unit * if self.is_logarithmic { position.exp2() } else { position }).round() as u64
     }
 }
 
@@ -81,8 +105,8 @@ impl TimeAndMemory {
     fn draw(&self, page: &DrawingArea<SVGBackend<'_>, Shift>) -> Result<(), DrawingAreaErrorKind<io::Error>> {
         let (dots, limit) = (&self.dots, self.limit.map(|limit| limit.0 as f64));
         let x = Axis::new(dots.iter().map(|dot| dot.place.0).chain(limit), 1024.0);
-        let y = Axis::new(dots.iter().map(|dot| dot.place.1), 1000.0);
-        let place = |dot: &Dot| (dot.place.0 / x.unit, dot.place.1 / y.unit);
+        let y = Axis::of_times(dots.iter().map(|dot| dot.place.1));
+        let place = |dot: &Dot| (x.position(dot.place.0), y.position(dot.place.1));
         page.fill(&WHITE)?;
         let mut plot = ChartBuilder::on(page)
             .caption(&self.title, (FONT.0, 20))
@@ -95,12 +119,12 @@ impl TimeAndMemory {
             .bold_line_style(BLACK.mix(0.08))
             .label_style(FONT)
             .x_desc("peak memory of the fullest worker")
-            .y_desc(self.time_label)
-            .x_label_formatter(&|value| Bytes((value * x.unit).round() as u64).to_string())
-            .y_label_formatter(&|value| Nanos((value * y.unit).round() as u64).to_string())
+            .y_desc(format!("{}{}", self.time_label, if y.is_logarithmic { ", on a logarithmic scale" } else { "" }))
+            .x_label_formatter(&|value| Bytes(x.value(*value)).to_string())
+            .y_label_formatter(&|value| Nanos(y.value(*value)).to_string())
             .draw()?;
         plot.draw_series(LineSeries::new(dots.iter().filter(|dot| dot.is_unbeaten).map(place), UNBEATEN.mix(0.4)))?;
-        if let Some(limit) = limit.map(|limit| limit / x.unit) {
+        if let Some(limit) = limit.map(|limit| x.position(limit)) {
             plot.draw_series(LineSeries::new([(limit, y.range.start), (limit, y.range.end)], LIMIT))?;
             let (left, top) = plot.backend_coord(&(limit, y.range.end));
             page.draw_text("limit", &FONT.into_text_style(page).color(&LIMIT), (left + RADIUS, top))?;
@@ -108,12 +132,16 @@ impl TimeAndMemory {
 
         let pixels: Vec<Pixel> = dots.iter().map(|dot| plot.backend_coord(&place(dot))).collect();
         let mut labels = Labels::new(&pixels, plot.plotting_area().get_pixel_range());
-        for (is_unbeaten, colour) in [(true, UNBEATEN), (false, BEATEN)] {
-            for (dot, &pixel) in dots.iter().zip(&pixels).filter(|(dot, _)| dot.is_unbeaten == is_unbeaten) {
-                page.draw(&Circle::new(pixel, RADIUS, colour.filled()))?;
-                if let Some(corner) = labels.place(pixel, &dot.label) {
-                    page.draw_text(&dot.label, &FONT.into_text_style(page).color(&colour), corner)?;
-                }
+        // The unbeaten dots get their labels first, the fastest before all, and lie on top.
+        let mut in_order: Vec<(&Dot, Pixel)> = dots.iter().zip(pixels).collect();
+        in_order.sort_by_key(|(dot, _)| (!dot.is_unbeaten, dot.place.1 as u64));
+        let colour = |dot: &Dot| if dot.is_unbeaten { UNBEATEN } else { BEATEN };
+        for (dot, pixel) in in_order.iter().rev() {
+            page.draw(&Circle::new(*pixel, RADIUS, colour(dot).filled()))?;
+        }
+        for (dot, pixel) in in_order {
+            if let Some(corner) = labels.place(pixel, &dot.label) {
+                page.draw_text(&dot.label, &FONT.into_text_style(page).color(&colour(dot)), corner)?;
             }
         }
         page.present()

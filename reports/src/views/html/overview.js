@@ -75,13 +75,16 @@ function choice(index, content, className = "") {
 
 /** Step time against peak memory, with a point for each plan. */
 function scatter() {
-  const axis = (values) => {
+  const axis = (values, mayBeLog) => {
     const [least, most] = [Math.min(...values), Math.max(...values)];
+    // A few very slow plans would otherwise press all the others into one line.
+    if (mayBeLog && least > 0 && most > 4 * least) return { low: least / 1.1, high: most * 1.1, isLog: true };
     const margin = 0.08 * (most - least || most || 1);
     return { low: Math.max(0, least - margin), high: most + margin };
   };
-  const [x, y] = [axis(plans.map((plan) => plan.peakMemory)), axis(plans.map((plan) => plan.stepTime))];
-  const place = (value, { low, high }) => `${(100 * (value - low)) / (high - low)}%`;
+  const [x, y] = [axis(plans.map((plan) => plan.peakMemory), false), axis(plans.map((plan) => plan.stepTime), true)];
+  const share = (value, { low, high, isLog }) => (isLog ? Math.log(value / low) / Math.log(high / low) : (value - low) / (high - low));
+  const place = (value, along) => `${100 * share(value, along)}%`;
   // The best is added last, so that it lies on top.
   const points = plans.map((plan, index) => {
     const point = Object.assign(choice(index, [], plan.fits ? "point" : "point over"), { title: `${plan.name}: ${rounded(plan.stepTime)}, ${memoryText(plan)}` });
@@ -89,7 +92,7 @@ function scatter() {
   });
   const ends = (texts, className) => make("div", texts.map((text) => make("span", text)), { className });
   const parts = [
-    ends([rounded(y.high), "step time", rounded(y.low)], "y"),
+    ends([rounded(y.high), y.isLog ? "log time" : "step time", rounded(y.low)], "y"),
     make("div", points.reverse(), { className: "points" }),
     ends([size(x.low), "peak memory", size(x.high)], "x"),
   ];
