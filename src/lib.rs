@@ -19,7 +19,7 @@ use status::Status;
 pub const GPU_CHILD: &str = "gpu-child";
 
 const AFTER_HELP: &str = "Examples:
-  debubble predict --model llama3-70b --gpus 64 --tensor-parallel 4 -p 4 --global-batch 128
+  debubble predict --model llama3-70b --gpus 64 --tensor-parallel 8 -p 4 --global-batch 128
   debubble plan --model llama3-8b --gpus 16 --global-batch 64
   debubble simulate 1f1b -p 4 -m 8 -o timeline.svg
   debubble compare -p 4 -m 16 --model llama3-8b

@@ -33,7 +33,7 @@ fn predict() -> Subcommand {
         argument: Some("launch"),
         examples: &[
             "predict pretrain.sbatch",
-            "predict --model llama3-70b --gpus 256 --tensor-parallel 4 -p 4 -v 5 --global-batch 512",
+            "predict --model llama3-70b --gpus 256 --tensor-parallel 8 -p 4 -v 5 --global-batch 512",
             "predict --model mixtral-8x7b --gpus 64 --expert-parallel 8 -p 4 -o job.html",
             "predict --model config.json --framework torchtitan --gpus 64 --calibrate runs.csv",
         ],
