@@ -109,7 +109,7 @@ spec! {
         fp8_param_gather: Option<String> as "on|off" where parses_as::<Switch>,
         /// Whether Adam's moments are kept in bf16. Defaults to off
         bf16_moments: Option<String> as "on|off" where parses_as::<Switch>,
-        /// Megatron's loss: unfused, with --cross-entropy-loss-fusion, or Transformer Engine's. Defaults to native
+        /// Megatron's --cross-entropy-fusion-impl, or unfused without --cross-entropy-loss-fusion. Defaults to native
         cross_entropy: Option<String> as "unfused|native|te" where parses_as::<CrossEntropy>,
     }
 }

@@ -94,15 +94,6 @@ impl State<'_> {
     }
 }
 
-fn mismatch(finding: &Finding) -> Option<(OpId, OpId)> {
-    match finding {
-        Finding::CollectiveMismatch(one, other)
-        | Finding::SizeMismatch(one, other)
-        | Finding::WrongMessage(one, other) => Some((*one, *other)),
-        _ => None,
-    }
-}
-
 fn is_race(finding: &Finding) -> bool {
     matches!(finding, Finding::DataRace { .. })
 }
@@ -124,7 +115,8 @@ impl Search {
         let is_stuck = |op: &OpRef<'_>| op.kind() != OpKind::Group && timeline.time(Node::end(op.id())).is_none();
         let first_stuck =
             |worker| program.ops_of(worker).find(is_stuck).map_or(usize::MAX, |op| built.places[op.id().index()]);
-        let faults = (findings.iter().filter_map(mismatch).count(), program.ops().filter(is_stuck).count());
+        let faults =
+            (findings.iter().filter_map(Finding::mismatched_ops).count(), program.ops().filter(is_stuck).count());
         let stuck_from = program.workers().map(first_stuck).collect();
         Ok(State { lists, built, findings, faults, stuck_from })
     }
@@ -136,14 +128,15 @@ impl Search {
             return Err(RepairError::NoPartner);
         }
         // Mending the first mismatch of a channel is progress, even if it leaves as many.
-        let (moves, to_beat, failure) = match (state.findings.iter().filter_map(mismatch).min(), &state.findings[0]) {
-            _ if state.has(is_race) => return Err(RepairError::Race),
-            (Some(pair), _) => (rematchings(state, pair), (usize::MAX, 0), RepairError::Mismatch),
-            (None, Finding::Deadlock(Deadlock::Cycle(links))) => {
-                (breaks(state, links), state.faults, RepairError::Cycle)
-            }
-            (None, _) => return Err(RepairError::Cycle),
-        };
+        let (moves, to_beat, failure) =
+            match (state.findings.iter().filter_map(Finding::mismatched_ops).min(), &state.findings[0]) {
+                _ if state.has(is_race) => return Err(RepairError::Race),
+                (Some(pair), _) => (rematchings(state, pair), (usize::MAX, 0), RepairError::Mismatch),
+                (None, Finding::Deadlock(Deadlock::Cycle(links))) => {
+                    (breaks(state, links), state.faults, RepairError::Cycle)
+                }
+                (None, _) => return Err(RepairError::Cycle),
+            };
         let mut best: Option<(State<'p>, Move)> = None;
         for step in moves.into_iter().filter(|step| state.lists.allows(*step)) {
             let mut lists = state.lists.clone();

@@ -75,6 +75,17 @@ impl Finding {
         }
     }
 
+    /// Two ops that meet and differ, if that is its fault.
+    #[doc(hidden)]
+    pub fn mismatched_ops(&self) -> Option<(OpId, OpId)> {
+        match self {
+            Self::CollectiveMismatch(one, other) | Self::SizeMismatch(one, other) | Self::WrongMessage(one, other) => {
+                Some((*one, *other))
+            }
+            _ => None,
+        }
+    }
+
     /// The ops involved.
     pub fn ops(&self) -> Vec<OpId> {
         match self {

@@ -92,15 +92,6 @@ fn has_run_out(script: &Script<'_>, timeline: &Timeline<'_>, findings: &[Finding
         && !waits.iter().any(|(one, other)| waits.contains(&(*other, *one)))
 }
 
-fn mismatch(finding: &Finding) -> Option<(OpId, OpId)> {
-    match finding {
-        Finding::CollectiveMismatch(one, other)
-        | Finding::SizeMismatch(one, other)
-        | Finding::WrongMessage(one, other) => Some((*one, *other)),
-        _ => None,
-    }
-}
-
 /// For each rank of a cycle, the op at which it stands and the later one that the others need.
 fn stuck_and_needed(cycle: &[Link]) -> impl Iterator<Item = (OpId, OpId)> {
     let ranks = cycle.chunk_by(|_, next| !next.is_meeting());
@@ -126,7 +117,7 @@ impl<'p> State<'p> {
             });
         }
         let stuck = program.ops().filter(|op| op.name().is_some() && op.kind().communicates() && is_stuck(*op));
-        let faults = (findings.iter().filter_map(mismatch).count(), stuck.count());
+        let faults = (findings.iter().filter_map(Finding::mismatched_ops).count(), stuck.count());
         Ok(Self { rows, changes, built, findings, faults })
     }
 
@@ -161,7 +152,7 @@ impl<'p> State<'p> {
             delays.extend(Edit::delay(script, call, after).map(|edit| (edit, call.ops[0].worker())));
         };
         for finding in self.findings.iter().take(BREADTH) {
-            if let Some((one, other)) = mismatch(finding) {
+            if let Some((one, other)) = finding.mismatched_ops() {
                 for (own, partner) in [(other, one), (one, other)] {
                     let wanted = content(self.built.program.op(partner));
                     let mut calls = self.calls_from(own).map(|(_, call)| call);

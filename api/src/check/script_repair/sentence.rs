@@ -3,7 +3,7 @@
 use debubble_sim::{Deadlock, Finding, OpId, Program};
 use debubble_traces::{Capture, RankEnding};
 
-use super::{mismatch, stuck_and_needed};
+use super::stuck_and_needed;
 
 /// The most ranks of a cycle that are named.
 const SHOWN: usize = 3;
@@ -15,7 +15,7 @@ pub(crate) fn what_must_change(program: &Program, capture: &Capture, finding: &F
         format!("`{}`", name.split_once(" setup for ").map_or(name.as_str(), |(_, call)| call))
     };
     let worker = |op: OpId| program.op(op).worker();
-    if let Some((one, other)) = mismatch(finding) {
+    if let Some((one, other)) = finding.mismatched_ops() {
         let both = format!("{} on worker {} and {} on worker {}", call(one), worker(one), call(other), worker(other));
         let rule = match finding {
             Finding::SizeMismatch(..) => "have the same size: pad the tensors, or exchange their sizes first",

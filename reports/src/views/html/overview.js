@@ -92,7 +92,7 @@ function scatter() {
   });
   const ends = (texts, className) => make("div", texts.map((text) => make("span", text)), { className });
   const parts = [
-    ends([rounded(y.high), y.isLog ? "log time" : "step time", rounded(y.low)], "y"),
+    ends([rounded(y.high), y.isLog ? "step time (log)" : "step time", rounded(y.low)], "y"),
     make("div", points.reverse(), { className: "points" }),
     ends([size(x.low), "peak memory", size(x.high)], "x"),
   ];
